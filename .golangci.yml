@@ -1,0 +1,12 @@
+version: "2"
+run:
+  build-tags: [vm]
+  timeout: 20m
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, errorlint, misspell, nilerr, nolintlint, unconvert, usestdlibvars]
+  exclusions:
+    # Close on a read path and writes to a terminal have no useful failure to report.
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]
