@@ -1,0 +1,168 @@
+// Package network is a guest's way to the outside: a user-mode gateway that takes Ethernet frames, judges each
+// destination by a Policy, and carries what is allowed over ordinary host sockets. It also publishes guest ports
+// on the host's loopback.
+//
+// ARP, ICMP, UDP and resets are answered frame by frame. TCP runs on a gVisor netstack that is made for the first
+// connection, so a guest that opens none costs no goroutine.
+//
+// Lock order: Network.mu, then refusalLog.mu; every other mutex is a leaf. None is held across Config.Deliver, a
+// dial, or a netstack call that can send a packet.
+package network
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+)
+
+// Every guest sees the same network, so a fork changes no address.
+const (
+	GuestAddr   = "192.168.127.2"
+	GatewayAddr = "192.168.127.1"
+	HostAddr    = "192.168.127.254"
+	HostName    = "host.kosa8.internal"
+	MTU         = 65520
+)
+
+var (
+	guestAddr   = netip.MustParseAddr(GuestAddr)
+	gatewayAddr = netip.MustParseAddr(GatewayAddr)
+	hostAddr    = netip.MustParseAddr(HostAddr)
+)
+
+// Limits for one guest. docs/network.md states them.
+const (
+	maxConnections  = 1024
+	wideConnections = 32 // how many at a time get wideBuffer rather than narrowBuffer
+	wideBuffer      = 1 << 20
+	narrowBuffer    = 128 << 10
+	maxUDPFlows     = 256
+	maxQueries      = 128
+	maxLearnt       = 4096
+	maxInherited    = 2 * maxConnections
+	maxRefusals     = 64
+
+	dialTimeout   = 30 * time.Second
+	lookupTimeout = 10 * time.Second
+	udpIdle       = 2 * time.Minute
+)
+
+// Config describes one guest's network.
+type Config struct {
+	// Policy is nil for the default rules.
+	Policy *Policy
+	// Deliver hands a frame to the guest. It must not block or keep the frame, and is also called from within
+	// New and Input.
+	Deliver func(frame []byte)
+	// Inherit is what the guest's parent captured, or zero for a freshly booted guest.
+	Inherit State
+	// Outside is zero for the real host.
+	Outside Outside
+}
+
+// Network is the gateway of one guest.
+type Network struct {
+	policy  *Policy
+	deliver func([]byte)
+	outside Outside
+
+	ctx     context.Context // ends on Close
+	cancel  context.CancelFunc
+	workers sync.WaitGroup // joined only through enter
+	closing sync.Once
+
+	refusals refusalLog
+
+	mu          sync.Mutex // guards the rest
+	closed      bool
+	engine      *engine
+	connections map[flowID]*connection
+	open, wide  int // connections that hold a slot, and those among them with wide buffers
+	udpFlows    map[flowID]*udpFlow
+	queries     int
+	learnt      []binding         // shared with captures: elements are never overwritten
+	inherited   map[flowID]uint32 // the parent's connections that the guest may still believe in
+	resetTimer  *time.Timer
+}
+
+// flowID names a conversation. The guest has only one address.
+type flowID struct {
+	guestPort uint16
+	remote    netip.AddrPort
+}
+
+// New makes a guest's network, and starts to reset the connections that the guest inherited.
+func New(cfg Config) *Network {
+	n := &Network{policy: cfg.Policy, deliver: cfg.Deliver, outside: cfg.Outside.withDefaults(), learnt: cfg.Inherit.learnt}
+	if n.policy == nil {
+		n.policy = &Policy{}
+	}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	n.inherit(cfg.Inherit.flows)
+	return n
+}
+
+// Input takes one Ethernet frame from the guest, and does not keep it. Frames that make no sense are dropped.
+func (n *Network) Input(frame []byte) {
+	if len(frame) < header.EthernetMinimumSize || !n.enter() {
+		return
+	}
+	defer n.workers.Done()
+	payload := frame[header.EthernetMinimumSize:]
+	switch header.Ethernet(frame).Type() {
+	case header.ARPProtocolNumber:
+		n.inputARP(payload)
+	case header.IPv4ProtocolNumber:
+		n.inputIP(payload)
+	}
+}
+
+func (n *Network) inputIP(ip header.IPv4) {
+	if !ip.IsValid(len(ip)) || ip.More() || ip.FragmentOffset() != 0 || fromStack(ip.SourceAddress()) != guestAddr {
+		return
+	}
+	ip = ip[:ip.TotalLength()]
+	switch ip.TransportProtocol() {
+	case header.TCPProtocolNumber:
+		n.inputTCP(ip)
+	case header.UDPProtocolNumber:
+		n.inputUDP(ip)
+	case header.ICMPv4ProtocolNumber:
+		n.inputICMP(ip)
+	}
+}
+
+// enter makes Close wait for a matching workers.Done. It reports false once Close has begun.
+func (n *Network) enter() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.closed {
+		n.workers.Add(1)
+	}
+	return !n.closed
+}
+
+// Close resets every connection, and returns once all sockets are closed and Deliver will not be called again.
+func (n *Network) Close() {
+	n.closing.Do(func() {
+		n.mu.Lock()
+		n.closed = true
+		engine := n.engine
+		if n.resetTimer != nil {
+			n.resetTimer.Stop()
+		}
+		n.mu.Unlock()
+		n.cancel()
+		if engine != nil {
+			engine.destroy(n.workers.Wait)
+		}
+		n.workers.Wait()
+
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.engine = nil
+	})
+}

@@ -1,0 +1,169 @@
+package network
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+)
+
+const (
+	egressAny  = "any"
+	egressDeny = "deny"
+	maxRules   = 1024
+)
+
+// Rules say what a guest may reach, in the words that the user gave.
+type Rules struct {
+	// Egress is "any" or "deny". Empty means "deny" if Allow has entries, and otherwise "any".
+	Egress string `json:"egress,omitempty"`
+	// Allow holds names, wildcards (*.example.com), IPv4 addresses and CIDRs, each with an optional :PORT.
+	Allow []string `json:"allow,omitempty"`
+	// HostPorts are ports of the host's loopback that the guest may reach at HostName.
+	HostPorts []uint16 `json:"host_ports,omitempty"`
+}
+
+// Policy is a checked set of rules. It never changes, so forks share it.
+type Policy struct {
+	deny      bool
+	allow     []rule
+	hostPorts []uint16
+}
+
+// rule has either a name or a prefix.
+type rule struct {
+	name   string // a wildcard is kept as its suffix, with the leading dot
+	prefix netip.Prefix
+	port   uint16 // 0 for all
+}
+
+// Compile checks the rules.
+func (r Rules) Compile() (*Policy, error) {
+	if r.Egress != "" && r.Egress != egressAny && r.Egress != egressDeny {
+		return nil, fault.New(fault.Invalid, "egress %q is unknown: use any or deny", r.Egress)
+	}
+	if count := len(r.Allow) + len(r.HostPorts); count > maxRules {
+		return nil, fault.New(fault.Invalid, "%d network rules are more than the limit of %d: use wildcards or CIDRs", count, maxRules)
+	}
+	if slices.Contains(r.HostPorts, 0) {
+		return nil, fault.New(fault.Invalid, "host port 0 cannot be allowed: %w", errPort)
+	}
+	p := &Policy{deny: r.Egress == egressDeny || r.Egress == "" && len(r.Allow) > 0, hostPorts: slices.Clone(r.HostPorts)}
+	for _, text := range r.Allow {
+		parsed, err := parseRule(strings.TrimSpace(text))
+		if err != nil {
+			return nil, fault.New(fault.Invalid, "egress rule %.300q: %w", text, err)
+		}
+		p.allow = append(p.allow, parsed)
+	}
+	return p, nil
+}
+
+// Egress is "any" or "deny": what happens to a public address that no rule names.
+func (p *Policy) Egress() string {
+	if p.deny {
+		return egressDeny
+	}
+	return egressAny
+}
+
+var (
+	errPort     = errors.New("a port is a number from 1 to 65535")
+	errHostRule = errors.New("the host is opened port by port: use --allow-host-port, and connect to " + HostName)
+)
+
+func parseRule(text string) (r rule, err error) {
+	if strings.Contains(text, "://") {
+		return r, errors.New("give a host, such as example.com:443, not a URL")
+	}
+	if strings.Count(text, ":") > 1 {
+		return r, errors.New("sandboxes have no IPv6: give a name, an IPv4 address or a CIDR, and at most one port")
+	}
+	host, port, hasPort := strings.Cut(text, ":")
+	if hasPort {
+		if r.port, err = parsePortNumber(port); err != nil {
+			return r, err
+		}
+	}
+	if host != "" && strings.Trim(host, "0123456789./") == "" {
+		r.prefix, err = parsePrefix(host)
+		return r, err
+	}
+	base, wildcard := strings.CutPrefix(host, "*.")
+	name, ok := canonicalName(base)
+	switch {
+	case !ok:
+		return r, errors.New("give a name (example.com, in punycode if it is not ASCII), a wildcard (*.example.com), an address or a CIDR")
+	case name == HostName || name == "localhost":
+		return r, errHostRule
+	case wildcard:
+		name = "." + name
+	}
+	r.name = name
+	return r, nil
+}
+
+func parsePrefix(text string) (netip.Prefix, error) {
+	if !strings.Contains(text, "/") {
+		text += "/32"
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		return prefix, errors.New("give an IPv4 address such as 10.1.2.3, or a CIDR such as 10.1.0.0/16")
+	}
+	prefix = prefix.Masked()
+	if closed, ok := closedRangeOf(prefix.Addr()); ok && closed.opens == never && prefix.Bits() >= closed.prefix.Bits() {
+		if prefix.Addr().IsLoopback() || prefix.Addr() == hostAddr {
+			return prefix, errHostRule
+		}
+		return prefix, errors.New("no rule can open a " + closed.kind)
+	}
+	return prefix, nil
+}
+
+func parsePortNumber(text string) (uint16, error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return 0, errPort
+	}
+	return uint16(port), nil
+}
+
+// canonicalName returns a DNS name in lower case and without its final dot. What it accepts is safe to print.
+func canonicalName(name string) (string, bool) {
+	name = strings.TrimSuffix(name, ".")
+	for label := range strings.SplitSeq(name, ".") {
+		if label == "" || len(label) > 63 || strings.ContainsFunc(label, foreignToNames) {
+			return "", false
+		}
+	}
+	return strings.ToLower(name), len(name) <= 253
+}
+
+func foreignToNames(c rune) bool {
+	return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '-' && c != '_'
+}
+
+func (r rule) coversName(name string) bool {
+	return r.name == name || strings.HasPrefix(r.name, ".") && strings.HasSuffix(name, r.name)
+}
+
+func (r rule) coversPort(port uint16) bool { return r.port == 0 || r.port == port }
+
+func (p *Policy) resolves(name string) bool {
+	return !p.deny || slices.ContainsFunc(p.allow, func(r rule) bool { return r.coversName(name) })
+}
+
+func (p *Policy) allowsName(name string, port uint16) bool {
+	return slices.ContainsFunc(p.allow, func(r rule) bool { return r.coversName(name) && r.coversPort(port) })
+}
+
+// allowsAddr reports whether an address rule with a prefix of at least minBits covers the destination.
+func (p *Policy) allowsAddr(to netip.AddrPort, minBits int) bool {
+	return slices.ContainsFunc(p.allow, func(r rule) bool {
+		return r.prefix.Contains(to.Addr()) && r.prefix.Bits() >= minBits && r.coversPort(to.Port())
+	})
+}
