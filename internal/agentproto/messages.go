@@ -1,0 +1,284 @@
+package agentproto
+
+import (
+	"io/fs"
+	"time"
+)
+
+// Header opens a request.
+type Header struct {
+	Op Op
+	// Session is that of the Wake which must come before this request, or zero for none. It lets the host send a wake
+	// and a command together, and lets a fork tell its own requests from those that were sent to its parent.
+	Session uint64
+	// Body is the Op's encoded message.
+	Body string
+}
+
+func (m *Header) fields(c *codec) {
+	number(c, 1, &m.Op)
+	number(c, 2, &m.Session)
+	c.text(3, &m.Body)
+}
+
+// Error is why a request failed. Code is a fault.Code.
+type Error struct{ Code, Message string }
+
+func (m *Error) fields(c *codec) {
+	c.text(1, &m.Code)
+	c.text(2, &m.Message)
+}
+
+// Hello describes the agent.
+type Hello struct {
+	Protocol int
+	Kernel   string
+}
+
+func (m *Hello) fields(c *codec) {
+	number(c, 1, &m.Protocol)
+	c.text(2, &m.Kernel)
+}
+
+// Identity tells copies apart. An empty Hostname keeps the present one.
+type Identity struct {
+	Name       string
+	Generation uint64
+	Hostname   string
+}
+
+func (m *Identity) fields(c *codec) {
+	c.text(1, &m.Name)
+	number(c, 2, &m.Generation)
+	c.text(3, &m.Hostname)
+}
+
+// Clock is the wall time.
+type Clock struct{ UnixNano int64 }
+
+func (m *Clock) fields(c *codec) { number(c, 1, &m.UnixNano) }
+
+// Wake makes a copy distinct and lets its workloads run. Its Header names the new session.
+type Wake struct {
+	Identity     Identity
+	Clock        Clock
+	Entropy      string
+	TrackChanges bool
+}
+
+func (m *Wake) fields(c *codec) {
+	c.message(1, &m.Identity)
+	c.message(2, &m.Clock)
+	c.text(3, &m.Entropy)
+	c.flag(4, &m.TrackChanges)
+}
+
+// Shutdown gives workloads Grace between SIGTERM and SIGKILL.
+type Shutdown struct{ Grace time.Duration }
+
+func (m *Shutdown) fields(c *codec) { number(c, 1, &m.Grace) }
+
+// Container says how to start a container.
+type Container struct {
+	ID, Image string
+	Slot      int
+	Env       []string
+	User, Dir string
+	Args      []string
+}
+
+func (m *Container) fields(c *codec) {
+	c.text(1, &m.ID)
+	c.text(2, &m.Image)
+	number(c, 3, &m.Slot)
+	c.texts(4, &m.Env)
+	c.text(5, &m.User)
+	c.text(6, &m.Dir)
+	c.texts(7, &m.Args)
+}
+
+// ContainerState is a container and what became of it. The agent also keeps these on its disk.
+type ContainerState struct {
+	Container
+	Running  bool
+	ExitCode int
+	Created  Clock
+}
+
+func (m *ContainerState) fields(c *codec) {
+	c.message(1, &m.Container)
+	c.flag(2, &m.Running)
+	number(c, 3, &m.ExitCode)
+	c.message(4, &m.Created)
+}
+
+// ContainerList holds every container, oldest first.
+type ContainerList struct{ Containers []ContainerState }
+
+func (m *ContainerList) fields(c *codec) { list(c, 1, &m.Containers) }
+
+// Kill carries a signal, in Linux's numbering.
+type Kill struct {
+	Container string
+	Signal    int
+}
+
+func (m *Kill) fields(c *codec) {
+	c.text(1, &m.Container)
+	number(c, 2, &m.Signal)
+}
+
+// Logs asks for a container's output.
+type Logs struct {
+	Container string
+	Follow    bool
+}
+
+func (m *Logs) fields(c *codec) {
+	c.text(1, &m.Container)
+	c.flag(2, &m.Follow)
+}
+
+// Window is the size of a terminal.
+type Window struct{ Rows, Columns uint16 }
+
+func (m *Window) fields(c *codec) {
+	number(c, 1, &m.Rows)
+	number(c, 2, &m.Columns)
+}
+
+// Command says what to run.
+type Command struct {
+	Container               string
+	Args, Env               []string
+	User, Dir               string
+	Timeout                 time.Duration
+	Stdin, Terminal, Detach bool
+	Window                  Window
+}
+
+func (m *Command) fields(c *codec) {
+	c.text(1, &m.Container)
+	c.texts(2, &m.Args)
+	c.texts(3, &m.Env)
+	c.text(4, &m.User)
+	c.text(5, &m.Dir)
+	number(c, 6, &m.Timeout)
+	c.flag(7, &m.Stdin)
+	c.flag(8, &m.Terminal)
+	c.flag(9, &m.Detach)
+	c.message(10, &m.Window)
+}
+
+// Exit is how a command ended.
+type Exit struct {
+	ExitCode   int
+	TimedOut   bool
+	StartError string
+	Duration   time.Duration
+}
+
+func (m *Exit) fields(c *codec) {
+	number(c, 1, &m.ExitCode)
+	c.flag(2, &m.TimedOut)
+	c.text(3, &m.StartError)
+	number(c, 4, &m.Duration)
+}
+
+// Target is a container, or a path as that container sees it.
+type Target struct{ Container, Path string }
+
+func (m *Target) fields(c *codec) {
+	c.text(1, &m.Container)
+	c.text(2, &m.Path)
+}
+
+// WriteFile replaces a file. A zero Mode keeps the present one.
+type WriteFile struct {
+	Target
+	Mode fs.FileMode
+}
+
+func (m *WriteFile) fields(c *codec) {
+	c.message(1, &m.Target)
+	number(c, 2, &m.Mode)
+}
+
+// FileInfo describes a file.
+type FileInfo struct {
+	Mode     fs.FileMode
+	Size     int64
+	Modified Clock
+}
+
+func (m *FileInfo) fields(c *codec) {
+	number(c, 1, &m.Mode)
+	number(c, 2, &m.Size)
+	c.message(3, &m.Modified)
+}
+
+// CopyIn unpacks an archive.
+type CopyIn struct {
+	Target
+	Parents, Baseline bool
+}
+
+func (m *CopyIn) fields(c *codec) {
+	c.message(1, &m.Target)
+	c.flag(2, &m.Parents)
+	c.flag(3, &m.Baseline)
+}
+
+// Dial names a TCP port of the guest.
+type Dial struct{ Port uint16 }
+
+func (m *Dial) fields(c *codec) { number(c, 1, &m.Port) }
+
+// ListChanges asks for at most Limit of the files that changed since the last Wake.
+type ListChanges struct {
+	Container string
+	Limit     int
+}
+
+func (m *ListChanges) fields(c *codec) {
+	c.text(1, &m.Container)
+	number(c, 2, &m.Limit)
+}
+
+// The kinds of Change.
+const (
+	Added    = "added"
+	Modified = "modified"
+	Deleted  = "deleted"
+)
+
+// Change is one changed file.
+type Change struct {
+	Path, Kind string
+	Ignored    bool
+}
+
+func (m *Change) fields(c *codec) {
+	c.text(1, &m.Path)
+	c.text(2, &m.Kind)
+	c.flag(3, &m.Ignored)
+}
+
+// ChangeList answers ListChanges.
+type ChangeList struct {
+	Changes   []Change
+	Truncated bool
+}
+
+func (m *ChangeList) fields(c *codec) {
+	list(c, 1, &m.Changes)
+	c.flag(2, &m.Truncated)
+}
+
+// Diff asks how the copied folder differs from its baseline.
+type Diff struct{ All, Contents bool }
+
+func (m *Diff) fields(c *codec) {
+	c.flag(1, &m.All)
+	c.flag(2, &m.Contents)
+}
