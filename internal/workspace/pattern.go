@@ -1,0 +1,150 @@
+package workspace
+
+import (
+	"slices"
+	"strings"
+)
+
+// pattern is one line of an ignore file; see gitignore(5). It matches bytes, as
+// git does. go-git's matcher would bring its file system and configuration
+// packages into the guest agent.
+type pattern struct {
+	globs                          []string // one for each name in a path
+	depth                          int      // of the folder that holds the ignore file
+	anchored, negated, foldersOnly bool
+}
+
+func parsePatterns(text []byte, folder string) (patterns []pattern) {
+	depth := strings.Count(join(folder, "name"), "/")
+	for line := range strings.SplitSeq(strings.TrimPrefix(string(text), "\ufeff"), "\n") {
+		line = trimUnescapedSpaces(strings.TrimSuffix(line, "\r"))
+		if line == "" || line[0] == '#' {
+			continue
+		}
+		p := pattern{depth: depth}
+		line, p.negated = strings.CutPrefix(line, "!")
+		line, p.foldersOnly = strings.CutSuffix(line, "/")
+		p.anchored = strings.Contains(line, "/")
+		p.globs = strings.Split(strings.TrimPrefix(line, "/"), "/")
+		if last := len(p.globs) - 1; p.anchored && spansFolders(p.globs[last]) {
+			p.globs = slices.Insert(p.globs, last, "*") // "a/**" is what is inside a, not a itself
+		}
+		patterns = append(patterns, p)
+	}
+	return patterns
+}
+
+func trimUnescapedSpaces(line string) string {
+	trimmed := strings.TrimRight(line, " ")
+	if backslashes := len(trimmed) - len(strings.TrimRight(trimmed, `\`)); backslashes%2 == 1 && trimmed != line {
+		return trimmed + " "
+	}
+	return trimmed
+}
+
+func spansFolders(glob string) bool { return len(glob) > 1 && strings.Trim(glob, "*") == "" }
+
+func (p pattern) matches(names []string, isFolder bool) bool {
+	if p.foldersOnly && !isFolder {
+		return false
+	}
+	if !p.anchored {
+		return matchName(p.globs[0], names[len(names)-1])
+	}
+	names = names[p.depth:]
+	return matchWithStars(len(p.globs), len(names),
+		func(g int) bool { return spansFolders(p.globs[g]) },
+		func(g, n int) (int, bool) { return 1, matchName(p.globs[g], names[n]) })
+}
+
+func matchName(glob, name string) bool {
+	return matchWithStars(len(glob), len(name),
+		func(g int) bool { return glob[g] == '*' },
+		func(g, n int) (int, bool) { return matchByte(glob[g:], name[n]) })
+}
+
+// matchWithStars only ever goes back to the latest star, so no pattern takes exponential time.
+func matchWithStars(globLength, length int, isStar func(g int) bool, step func(g, n int) (width int, ok bool)) bool {
+	g, afterStar, retry := 0, -1, 0
+	for n := 0; n < length; {
+		if g < globLength && isStar(g) {
+			g++
+			afterStar, retry = g, n
+			continue
+		}
+		if g < globLength {
+			if width, ok := step(g, n); ok {
+				g, n = g+width, n+1
+				continue
+			}
+		}
+		if afterStar < 0 {
+			return false
+		}
+		retry++
+		g, n = afterStar, retry
+	}
+	for g < globLength && isStar(g) {
+		g++
+	}
+	return g == globLength
+}
+
+func matchByte(glob string, c byte) (width int, ok bool) {
+	switch glob[0] {
+	case '?':
+		return 1, true
+	case '[':
+		return matchSet(glob, c)
+	case '\\':
+		return 2, len(glob) > 1 && glob[1] == c
+	}
+	return 1, glob[0] == c
+}
+
+func matchSet(glob string, c byte) (width int, ok bool) {
+	i := 1
+	negated := i < len(glob) && (glob[i] == '!' || glob[i] == '^')
+	if negated {
+		i++
+	}
+	member := func() byte {
+		if glob[i] == '\\' && i+1 < len(glob) {
+			i++
+		}
+		i++
+		return glob[i-1]
+	}
+	for first := i; i < len(glob); {
+		if glob[i] == ']' && i > first {
+			return i + 1, ok != negated
+		}
+		if class, _, closed := strings.Cut(glob[i:], "]"); closed && len(class) > 2 && strings.HasPrefix(class, "[:") && strings.HasSuffix(class, ":") {
+			ranges := classRanges(class[2 : len(class)-1])
+			if ranges == "" {
+				return 0, false
+			}
+			for ; ranges != ""; ranges = ranges[2:] {
+				ok = ok || ranges[0] <= c && c <= ranges[1]
+			}
+			i += len(class) + 1
+			continue
+		}
+		low := member()
+		ok = ok || c == low
+		if i+1 < len(glob) && glob[i] == '-' && glob[i+1] != ']' {
+			i++
+			high := member()
+			ok = ok || low <= c && c <= high
+		}
+	}
+	return 0, false
+}
+
+// classRanges gives a POSIX class as pairs of first and last bytes.
+func classRanges(class string) string {
+	return map[string]string{
+		"alnum": "09AZaz", "alpha": "AZaz", "blank": "  \t\t", "cntrl": "\x00\x1f\x7f\x7f", "digit": "09", "graph": "!~",
+		"lower": "az", "print": " ~", "punct": "!/:@[`{~", "space": "  \t\n\r\r", "upper": "AZ", "xdigit": "09AFaf",
+	}[class]
+}
