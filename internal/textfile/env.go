@@ -5,6 +5,7 @@ import (
 	"io"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // ParseEnv returns a file's variables as NAME=VALUE, each once, with its last
@@ -84,6 +85,9 @@ func parseValue(text string, following []string) (value string, extraLines int, 
 		if closed {
 			if after = strings.TrimSpace(after); after != "" && after[0] != '#' {
 				return "", 0, errors.New("has text after its closing quote: check its quotes")
+			}
+			if !utf8.ValidString(out.String()) { // a line of it looked like a comment
+				return "", 0, errors.New("is not UTF-8 text: save the file as UTF-8")
 			}
 			return out.String(), extraLines, nil
 		}

@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
-	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
@@ -68,9 +67,8 @@ func readLines(name string, r io.Reader) ([]string, error) {
 	for i, line := range lines {
 		// Files that were joined have a byte order mark on later lines too.
 		lines[i] = strings.TrimLeft(line, "\ufeff")
-		if strings.HasPrefix(strings.TrimLeftFunc(lines[i], unicode.IsSpace), "#") && !strings.ContainsRune(line, 0) {
-			lines[i] = strings.ToValidUTF8(lines[i], "\ufffd") // a comment's encoding does no harm
-		} else if !utf8.ValidString(line) || strings.ContainsRune(line, 0) || wide != nil && strings.ContainsRune(line, utf8.RuneError) {
+		isComment := strings.HasPrefix(strings.TrimSpace(lines[i]), "#") // where a stray Latin-1 letter does no harm
+		if strings.ContainsRune(line, 0) || !isComment && (!utf8.ValidString(line) || wide != nil && strings.ContainsRune(line, utf8.RuneError)) {
 			return nil, lineError(name, i, "this is not UTF-8 or UTF-16 text: save the file as UTF-8")
 		}
 	}
@@ -84,9 +82,9 @@ func wideEncoding(data []byte) encoding.Encoding {
 	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
 		return utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)
 	case data[0] == 0xff && data[1] == 0xfe, data[1] == 0:
-		return utf.UTF16(utf.LittleEndian, utf.UseBOM)
+		return unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
 	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0:
-		return utf.UTF16(utf.BigEndian, utf.UseBOM)
+		return unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
 	}
 	return nil
 }

@@ -25,13 +25,27 @@ func parsePatterns(text []byte, folder string) (patterns []pattern) {
 		line, p.negated = strings.CutPrefix(line, "!")
 		line, p.foldersOnly = strings.CutSuffix(line, "/")
 		p.anchored = strings.Contains(line, "/")
-		p.globs = strings.Split(strings.TrimPrefix(line, "/"), "/")
+		p.globs = splitGlobs(strings.TrimPrefix(line, "/"))
 		if last := len(p.globs) - 1; p.anchored && spansFolders(p.globs[last]) {
 			p.globs = slices.Insert(p.globs, last, "*") // "a/**" is what is inside a, not a itself
 		}
 		patterns = append(patterns, p)
 	}
 	return patterns
+}
+
+// splitGlobs cuts line at each slash that is not inside brackets.
+func splitGlobs(line string) (globs []string) {
+	start := 0
+	for i := 0; i < len(line); {
+		width, _ := matchByte(line[i:], 0)
+		width = max(width, 1)
+		if line[i] == '/' || strings.HasPrefix(line[i:], `\/`) {
+			globs, start = append(globs, line[start:i]), i+width
+		}
+		i += width
+	}
+	return append(globs, line[start:])
 }
 
 func trimUnescapedSpaces(line string) string {
@@ -119,15 +133,15 @@ func matchSet(glob string, c byte) (width int, ok bool) {
 		if glob[i] == ']' && i > first {
 			return i + 1, ok != negated
 		}
-		if class, _, closed := strings.Cut(glob[i:], "]"); closed && len(class) > 2 && strings.HasPrefix(class, "[:") && strings.HasSuffix(class, ":") {
-			ranges := classRanges(class[2 : len(class)-1])
+		if class := leadingClass(glob[i:]); class != "" {
+			ranges := classRanges(class[2 : len(class)-2])
 			if ranges == "" {
 				return 0, false
 			}
 			for ; ranges != ""; ranges = ranges[2:] {
 				ok = ok || ranges[0] <= c && c <= ranges[1]
 			}
-			i += len(class) + 1
+			i += len(class)
 			continue
 		}
 		low := member()
@@ -139,6 +153,17 @@ func matchSet(glob string, c byte) (width int, ok bool) {
 		}
 	}
 	return 0, false
+}
+
+// leadingClass returns the "[:name:]" that starts s, if any.
+func leadingClass(s string) string {
+	if !strings.HasPrefix(s, "[:") {
+		return ""
+	}
+	if end := strings.IndexByte(s, ']'); end > 2 && s[end-1] == ':' {
+		return s[:end+1]
+	}
+	return ""
 }
 
 // classRanges gives a POSIX class as pairs of first and last bytes.

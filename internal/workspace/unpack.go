@@ -3,6 +3,7 @@ package workspace
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -186,13 +187,17 @@ func (u *unpacker) skip(path string) {
 // tarStream tells a whole archive from one cut between two entries, which archive/tar does not.
 type tarStream struct {
 	source io.Reader
-	offset int64
+	zeros  int  // how many the stream has ended with since the last entry
 	failed bool // the source returned an error of its own
 }
 
 func (s *tarStream) Read(p []byte) (int, error) {
 	n, err := s.source.Read(p)
-	s.offset += int64(n)
+	if data := len(bytes.TrimRight(p[:n], "\x00")); data > 0 {
+		s.zeros = n - data
+	} else {
+		s.zeros += n
+	}
 	s.failed = err != nil && !errors.Is(err, io.EOF)
 	return n, err
 }
@@ -203,7 +208,7 @@ func (s *tarStream) next(entries *tar.Reader) (*tar.Header, error) {
 	if _, err := io.Copy(io.Discard, entries); err != nil {
 		return nil, err
 	}
-	start := s.offset
+	s.zeros = 0
 	header, err := entries.Next()
 	switch {
 	case err == nil:
@@ -212,7 +217,7 @@ func (s *tarStream) next(entries *tar.Reader) (*tar.Header, error) {
 		return nil, err
 	case !errors.Is(err, io.EOF):
 		return nil, fault.New(fault.Corrupt, "the stream of files is damaged: %w", err)
-	case s.offset-start < endMark:
+	case s.zeros < endMark:
 		return nil, io.ErrUnexpectedEOF
 	}
 	return nil, nil

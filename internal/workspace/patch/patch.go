@@ -128,7 +128,8 @@ func quote(name string) string {
 			quoted.WriteByte(c)
 		}
 	}
-	if quoted.Len() == len(name) {
+	// Unquoted, a folder name that ends in a space defeats git's search for the second name.
+	if quoted.Len() == len(name) && !strings.Contains(name, " /") {
 		return name
 	}
 	return `"` + quoted.String() + `"`
