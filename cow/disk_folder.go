@@ -67,7 +67,7 @@ func (f *diskFolder) writeFile(name string, data []byte, durable bool) error {
 		err = file.sync()
 	}
 	if err = errors.Join(err, file.Close()); err != nil {
-		return errors.Join(err, f.removeIfPresent(name))
+		return errors.Join(err, f.removeName(name))
 	}
 	return nil
 }
@@ -97,6 +97,12 @@ func (f *diskFolder) readFile(name string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	return io.ReadAll(io.NewSectionReader(file, 0, min(size, limit)))
+}
+
+// removeName removes a file that may keep layers alive. It stays removed after syncEntries.
+func (f *diskFolder) removeName(name string) error {
+	defer f.changes.Add(1)
+	return f.removeIfPresent(name)
 }
 
 func (f *diskFolder) removeIfPresent(name string) error {

@@ -124,10 +124,13 @@ func (s *DiskStore) saveName(n *diskName, head *layer) error {
 		n.recorded = head
 		s.mu.Unlock()
 	}
-	err := s.folder.syncEntries()
-	if err == nil && n.draft {
-		err = s.folder.removeIfPresent(n.name + draftSuffix)
+	var err error
+	if n.draft {
+		err = s.folder.removeName(n.name + draftSuffix)
 		n.draft = err != nil
+	}
+	if err == nil {
+		err = s.folder.syncEntries()
 	}
 	if err != nil {
 		return fmt.Errorf("flush the disk %q: %w", n.name, err)
@@ -193,11 +196,10 @@ func (s *DiskStore) Remove(name string) error {
 		return noSuchDisk(name)
 	}
 	for _, suffix := range []string{draftSuffix, recordSuffix} {
-		if err := s.folder.removeIfPresent(name + suffix); err != nil {
+		if err := s.folder.removeName(name + suffix); err != nil {
 			return fmt.Errorf("remove the disk %q: %w", name, err)
 		}
 	}
-	s.folder.changes.Add(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.forgetName(n)

@@ -171,6 +171,8 @@ func (d *Disk) Extents() ([]Extent, error) {
 		s.mu.Unlock()
 		extents = set.appendExtents(extents, chunk)
 	}
+	// The last cluster may be partial, and a map file does not know the disk's size.
+	extents = slices.DeleteFunc(extents, func(e Extent) bool { return e.Offset >= d.size })
 	if n := len(extents); n > 0 {
 		extents[n-1].Length = min(extents[n-1].Length, d.size-extents[n-1].Offset)
 	}

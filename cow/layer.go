@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-
-	"github.com/kosa8-vmm/kosa8/internal/fault"
 )
 
 // A layer holds what one disk wrote between two forks. Layers form a tree, and a disk is the
@@ -170,14 +168,14 @@ func (s *DiskStore) saveLayer(l *layer) error {
 // spareMapEntries is how far a map file may outgrow twice its live entries before it is rewritten.
 const spareMapEntries = 512
 
-// syncData remembers an I/O error, because the host reports one once and then drops the data:
+// syncData remembers a failed sync, because the host reports one once and then drops the data:
 // a later flush would seem to succeed. The caller holds saving.
 func (l *layer) syncData() error {
 	if l.lost != nil {
 		return l.lost
 	}
 	lost, err := l.file.sync()
-	if lost && fault.CodeOf(err) != fault.Exhausted {
+	if lost {
 		l.lost = err
 	}
 	return err

@@ -203,6 +203,7 @@ func (s *DiskStore) commitMerge(lower, upper *layer, unused, kept *layerFile, me
 		upper.parent.children[upper] = struct{}{}
 	}
 	s.merges++
+	s.review(upper)
 	s.review(upper.parent)
 	return true, nil
 }
