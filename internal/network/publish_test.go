@@ -1,0 +1,116 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+)
+
+func TestParsePort(t *testing.T) {
+	for text, want := range map[string]PortSpec{"80": {0, 80}, "8080:80": {8080, 80}, "0:80": {0, 80}, "127.0.0.1:1:65535/tcp": {1, 65535}} {
+		if got, err := ParsePort(text); err != nil || got != want {
+			t.Errorf("%s: %+v, %v", text, got, err)
+		}
+	}
+	for _, text := range []string{"", "0", "80:", "65536", "-1", "+80", "http", "x:80", "0.0.0.0:80:80", "53/udp", "80-90"} {
+		if got, err := ParsePort(text); fault.CodeOf(err) != fault.Invalid {
+			t.Errorf("%q: %+v, %v", text, got, err)
+		}
+	}
+}
+
+func dialerTo(server string) GuestDialer {
+	return func(_ context.Context, port uint16) (net.Conn, error) {
+		if port != 80 {
+			return nil, syscall.ECONNREFUSED
+		}
+		return net.Dial("tcp", server)
+	}
+}
+
+func publish(t *testing.T, dial GuestDialer) *Port {
+	port := must(Publish(PortSpec{Guest: 80}, dial))
+	t.Cleanup(port.Close)
+	return port
+}
+
+func connect(t *testing.T, port *Port) (net.Conn, error) {
+	conn, err := net.Dial("tcp", netip.AddrPortFrom(hostLoopback, port.Spec().Host).String())
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() { conn.Close() })
+	return conn, conn.SetDeadline(time.Now().Add(patience))
+}
+
+func TestPublishedPort(t *testing.T) {
+	port := publish(t, dialerTo(serve(t, echo)))
+	if addr := port.listener.Addr().(*net.TCPAddr); !addr.IP.IsLoopback() {
+		t.Fatalf("listens on %v", addr)
+	}
+	expectBulkEcho(t, must(connect(t, port)))
+	if _, err := Publish(port.Spec(), nil); fault.CodeOf(err) != fault.Exists {
+		t.Errorf("publishing it twice: %v", err)
+	}
+	old := must(connect(t, port))
+	expectEcho(t, old, "first guest")
+
+	for _, dial := range []GuestDialer{nil, func(context.Context, uint16) (net.Conn, error) { return nil, io.EOF }} {
+		port.SetDialer(dial)
+		if conn, err := connect(t, port); err == nil {
+			expectReset(t, conn)
+		} else if !errors.Is(err, syscall.ECONNRESET) {
+			t.Fatal(err)
+		}
+	}
+	port.SetDialer(dialerTo(serve(t, func(conn *net.TCPConn) { _, _ = conn.Write([]byte("second guest")) })))
+	if got := must(io.ReadAll(must(connect(t, port)))); string(got) != "second guest" {
+		t.Errorf("after the swap: %q", got)
+	}
+	expectEcho(t, old, "still the first")
+	port.Close()
+	expectReset(t, old)
+	must(Publish(port.Spec(), nil)).Close()
+}
+
+func TestPublishedPortLimit(t *testing.T) {
+	var dials atomic.Int32
+	giveUp := make(chan struct{})
+	port := publish(t, func(ctx context.Context, _ uint16) (net.Conn, error) {
+		dials.Add(1)
+		select {
+		case <-giveUp:
+		case <-ctx.Done():
+		}
+		return nil, io.EOF
+	})
+	for range maxPortConnections + 5 {
+		must(connect(t, port))
+	}
+	eventually(t, "the limit is reached", func() bool { return dials.Load() >= maxPortConnections })
+	giveUp <- struct{}{}
+	eventually(t, "the next is let in", func() bool { return dials.Load() > maxPortConnections })
+	if got := dials.Load(); got != maxPortConnections+1 {
+		t.Fatalf("%d connections were let in", got)
+	}
+}
+
+func TestGuestCannotReachAPublishedPort(t *testing.T) {
+	sibling := publish(t, nil)
+	w := &world{server: serve(t, echo)}
+	g := newGuest(t, Rules{HostPorts: []uint16{sibling.Spec().Host}}, w.outside())
+	to := netip.AddrPortFrom(hostAddr, sibling.Spec().Host).String()
+	if _, err := g.dial("tcp", to); err == nil {
+		t.Fatal("a guest reached its sibling")
+	}
+	sibling.Close()
+	expectEcho(t, must(g.dial("tcp", to)), "no longer a sandbox's port")
+}
