@@ -73,7 +73,8 @@ type DiffOptions struct {
 	Contents bool // include the old and new bytes, which a patch needs
 }
 
-// Diff writes a stream of the differences between the folder that was copied with a baseline and that baseline.
+// Diff writes a stream of the differences between the folder that was copied with a baseline and that baseline. If
+// none was, it compares Workspace with an empty folder.
 func (c *Client) Diff(ctx context.Context, o DiffOptions, w io.Writer) error {
 	return c.call(ctx, exchange{op: agentproto.OpDiff, request: (*agentproto.Diff)(&o), data: w})
 }

@@ -1,0 +1,14 @@
+// Command kosa8-guest is the init process of a kosa8 guest. It refuses to run anywhere else.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/kosa8-vmm/kosa8/internal/agent"
+)
+
+func main() {
+	fmt.Fprintln(os.Stderr, "kosa8-guest:", agent.Run(os.Args))
+	os.Exit(1)
+}

@@ -1,0 +1,44 @@
+//go:build linux
+
+package agent
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// reseed mixes the host's entropy into the kernel's pool, and makes every generator take a new key from it at once.
+func reseed(random int, entropy string) error {
+	var pool struct { // struct rand_pool_info
+		bits, size int32
+		data       [64]byte
+	}
+	pool.size = int32(copy(pool.data[:], entropy))
+	pool.bits = pool.size * 8
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(random), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&pool))); errno != 0 {
+		return os.NewSyscallError("adding entropy", errno)
+	}
+	return os.NewSyscallError("reseeding", unix.IoctlSetInt(random, unix.RNDRESEEDCRNG, 0))
+}
+
+// ignoreChildSignal takes Go's handler off SIGCHLD, which would interrupt a thread for every command. Children are
+// awaited through pidfds. os/signal could only set SIG_IGN, which discards exit codes and which commands would inherit.
+func ignoreChildSignal() error {
+	var byDefault [4]uint64 // struct sigaction with SIG_DFL
+	const maskSize = 8
+	if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGCHLD), uintptr(unsafe.Pointer(&byDefault)), 0, maskSize, 0, 0); errno != 0 {
+		return os.NewSyscallError("rt_sigaction", errno)
+	}
+	return nil
+}
+
+func addPartition(disk *os.File, number int, start, length int64) error {
+	partition := &unix.BlkpgPartition{Start: start, Length: length, Pno: int32(number)}
+	request := unix.BlkpgIoctlArg{Op: unix.BLKPG_ADD_PARTITION, Datalen: int32(unsafe.Sizeof(*partition)), Data: (*byte)(unsafe.Pointer(partition))}
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, disk.Fd(), unix.BLKPG, uintptr(unsafe.Pointer(&request))); errno != 0 {
+		return errno
+	}
+	return nil
+}
