@@ -1,0 +1,6 @@
+//go:build linux && !amd64
+
+package lab
+
+// clockArgs leaves the lab's kernel to calibrate its own clock.
+func clockArgs() string { return "" }

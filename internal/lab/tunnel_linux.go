@@ -1,0 +1,138 @@
+package lab
+
+import (
+	"encoding/binary"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// Forward carries connections from a listener on one side of the lab's wall to an address on the other.
+type Forward struct {
+	Inward       bool   // listen outside and dial inside, or the reverse
+	Network      string // tcp or unix
+	Listen, Dial string
+}
+
+// request opens each of the tunnel's streams.
+type request struct {
+	// Abort says that stream Number has lost its reader, which yamux cannot tell from a half close.
+	// Otherwise Number is an index into the forwards, so neither side can make the other dial anything else.
+	Abort  bool
+	Number uint32
+}
+
+// tunnel is one side's end of all forwards.
+type tunnel struct {
+	session  *yamux.Session
+	forwards []Forward
+	inside   bool
+
+	mu    sync.Mutex
+	conns map[uint32]net.Conn // by stream
+}
+
+func newTunnel(session *yamux.Session, forwards []Forward, inside bool) *tunnel {
+	t := &tunnel{session: session, forwards: forwards, inside: inside, conns: map[uint32]net.Conn{}}
+	go func() {
+		for {
+			stream, err := session.AcceptStream()
+			if err != nil {
+				return
+			}
+			go t.answer(stream)
+		}
+	}()
+	return t
+}
+
+// serve forwards the connections of l until it is closed.
+func (t *tunnel) serve(l net.Listener, forward int) {
+	for {
+		conn, err := l.Accept()
+		if err != nil {
+			return
+		}
+		go func() {
+			defer conn.Close()
+			stream, err := t.session.OpenStream()
+			if err != nil {
+				return
+			}
+			defer t.track(stream, conn)()
+			if binary.Write(stream, binary.BigEndian, request{Number: uint32(forward)}) == nil {
+				t.splice(stream, conn)
+			}
+		}()
+	}
+}
+
+func (t *tunnel) answer(stream *yamux.Stream) {
+	defer stream.Close()
+	var r request
+	if binary.Read(stream, binary.BigEndian, &r) != nil {
+		return
+	}
+	if r.Abort {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if conn := t.conns[r.Number]; conn != nil {
+			// Not Close: what the other side sent last may still be on its way to conn.
+			_ = conn.SetReadDeadline(time.Now()) // fails only if it is closed
+		}
+		return
+	}
+	if int64(r.Number) < int64(len(t.forwards)) && t.forwards[r.Number].Inward == t.inside {
+		if conn, err := net.Dial(t.forwards[r.Number].Network, t.forwards[r.Number].Dial); err == nil {
+			defer conn.Close()
+			defer t.track(stream, conn)()
+			t.splice(stream, conn)
+			return
+		}
+	}
+	stream.Close()
+	t.abort(stream)
+}
+
+func (t *tunnel) track(stream *yamux.Stream, conn net.Conn) (forget func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.conns[stream.StreamID()] = conn
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.conns, stream.StreamID())
+	}
+}
+
+// splice copies both ways, and passes a half close on.
+func (t *tunnel) splice(stream *yamux.Stream, conn net.Conn) {
+	var sending sync.WaitGroup
+	sending.Go(func() {
+		_, _ = io.Copy(stream, conn) // however it ends, the other side sees the end of the stream
+		stream.Close()
+	})
+	if _, err := io.Copy(conn, stream); err != nil {
+		t.abort(stream)
+	}
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite() // fails only if the peer is gone
+	}
+	sending.Wait()
+}
+
+// abort makes the other side stop writing to stream, and drops what it has written.
+func (t *tunnel) abort(stream *yamux.Stream) {
+	notice, err := t.session.OpenStream()
+	if err != nil {
+		return
+	}
+	err = binary.Write(notice, binary.BigEndian, request{Abort: true, Number: stream.StreamID()})
+	notice.Close()
+	if err == nil {
+		_, _ = io.Copy(io.Discard, stream) // fails only with the whole session
+	}
+}
