@@ -239,3 +239,11 @@ func TestBrokenChangeStreamsAreNamed(t *testing.T) {
 	wantCode(t, workspace.WriteChanges(&stream, dir, empty, workspace.ChangeOptions{}), fault.NotFound)
 	wantCode(t, apply(stream.Bytes(), dir), fault.NotFound)
 }
+
+func TestWithoutABaselineEverythingIsAdded(t *testing.T) {
+	guest, host := files{"a": "1", "d/link": "-> ../a"}.write(t, t.TempDir()), t.TempDir()
+	var stream bytes.Buffer
+	must(t, workspace.WriteChanges(&stream, guest, nil, workspace.ChangeOptions{Contents: true}))
+	must(t, apply(stream.Bytes(), host))
+	wantTree(t, host, describe(t, guest))
+}

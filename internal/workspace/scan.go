@@ -26,7 +26,8 @@ type ChangeOptions struct {
 }
 
 // WriteChanges writes, for ReadChanges, how the files and links in dir differ
-// from the baseline that Unpack recorded. It never looks into a .git.
+// from the baseline that Unpack recorded, or with none from an empty folder.
+// It never lists a .git.
 func WriteChanges(w io.Writer, dir string, baseline *os.Root, o ChangeOptions) error {
 	s := scanner{dir: dir, options: o, out: newEncoder(w, changesMagic), buffer: make([]byte, bufferSize)}
 	if o.Contents {
@@ -59,14 +60,16 @@ type scanner struct {
 }
 
 func (s *scanner) run(baseline *os.Root) (err error) {
-	var top *original
-	if top, s.ended, err = readBaseline(baseline); err != nil {
-		return err
+	top := &original{}
+	if baseline != nil {
+		if top, s.ended, err = readBaseline(baseline); err != nil {
+			return err
+		}
+		if s.originals, err = baseline.Open(baselineContents); err != nil {
+			return err
+		}
+		defer s.originals.Close()
 	}
-	if s.originals, err = baseline.Open(baselineContents); err != nil {
-		return err
-	}
-	defer s.originals.Close()
 	// A folder that is not there at all must not read as an order to delete everything.
 	if _, err := os.Stat(s.dir); err != nil {
 		return err
@@ -115,7 +118,7 @@ func (s *scanner) scanName(path string, before *original, parentPresent bool, ru
 		now = stamp{}
 	}
 	// A file stamped in the clock tick in which the baseline ended could have changed since, unseen.
-	untouched := now == before.stamp && now.changed < s.ended
+	untouched := now == before.stamp && (now.mode == 0 || now.changed < s.ended)
 	if !untouched && !rules.ignores(path, false) {
 		if err := s.compare(path, before, now); err != nil {
 			return err
