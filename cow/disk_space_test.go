@@ -2,6 +2,7 @@ package cow
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -122,6 +123,39 @@ func TestDiscardAndOverwriteFreeSpace(t *testing.T) {
 		diskMust(t, fillDisk(d, 0, 5*mib, 2), sync())
 		wantDiskUse(t, s, dir, 2, 6*mib)
 		diskMust(t, checkDiskFill(d, 0, 5*mib, 2), checkDiskFill(d, 5*mib, mib, 1), checkDiskFill(d, 6*mib, 4*mib, 0))
+	}
+}
+
+func TestDiscardFreesSpaceOnceLayersHaveMerged(t *testing.T) {
+	dir := t.TempDir()
+	s := testDiskStore(t, dir)
+	d := newTestDisk(t, s, 1<<30)
+	diskMust(t, fillDisk(d, 0, 1<<20, 1))
+	old := forkTestDisk(t, d)
+	diskMust(t, fillDisk(d, 1<<20, 4096, 2), forkTestDisk(t, d).Close(), d.Discard(0, 1<<20), s.Settle(), old.Close())
+	wantDiskUse(t, s, dir, 2, 4096)
+}
+
+func TestRemovedDiskIsWholeIfPowerLossBringsItBack(t *testing.T) {
+	host := newSimHost()
+	s := simDiskStore(t, host)
+	d := newTestDisk(t, s, 1<<20)
+	diskMust(t, fillDisk(d, 0, 8192, 1))
+	old := forkTestDisk(t, d)
+	diskMust(t, old.SetName("old"), old.Flush(), old.Close(), fillDisk(d, 0, 8192, 2), d.Flush(), s.Settle())
+	var crashes []*simHost
+	luck := rand.New(rand.NewPCG(1, 1))
+	host.before = func(string) error {
+		for range 20 {
+			crashes = append(crashes, host.afterPowerLoss(luck))
+		}
+		return nil
+	}
+	diskMust(t, s.Remove("old"), s.Settle())
+	for _, crashed := range crashes {
+		if s := simDiskStore(t, crashed); len(s.Names()) > 0 {
+			diskMust(t, checkDiskFill(openTestDisk(t, s, "old"), 0, 8192, 1))
+		}
 	}
 }
 

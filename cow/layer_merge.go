@@ -69,7 +69,7 @@ func (s *DiskStore) trim(lower, top *layer) error {
 	top.saving.Lock()
 	s.mu.Lock()
 	// What has been flushed may go only when what hides it has been flushed too.
-	if lower.holds == 0 && (top.stored || !lower.stored) {
+	if lower.holds == 0 {
 		for chunk, m := range lower.chunks {
 			_, unsaved := top.unsaved[chunk]
 			if above := top.chunks[chunk]; above != nil && (!unsaved || !lower.stored) {
