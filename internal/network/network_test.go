@@ -154,7 +154,7 @@ func FuzzFrames(f *testing.F) {
 		w := new(world)
 		n := New(Config{Outside: w.outside(), Deliver: func(frame []byte) {
 			ip := header.IPv4(frame[header.EthernetMinimumSize:])
-			if len(ip) > MTU || header.Ethernet(frame).Type() == header.IPv4ProtocolNumber && !(ip.IsValid(len(ip)) && ip.IsChecksumValid()) {
+			if len(ip) > MTU || header.Ethernet(frame).Type() == header.IPv4ProtocolNumber && (!ip.IsValid(len(ip)) || !ip.IsChecksumValid()) {
 				t.Errorf("delivered %x", frame)
 			}
 		}})
