@@ -81,7 +81,7 @@ func (s *source) Read(buf []byte) (int, error) {
 		return 0, s.err
 	}
 	n, err := s.r.Read(buf)
-	if err != io.EOF { //nolint:errorlint // only a bare EOF is the end
+	if err != io.EOF {
 		s.err = truncatedAtEOF(err)
 	}
 	return n, err
