@@ -1,0 +1,177 @@
+package cow
+
+import (
+	"io"
+	"os"
+
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/space"
+)
+
+// Strategy is a way to hold memory so that it can be forked.
+type Strategy string
+
+// Spaces keeps each copy in a helper process that the host kernel clones. It needs Linux.
+const Spaces Strategy = "space"
+
+// MemoryConfig describes new memory.
+type MemoryConfig struct {
+	// Size is in bytes, and a multiple of 2 MiB.
+	Size int64
+	// Strategy is chosen for the host if it is empty.
+	Strategy Strategy
+	// Dir is where a strategy may keep temporary files. Empty means the system's default.
+	Dir string
+	// Device, if set, stays open in each process that maps this memory or a fork of it.
+	Device *os.File
+}
+
+// MemoryUsage is what one copy of some memory costs the host, in bytes.
+type MemoryUsage struct {
+	Shared       int64 // resident, and also part of another copy
+	Private      int64 // resident, and freed if this copy is closed
+	Proportional int64 // Private, plus this copy's share of Shared
+	PageTables   int64
+}
+
+// memoryBacking is what a strategy provides. Memory has checked all ranges.
+type memoryBacking interface {
+	gather(data []byte, from []Extent) error
+	scatter(data []byte, to []Extent) error
+	peek(data []byte, offset int64) error
+	extents() ([]Extent, error)
+	discard([]Extent) error
+	fork() (memoryBacking, error)
+	usage() (MemoryUsage, error)
+	setExpendable(bool) error
+	mapping() space.Mapping
+	done() <-chan struct{}
+	err() error
+	close() error
+}
+
+// Memory starts as zeros, costs only what is written, and forks without copying data.
+// Its methods are safe for concurrent use, and it holds no lock of its own.
+type Memory struct {
+	size    int64
+	backing memoryBacking
+}
+
+const hugePage = 2 << 20
+
+// NewMemory makes memory that is all zero.
+func NewMemory(config MemoryConfig) (*Memory, error) {
+	if config.Size <= 0 || config.Size%hugePage != 0 {
+		return nil, fault.New(fault.Invalid, "memory size %d is not a positive multiple of 2 MiB", config.Size)
+	}
+	if config.Strategy != "" && config.Strategy != Spaces {
+		return nil, fault.New(fault.Invalid, "unknown memory strategy %q; use %q", config.Strategy, Spaces)
+	}
+	backing, err := newSpaceMemory(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Memory{config.Size, backing}, nil
+}
+
+// Fork returns an independent copy. A write that races with it may reach only one side.
+func (m *Memory) Fork() (*Memory, error) {
+	backing, err := m.backing.fork()
+	if err != nil {
+		return nil, err
+	}
+	return &Memory{m.size, backing}, nil
+}
+
+// Size returns the size in bytes.
+func (m *Memory) Size() int64 { return m.size }
+
+// Extents lists the ranges that have been written.
+func (m *Memory) Extents() ([]Extent, error) { return m.backing.extents() }
+
+// ReadAt reads without unsharing anything, which suits bulk reads. Keep to Extents: on some
+// hosts, reading memory that was never written makes later forks slower.
+func (m *Memory) ReadAt(data []byte, offset int64) (int, error) {
+	if _, err := m.total([]Extent{{offset, 0}}); err != nil {
+		return 0, err
+	}
+	n := int(min(int64(len(data)), m.size-offset))
+	if err := m.backing.peek(data[:n], offset); err != nil {
+		return 0, err
+	}
+	if n < len(data) {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+// WriteAt writes all of data or fails.
+func (m *Memory) WriteAt(data []byte, offset int64) (int, error) {
+	if err := m.Scatter(data, []Extent{{offset, int64(len(data))}}); err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}
+
+// Gather fills data from the extents, in order. It is quicker than ReadAt, but may unshare
+// the pages that it reads.
+func (m *Memory) Gather(data []byte, from []Extent) error {
+	if err := m.checkCovers(from, data); err != nil {
+		return err
+	}
+	return m.backing.gather(data, from)
+}
+
+// Scatter writes data to the extents. Each is visible before the next is begun.
+func (m *Memory) Scatter(data []byte, to []Extent) error {
+	if err := m.checkCovers(to, data); err != nil {
+		return err
+	}
+	return m.backing.scatter(data, to)
+}
+
+// Discard gives the whole pages inside the extents back to the host. Their contents are
+// then unspecified.
+func (m *Memory) Discard(extents []Extent) error {
+	if _, err := m.total(extents); err != nil {
+		return err
+	}
+	return m.backing.discard(extents)
+}
+
+func (m *Memory) total(extents []Extent) (sum int64, err error) {
+	for _, e := range extents {
+		if e.Offset < 0 || e.Length < 0 || e.Offset > m.size || e.Length > m.size-e.Offset {
+			return 0, fault.New(fault.Invalid, "%d bytes at %#x lie outside memory of %d bytes", e.Length, e.Offset, m.size)
+		}
+		sum += e.Length
+	}
+	return sum, nil
+}
+
+func (m *Memory) checkCovers(extents []Extent, data []byte) error {
+	sum, err := m.total(extents)
+	if err == nil && sum < int64(len(data)) {
+		return fault.New(fault.Invalid, "extents of %d bytes are too short for %d bytes", sum, len(data))
+	}
+	return err
+}
+
+// Usage measures this copy.
+func (m *Memory) Usage() (MemoryUsage, error) { return m.backing.usage() }
+
+// SetExpendable asks a host that runs out of memory to end this copy before others.
+// Forks inherit the setting.
+func (m *Memory) SetExpendable(expendable bool) error { return m.backing.setExpendable(expendable) }
+
+// Mapping is how this module's hypervisor back ends find the memory.
+func (m *Memory) Mapping() space.Mapping { return m.backing.mapping() }
+
+// Done is closed when the memory is closed, or lost because the host killed its process.
+func (m *Memory) Done() <-chan struct{} { return m.backing.done() }
+
+// Err says why Done is closed, and is nil until then.
+func (m *Memory) Err() error { return m.backing.err() }
+
+// Close frees what no other copy shares.
+func (m *Memory) Close() error { return m.backing.close() }
