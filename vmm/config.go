@@ -1,0 +1,94 @@
+package vmm
+
+import (
+	"cmp"
+	"io"
+
+	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+)
+
+// Config describes a machine to boot.
+type Config struct {
+	// Kernel is the path of a Linux kernel: a bzImage or ELF file on x86-64, an Image on arm64.
+	// An x86-64 ELF file whose OS ABI is "standalone" runs in ring 3, with no virtio devices.
+	Kernel string
+	// Initramfs is the path of an initial RAM file system, or empty for none.
+	Initramfs string
+	// Cmdline is added to the kernel's command line.
+	Cmdline string
+	// CPUs is 1 if it is zero.
+	CPUs int
+	// Memory is in bytes and a multiple of 2 MiB. It is 512 MiB if it is zero.
+	Memory int64
+	// Strategy says how memory is held. If it is empty, the host's best is chosen.
+	Strategy cow.Strategy
+	// Dir is where the strategy may keep temporary files. Empty means the system's default.
+	Dir string
+	// Disks become vda, vdb and so on.
+	Disks []Disk
+	// Network gives the machine a network card. See [Machine.SetNetwork].
+	Network bool
+	// Console, if set, receives the serial port's output. The guest waits while it blocks.
+	Console io.Writer
+}
+
+const (
+	maxCPUs   = 64
+	maxMemory = 512 << 30
+	maxDisks  = 12
+)
+
+// shape is what a machine and all its copies have in common.
+type shape struct {
+	CPUs       int         `json:"cpus"`
+	Memory     int64       `json:"memory"`
+	Disks      []diskShape `json:"disks"`
+	Network    bool        `json:"network"`
+	Standalone bool        `json:"standalone"`
+}
+
+type diskShape struct {
+	Size      int64 `json:"size"`
+	Protected bool  `json:"protected"`
+}
+
+func (c Config) shape() (shape, error) {
+	s := shape{CPUs: cmp.Or(c.CPUs, 1), Memory: cmp.Or(c.Memory, 512<<20), Network: c.Network}
+	for _, d := range c.Disks {
+		if err := d.check(); err != nil {
+			return s, err
+		}
+		if d.Size == 0 && d.Writable != nil {
+			d.Size = d.Writable.Size()
+		}
+		s.Disks = append(s.Disks, diskShape{d.Size, d.Protected})
+	}
+	return s, s.check()
+}
+
+func (s shape) check() error {
+	switch {
+	case s.CPUs < 1 || s.CPUs > maxCPUs:
+		return fault.New(fault.Invalid, "a machine cannot have %d CPUs; choose 1 to %d", s.CPUs, maxCPUs)
+	case s.Memory <= 0 || s.Memory > maxMemory || s.Memory%(2<<20) != 0:
+		return fault.New(fault.Invalid, "a machine cannot have %d bytes of memory; choose a multiple of 2 MiB, up to %d GiB", s.Memory, maxMemory>>30)
+	case len(s.Disks) > maxDisks:
+		return fault.New(fault.Invalid, "a machine cannot have %d disks; the limit is %d", len(s.Disks), maxDisks)
+	}
+	for i, d := range s.Disks {
+		if d.Size <= 0 || d.Size%512 != 0 {
+			return fault.New(fault.Invalid, "disk %d cannot have %d bytes; set its Size to a positive multiple of 512", i, d.Size)
+		}
+	}
+	return nil
+}
+
+// Check reports whether this host can run a Linux guest, and if not, why and what to do.
+func Check() error {
+	hypervisor, err := openHypervisor()
+	if err != nil {
+		return err
+	}
+	return hypervisor.CheckLinux()
+}

@@ -1,0 +1,150 @@
+package vmm
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"runtime"
+
+	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/devices"
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/hv"
+)
+
+const (
+	stateVersion = 1
+	maxStateSize = 8 << 20
+)
+
+// machineState is all of a stopped machine but its memory and disks.
+type machineState struct {
+	Version int                   `json:"version"`
+	Arch    string                `json:"arch"`
+	Backend string                `json:"backend"`
+	Shape   shape                 `json:"shape"`
+	CPU     []byte                `json:"cpu"` // in the back end's own layout
+	Serial  devices.SerialState   `json:"serial"`
+	Devices []devices.VirtioState `json:"devices"`
+}
+
+func (m *Machine) stateWith(cpu []byte) *machineState {
+	state := &machineState{stateVersion, runtime.GOARCH, m.hypervisor.Name(), m.shape, cpu, m.board.serial.Save(), nil}
+	for _, device := range m.board.virtio {
+		state.Devices = append(state.Devices, device.Save())
+	}
+	return state
+}
+
+// State encodes the vCPUs and devices. With the Memory and each Disk, it is all that Restore needs.
+func (c *Checkpoint) State() ([]byte, error) { return json.Marshal(c.state) }
+
+// CheckState reports whether Restore would accept a state on this host. It is refused if it is
+// damaged, from a newer kosa8, or from a CPU with features that this one lacks.
+func CheckState(state []byte) error {
+	_, _, err := decodeState(state)
+	return err
+}
+
+func decodeState(data []byte) (hv.Hypervisor, *machineState, error) {
+	state := new(machineState)
+	if len(data) > maxStateSize {
+		return nil, nil, fault.New(fault.Corrupt, "the saved machine state has %d bytes, over the limit of %d", len(data), maxStateSize)
+	}
+	// A newer state may not fit our fields, so its version is looked at before the error.
+	err := json.Unmarshal(data, state)
+	switch {
+	case state.Version > stateVersion:
+		return nil, nil, fault.New(fault.Incompatible, "the machine was saved in format %d, and this kosa8 reads up to %d; upgrade kosa8", state.Version, stateVersion)
+	case err != nil || state.Version < 1:
+		return nil, nil, fault.New(fault.Corrupt, "the saved machine state is damaged: %w", cmp.Or(err, errors.New("it has no version")))
+	case state.Arch != runtime.GOARCH:
+		return nil, nil, fault.New(fault.Incompatible, "the machine was saved on a %q CPU, and this one is %s", state.Arch, runtime.GOARCH)
+	}
+	if err := state.Shape.check(); err != nil {
+		return nil, nil, fault.New(fault.Corrupt, "the saved machine state is damaged: %w", err)
+	}
+	if err := newBoard(state.Shape, state.Serial, sockets{}).load(state.Devices); err != nil {
+		return nil, nil, err
+	}
+	hypervisor, err := openHypervisor()
+	if err != nil {
+		return nil, nil, err
+	}
+	if state.Backend != hypervisor.Name() {
+		return nil, nil, fault.New(fault.Incompatible, "the machine was saved under the hypervisor %q, and this host has %s", state.Backend, hypervisor.Name())
+	}
+	return hypervisor, state, hypervisor.CheckState(state.CPU, state.Shape.CPUs)
+}
+
+// RestoreConfig is what was stored of a Checkpoint.
+type RestoreConfig struct {
+	// State is from [Checkpoint.State].
+	State []byte
+	// Base, if set, has as much memory as the stored machine. Memory then starts as a fork of
+	// Base's instead of as zeros, and stays shared with it wherever Fill writes nothing.
+	Base *Checkpoint
+	// Fill writes the stored memory.
+	Fill func(ram cow.RAM) error
+	// Disks are the back ends, one for each stored disk. Their Size and Protected are ignored.
+	Disks []Disk
+	// Strategy and Dir are as in [Config], and unused with a Base.
+	Strategy cow.Strategy
+	Dir      string
+}
+
+// Restore rebuilds a stored checkpoint.
+func Restore(ctx context.Context, config RestoreConfig) (*Checkpoint, error) {
+	held, err := restore(ctx, config)
+	if err != nil {
+		return nil, errors.Join(err, closeDisks(config.Disks))
+	}
+	return &Checkpoint{instant: held}, nil
+}
+
+func restore(ctx context.Context, config RestoreConfig) (held instant, err error) {
+	if held.hypervisor, held.state, err = decodeState(config.State); err != nil {
+		return held, err
+	}
+	s := held.state.Shape
+	if len(config.Disks) != len(s.Disks) {
+		return held, fault.New(fault.Invalid, "the saved machine has %d disks, but %d were given", len(s.Disks), len(config.Disks))
+	}
+	for i, d := range config.Disks {
+		err = cmp.Or(err, d.check())
+		held.disks = append(held.disks, d.shaped(s.Disks[i]))
+	}
+	if err == nil && !s.Standalone {
+		err = held.hypervisor.CheckLinux()
+	}
+	switch {
+	case err != nil:
+	case config.Base != nil:
+		held.memory, err = config.Base.forkMemory(s.Memory)
+	default:
+		held.memory, err = cow.NewMemory(cow.MemoryConfig{Size: s.Memory, Strategy: config.Strategy, Dir: config.Dir, Device: held.hypervisor.Device()})
+	}
+	if err != nil {
+		return held, err
+	}
+	if config.Fill != nil {
+		err = config.Fill(held.memory)
+	}
+	if err = cmp.Or(err, ctx.Err(), held.memory.Err()); err != nil {
+		return held, errors.Join(err, held.memory.Close())
+	}
+	return held, nil
+}
+
+func (c *Checkpoint) forkMemory(size int64) (*cow.Memory, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.gone {
+		return nil, errCheckpointGone
+	}
+	if c.memory.Size() != size {
+		return nil, fault.New(fault.Invalid, "the base has %d bytes of memory, and the saved machine %d", c.memory.Size(), size)
+	}
+	return c.memory.Fork()
+}
