@@ -21,10 +21,9 @@ import (
 )
 
 const (
-	// Cmdline is the kernel command line that the agent wants. The guest gets huge pages only on request, because
+	// Cmdline is what the agent wants on the kernel's command line. The guest gets huge pages only on request, because
 	// clearing one would make a fork copy 2 MiB for a single write.
-	Cmdline = "console=ttyS0 quiet panic=-1 audit=0 lsm=landlock cryptomgr.notests rcupdate.rcu_expedited=1 " +
-		"transparent_hugepage=madvise " + agentproto.GuestFlag
+	Cmdline = "audit=0 lsm=landlock cryptomgr.notests rcupdate.rcu_expedited=1 transparent_hugepage=madvise " + agentproto.GuestFlag
 
 	// MainContainer is the container that an empty id stands for.
 	MainContainer = agentproto.MainContainer
@@ -37,7 +36,7 @@ const (
 // ImageOffset returns the byte of the second disk at which the guest looks for a slot's EROFS file system.
 func ImageOffset(slot int) int64 { return agentproto.SlotOffset(slot) }
 
-// Dialer connects to a vsock port of one machine. Its connections must have deadlines and a CloseWrite method.
+// Dialer connects to a vsock port of one machine. Its connections must honour deadlines.
 type Dialer func(ctx context.Context, port uint32) (net.Conn, error)
 
 // Client talks to the agent of one machine. A fork needs a Client of its own. It is safe for concurrent use.

@@ -2,14 +2,17 @@ package guest
 
 import (
 	"context"
-	"errors"
+	"io"
 	"net"
+	"sync/atomic"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/agentproto"
 )
 
 // DialTCP connects to a port of the guest from inside, so it also reaches a server that is bound to the guest's
-// localhost. The connection has a CloseWrite method, and outlives ctx.
+// localhost. The connection outlives ctx, has the methods CloseWrite and Abort, and is of no use once a deadline has
+// passed.
 func (c *Client) DialTCP(ctx context.Context, port uint16) (net.Conn, error) {
 	l, err := c.connect(ctx)
 	if err != nil {
@@ -25,21 +28,41 @@ func (c *Client) DialTCP(ctx context.Context, port uint16) (net.Conn, error) {
 	if err != nil {
 		return nil, l.close(err)
 	}
-	return tunnel{l.conn, l}, nil
+	return &tunnel{Conn: l.conn, link: l, in: l.frames.Reader(), out: l.frames.Writer(agentproto.Data)}, nil
 }
 
+// tunnel frames a TCP stream, because a bare vsock connection cannot tell an end from a reset.
 type tunnel struct {
 	net.Conn
-	link *link
+	link  *link
+	in    io.Reader
+	out   io.Writer
+	ended atomic.Bool
 }
 
-func (t tunnel) Read(p []byte) (int, error) { return t.link.frames.Unframed().Read(p) }
+func (t *tunnel) Read(p []byte) (int, error) { return t.in.Read(p) }
 
-func (t tunnel) Close() error { return t.link.close(nil) }
-
-func (t tunnel) CloseWrite() error {
-	if conn, ok := t.Conn.(interface{ CloseWrite() error }); ok {
-		return conn.CloseWrite()
+func (t *tunnel) Write(p []byte) (int, error) {
+	if t.ended.Load() {
+		return 0, io.ErrClosedPipe
 	}
-	return errors.ErrUnsupported
+	return t.out.Write(p)
 }
+
+// CloseWrite tells the server that nothing more will come.
+func (t *tunnel) CloseWrite() error {
+	if t.ended.Swap(true) {
+		return nil
+	}
+	return t.link.frames.Send(agentproto.End, nil)
+}
+
+// Close resets the connection only if the server has stopped reading.
+func (t *tunnel) Close() error {
+	_ = t.SetWriteDeadline(time.Now().Add(time.Second))
+	_ = t.CloseWrite()
+	return t.link.close(nil)
+}
+
+// Abort resets the connection.
+func (t *tunnel) Abort() { _ = t.link.close(nil) }

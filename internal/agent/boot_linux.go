@@ -64,7 +64,7 @@ func boot() (*agent, error) {
 		directory("/sys"), libinit.Mount{Source: "sysfs", Target: "/sys", FSType: "sysfs", Flags: inert},
 		libinit.Mount{Source: "cgroup2", Target: cgroupRoot, FSType: "cgroup2", Flags: inert},
 		directory("/run"), libinit.Mount{Source: "tmpfs", Target: "/run", FSType: "tmpfs", Flags: inert, Opts: "mode=755,size=4m"},
-		directory(identityDir), directory(etcDir), directory(emptyDir), directory(dataDir),
+		directory(identityDir), directory(etcDir), directory(dataDir),
 	)
 	if err != nil {
 		return nil, err

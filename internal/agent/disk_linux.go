@@ -23,7 +23,6 @@ const (
 	containersDir = dataDir + "/containers" // ID/record, ID/upper, ID/work and ID/log
 	baselineDir   = dataDir + "/baseline"
 	baselineLink  = dataDir + "/baseline-of" // points at the copied folder, as the main container sees it
-	emptyDir      = "/run/empty"             // the baseline if nothing was copied
 )
 
 func containerDir(id string) string { return containersDir + "/" + id }

@@ -218,18 +218,16 @@ func (a *agent) copyOut(c *call, target *agentproto.Target) error {
 
 func (a *agent) diff(c *call, request *agentproto.Diff) error {
 	defer a.heap.bulk()()
-	original := baselineDir
+	var baseline *os.Root // nil stands for an empty folder
 	dir, err := os.Readlink(baselineLink)
-	if errors.Is(err, fs.ErrNotExist) {
-		dir, original = agentproto.Workspace, emptyDir
-	} else if err != nil {
+	if err == nil {
+		if baseline, err = os.OpenRoot(baselineDir); err != nil {
+			return err
+		}
+		defer baseline.Close()
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	baseline, err := os.OpenRoot(original)
-	if err != nil {
-		return err
-	}
-	defer baseline.Close()
 	return a.at(agentproto.Target{Path: dir}, func(path string, _ account) error {
 		return buffered(c, func(w io.Writer) error {
 			return workspace.WriteChanges(w, path, baseline, workspace.ChangeOptions{All: request.All, Contents: request.Contents})

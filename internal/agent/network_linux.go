@@ -58,28 +58,27 @@ func (a *agent) dialTCP(c *call, dial *agentproto.Dial) error {
 	}
 	defer server.Close()
 	c.answer(nil, nil)
-	c.unframed = true
+	defer c.socket.Close()
 
-	// A direction that fails resets the server's connection, lest a stream that was cut short pass for a whole one.
-	abort := func() {
-		_ = server.SetLinger(0)
+	// A stream that stops without End was reset. That is passed on, lest a part be taken for the whole.
+	received := make(chan struct{})
+	go func() {
+		defer close(received)
+		switch err := relay(server, c.Reader()); {
+		case err == nil:
+			_ = server.CloseWrite()
+			_ = relay(io.Discard, c.Reader()) // returns when the host hangs up
+		case errors.Is(err, agentproto.ErrCutShort):
+			_ = server.SetLinger(0)
+		default:
+			return // the server takes no more, but what it has already said must still reach the host
+		}
 		server.Close()
+	}()
+	if relay(c.Writer(agentproto.Data), server) != nil || c.Send(agentproto.End, nil) != nil {
 		c.socket.Close()
 	}
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		// If it is the server that takes no more, what it has already said must still reach the host.
-		if err := relay(server, c.Unframed()); err != nil && !errors.As(err, new(*net.OpError)) {
-			abort()
-		}
-		_ = server.CloseWrite()
-	}()
-	if relay(c.socket, server) != nil {
-		abort()
-	}
-	_ = control(c.socket, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
-	<-sent
+	<-received
 	return nil
 }
 

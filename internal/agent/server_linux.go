@@ -29,7 +29,6 @@ type call struct {
 	serial   uint64 // connections are numbered in the order of their arrival
 	header   agentproto.Header
 	answered bool
-	unframed bool // the rest of the connection is not ours to interpret
 	// hungUp is closed when the host has gone. It is nil unless a handler has started reading in the background.
 	hungUp chan struct{}
 }
@@ -90,9 +89,7 @@ func (a *agent) serve(socket *os.File, serial uint64) {
 		if c.hungUp != nil {
 			<-c.hungUp
 		}
-		if a.heap.served(); c.unframed {
-			return
-		}
+		a.heap.served()
 	}
 }
 

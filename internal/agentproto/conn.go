@@ -85,9 +85,6 @@ func unexpected(err error) error {
 	return err
 }
 
-// Unframed returns the bytes after the last frame received.
-func (c *Conn) Unframed() io.Reader { return c.in }
-
 // Send sends a message, which may be nil. One that is too large is refused with fault.Invalid, and harms nothing.
 func (c *Conn) Send(kind Kind, m Message) error {
 	frame := Marshal(make([]byte, HeaderSize, 128), m)

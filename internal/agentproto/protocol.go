@@ -51,7 +51,7 @@ const (
 	Failure                 // an Error; ends the request
 	Data                    // bytes of stdin, stdout, a file or an archive
 	Stderr                  // bytes of stderr
-	End                     // the host has no more Data
+	End                     // the sender has no more Data
 	Credit                  // the command took one Data frame
 	Signal                  // a Kill, for the connection's command
 	Resize                  // a Window, for the connection's terminal
@@ -82,7 +82,7 @@ const (
 	OpStat            // Target; answered by FileInfo
 	OpCopyIn          // CopyIn; takes Data
 	OpCopyOut         // Target; sends Data
-	OpDialTCP         // Dial; after the Reply the connection carries bare bytes
+	OpDialTCP         // Dial; after the Reply both ends send Data and End
 	OpChanges         // ListChanges; answered by ChangeList
 	OpStopTracking
 	OpDiff // Diff; sends Data
