@@ -15,21 +15,6 @@ func (r reports) Write(data []byte) (int, error) {
 	return 1, nil
 }
 
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		check(t, err)
-		return value
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func bootBare(t *testing.T, memory int64) *Machine {
 	t.Helper()
 	heard := make(reports, 16)

@@ -15,9 +15,10 @@ var (
 // board is a machine's devices, and the bus on which its vCPUs reach them. Their addresses,
 // lines and order are part of the stored format.
 type board struct {
-	shape  shape
-	memory guestMemory
-	fail   func(error)
+	shape   shape
+	memory  guestMemory
+	fail    func(error)
+	console func(byte)
 
 	serial *devices.Serial
 	virtio []*devices.Virtio
@@ -39,7 +40,7 @@ func virtioAddress(index int) uint64 { return virtioBase + uint64(index)*hv.Virt
 func virtioLine(index int) int       { return firstVirtioLine + index }
 
 func newBoard(s shape, serial devices.SerialState, plugs sockets) *board {
-	b := &board{shape: s, memory: guestMemory{plugs.memory, ramRegions(s.Memory)}, fail: plugs.fail}
+	b := &board{shape: s, memory: guestMemory{plugs.memory, ramRegions(s.Memory)}, fail: plugs.fail, console: plugs.console}
 	b.serial = devices.NewSerial(serial, plugs.console, func() { plugs.interrupt(serialLine) })
 	if s.Standalone {
 		return b

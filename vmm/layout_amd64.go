@@ -24,7 +24,7 @@ const (
 	serialBase = hv.PortBase + serialPort
 	sleepPort  = 0x600
 	resetPort  = 0x601
-	parkPort   = 0x602 // a standalone program's halt: it waits for the next Resume
+	parkPort   = 0x602 // a standalone program's halt: it prints a byte and waits for the next Resume
 
 	serialLine      = 4
 	generationLine  = 5
@@ -52,8 +52,10 @@ func (b *board) platformWrite(address uint64, value byte) (park bool) {
 		b.fail(errPoweredOff)
 	case port == resetPort:
 		b.fail(errReset)
+	case port == parkPort && b.shape.Standalone:
+		b.console(value)
 	default:
-		return port == parkPort && b.shape.Standalone
+		return false
 	}
 	return true
 }

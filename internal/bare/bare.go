@@ -1,7 +1,7 @@
 // Package bare is a guest of a few ring-3 instructions for x86-64. It runs on hosts whose KVM
 // cannot boot Linux, and times the host's side of a fork with nothing else in the way.
 //
-// Each time it is resumed it does its order, writes a byte to the serial port, and waits.
+// Each time it is resumed it does its order, writes a byte to the console, and waits.
 // It holds no locks.
 package bare
 
@@ -36,11 +36,9 @@ var Code = []byte{
 	0x75, 0xf2, //                          jnz touch
 	0x49, 0xff, 0xc0, //                    inc r8               ; orders done, kept in a register alone
 	0x44, 0x89, 0xc0, //            report: mov eax, r8d
-	0x66, 0xba, 0xf8, 0x03, //              mov dx, 0x3f8
-	0xee,                   //              out dx, al
-	0x66, 0xba, 0x02, 0x06, //              mov dx, 0x602        ; wait for the next resume
-	0xee,       //                          out dx, al
-	0xeb, 0xcb, //                          jmp again
+	0x66, 0xba, 0x02, 0x06, //              mov dx, 0x602
+	0xee,       //                                out dx, al           ; report, and wait for the next resume
+	0xeb, 0xd0, //                          jmp again
 }
 
 // WriteKernel stores the program in dir as a standalone ELF file, and returns its path.
