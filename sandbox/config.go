@@ -1,0 +1,170 @@
+package sandbox
+
+import (
+	"cmp"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/ext4"
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/units"
+)
+
+const (
+	defaultCPUs   = 2
+	defaultMemory = 2 << 30
+	defaultDisk   = 16 << 30
+
+	maxCPUs   = 64
+	minMemory = 128 << 20
+	maxMemory = 512 << 30
+	hugePage  = 2 << 20
+	maxPorts  = 128
+)
+
+// Config describes a new sandbox. The zero value is valid.
+type Config struct {
+	// Image is a registry reference, a stored image's digest, oci:DIR, oci-archive:FILE or docker-archive:FILE.
+	// The default is the built-in image.
+	Image    string          `json:"image,omitempty"`
+	Registry RegistryOptions `json:"registry,omitzero"`
+
+	CPUs   int      `json:"cpus,omitempty"`         // default 2
+	Memory int64    `json:"memory_bytes,omitempty"` // default 2 GiB; rounded up to 2 MiB
+	Disk   int64    `json:"disk_bytes,omitempty"`   // default 16 GiB; rounded up to 2 MiB
+	Env    []string `json:"env,omitempty"`          // KEY=VALUE, for every command
+
+	// Egress is "any" (the public internet) or "deny". The default is "any", or "deny" if EgressAllow has entries.
+	Egress      string   `json:"egress,omitempty"`
+	EgressAllow []string `json:"egress_allow,omitempty"` // NAME, *.NAME, address or CIDR, each with an optional :PORT
+	HostPorts   []int    `json:"host_ports,omitempty"`   // loopback ports that the guest may reach at host.kosa8.internal
+	Ports       []Port   `json:"ports,omitempty"`        // guest ports to publish
+
+	TTL  time.Duration `json:"-"` // remove the sandbox after this long; 0 is never
+	Copy []Copy        `json:"-"` // read in order; Diff and Apply follow the first
+}
+
+// Copy is a folder to put in a new sandbox. Set either Dir or Tar.
+type Copy struct {
+	Dir   string    // a folder on the host
+	Tar   io.Reader // a tar archive of a folder's contents
+	Guest string    // where it goes; default /workspace
+}
+
+func (c Copy) target() string {
+	if path.IsAbs(c.Guest) {
+		return path.Clean(c.Guest)
+	}
+	return path.Join(guest.Workspace, c.Guest)
+}
+
+func (c Copy) check() error {
+	if (c.Dir == "") == (c.Tar == nil) {
+		return fault.New(fault.Invalid, "a copy needs either a host folder or a tar stream")
+	}
+	if c.Dir == "" {
+		return nil
+	}
+	switch info, err := os.Stat(c.Dir); {
+	case err != nil:
+		return fault.New(fault.Invalid, "cannot copy the folder: %w", err)
+	case !info.IsDir():
+		return fault.New(fault.Invalid, "cannot copy %q: it is not a folder", c.Dir)
+	}
+	return nil
+}
+
+// shape is what a machine is booted with, and keeps for life.
+type shape struct {
+	CPUs   int   `json:"cpus"`
+	Memory int64 `json:"memory"`
+}
+
+// spec is the part of a sandbox that never changes, and that its forks and snapshots inherit.
+type spec struct {
+	shape
+	DiskSize int64         `json:"disk_size"`
+	Image    string        `json:"image"` // as shown to users
+	Env      []string      `json:"env,omitempty"`
+	Dir      string        `json:"dir,omitempty"` // where commands start; "" leaves it to the image
+	Rules    network.Rules `json:"rules"`
+}
+
+// resolve checks c and fills in its defaults.
+func (c Config) resolve() (spec, error) {
+	hostPorts, err := portNumbers(c.HostPorts)
+	if err != nil {
+		return spec{}, err
+	}
+	s := spec{
+		shape:    shape{cmp.Or(c.CPUs, defaultCPUs), cmp.Or(c.Memory, defaultMemory)},
+		DiskSize: cmp.Or(c.Disk, defaultDisk),
+		Env:      slices.Clone(c.Env),
+		Rules:    network.Rules{Egress: c.Egress, Allow: slices.Clone(c.EgressAllow), HostPorts: hostPorts},
+	}
+	if err := cmp.Or(s.check(), checkPorts(c.Ports), checkDuration("TTL", c.TTL)); err != nil {
+		return spec{}, err
+	}
+	s.Memory, s.DiskSize = roundUp(s.Memory), roundUp(s.DiskSize)
+	for _, folder := range c.Copy {
+		if err := folder.check(); err != nil {
+			return spec{}, err
+		}
+		if folder.target() == guest.Workspace {
+			s.Dir = guest.Workspace
+		}
+	}
+	return s, nil
+}
+
+func (s spec) check() error {
+	if s.CPUs < 1 || s.CPUs > maxCPUs {
+		return fault.New(fault.Invalid, "cpus is %d; it must be from 1 to %d", s.CPUs, maxCPUs)
+	}
+	_, badRules := s.Rules.Compile()
+	return cmp.Or(
+		checkSize("memory", s.Memory, minMemory, maxMemory),
+		checkSize("disk", s.DiskSize, ext4.MinSize, ext4.MaxSize),
+		checkEnv(s.Env), badRules)
+}
+
+func roundUp(size int64) int64 { return (size + hugePage - 1) / hugePage * hugePage }
+
+func checkSize(what string, size, least, most int64) error {
+	if size < least || size > most {
+		return fault.New(fault.Invalid, "%s is %s; it must be from %s to %s (give a unit, as in 2G)",
+			what, units.FormatSize(size), units.FormatSize(least), units.FormatSize(most))
+	}
+	return nil
+}
+
+func checkDuration(what string, d time.Duration) error {
+	if d < 0 {
+		return fault.New(fault.Invalid, "the %s is %s; it cannot be negative", what, d)
+	}
+	return nil
+}
+
+// checkEnv names a bad entry by position, since its text may be a secret.
+func checkEnv(env []string) error {
+	for i, entry := range env {
+		if strings.IndexByte(entry, '=') < 1 || strings.ContainsRune(entry, 0) {
+			return fault.New(fault.Invalid, "environment entry %d must have the form KEY=VALUE, with no NUL", i+1)
+		}
+	}
+	return nil
+}
+
+// deadline turns a TTL into a time; with no TTL it returns otherwise.
+func deadline(ttl time.Duration, otherwise time.Time) time.Time {
+	if ttl == 0 {
+		return otherwise
+	}
+	return time.Now().Add(ttl)
+}

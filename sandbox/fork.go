@@ -1,0 +1,157 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network"
+)
+
+// maxChildren bounds one fork or explore.
+const maxChildren = 256
+
+const unheldWarning = "the guest did not freeze its workloads within 1s, so it was copied with VMGenID alone: " +
+	"a running program may briefly read the same kernel randomness in each copy"
+
+// ForkOptions configure Fork. The zero value makes one child.
+type ForkOptions struct {
+	Count  int           `json:"count,omitempty"`  // at most 256
+	Prefix string        `json:"prefix,omitempty"` // names the children Prefix1, Prefix2...; default PARENT-fork-N
+	TTL    time.Duration `json:"-"`                // 0 gives the children the parent's deadline, if it has one
+}
+
+// ForkResult describes a fork.
+type ForkResult struct {
+	Parent     string  `json:"parent"`
+	PauseMS    float64 `json:"pause_ms"`    // how long the parent's workloads were held
+	DurationMS float64 `json:"duration_ms"` // until every child took commands
+	Sandboxes  []Child `json:"sandboxes"`
+	Warning    string  `json:"warning,omitempty"`
+}
+
+// Child is a sandbox that a fork made.
+type Child struct {
+	Name    string   `json:"name"`
+	IP      string   `json:"ip"`
+	Ports   []Port   `json:"ports"`
+	Sandbox *Sandbox `json:"-"`
+}
+
+// Fork makes running copies of a running or paused sandbox, all from the same instant: memory, processes and
+// disk. It makes all of them or none, and the parent carries on either way.
+func (s *Sandbox) Fork(ctx context.Context, options ForkOptions) (*ForkResult, error) {
+	count := cmp.Or(options.Count, 1)
+	if count < 1 || count > maxChildren {
+		return nil, fault.New(fault.Invalid, "cannot make %d children; a fork makes from 1 to %d", count, maxChildren)
+	}
+	if err := checkDuration("TTL", options.TTL); err != nil {
+		return nil, err
+	}
+	plan := forkPlan{names: forkNames(s.Name(), count), awake: count, ttl: options.TTL}
+	if options.Prefix != "" {
+		plan.names = numbered(options.Prefix, count)
+	}
+	return within(ctx, s.m, func(ctx context.Context) (*ForkResult, error) { return s.fork(ctx, plan) })
+}
+
+type forkPlan struct {
+	names    namer
+	awake    int // how many children start; the rest stay paused
+	ttl      time.Duration
+	branches bool // they are an explore's: provisional, tracking their changes, and first to go if memory runs out
+}
+
+func (s *Sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err error) {
+	m, watch := s.m, startWatch("fork", s.Name())
+	names, err := m.reserve(plan.names)
+	if err != nil {
+		return nil, err
+	}
+	watch.Children = len(names)
+	defer func() {
+		if err != nil {
+			m.unreserve(names...)
+		}
+		m.report(watch, err)
+	}()
+	if err := m.makeRoom(int64(len(names)) * childAllowance); err != nil {
+		return nil, err
+	}
+	watch.lap("admit")
+	source, parent, err := s.capture(ctx, watch)
+	if err != nil {
+		return nil, err
+	}
+	defer source.release()
+	instances, err := source.become(len(names), s.policy)
+	if err != nil {
+		return nil, err
+	}
+	watch.lap("clone")
+
+	children, born := make([]*Sandbox, len(names)), time.Now()
+	group, groupCtx := errgroup.WithContext(ctx)
+	for i, name := range names {
+		r := record{
+			spec: parent.spec, Name: name, Hostname: parent.Hostname, Parent: s.id,
+			Generation: parent.Generation + 1, Ports: unbound(parent.Ports),
+			Created: born.Add(time.Duration(i)), // keeps siblings in order
+			Expires: deadline(plan.ttl, parent.Expires), Provisional: plan.branches, State: Running,
+		}
+		if i >= plan.awake {
+			r.State = Paused
+		}
+		children[i] = m.newSandbox(newID(), r, s.policy)
+		group.Go(func() error { return children[i].begin(groupCtx, instances[i]) })
+	}
+	if err := group.Wait(); err != nil {
+		for i, child := range children {
+			child.discard(instances[i])
+		}
+		return nil, err
+	}
+	m.admit(children...)
+	watch.lap("wake")
+
+	result := &ForkResult{Parent: parent.Name, PauseMS: milliseconds(source.pause), DurationMS: milliseconds(time.Since(watch.start))}
+	if source.unheld {
+		result.Warning = unheldWarning
+	}
+	for i, child := range children {
+		result.Sandboxes = append(result.Sandboxes, Child{names[i], network.GuestAddr, ports(child.record().Ports), child})
+	}
+	return result, nil
+}
+
+// begin starts a child. Its record is written while the guest is busy waking.
+func (s *Sandbox) begin(ctx context.Context, inst *instance) error {
+	s.turn <- struct{}{} // once installed, a crash can reach it
+	defer func() { <-s.turn }()
+	r := s.record()
+	inst.track = r.Provisional
+	if r.State == Running {
+		if err := inst.wake(ctx, identity(&r, false)); err != nil {
+			return err
+		}
+	}
+	s.m.expend(inst.vm, r.Provisional)
+	if err := s.install(inst, r); err != nil || r.State != Running {
+		return err
+	}
+	return inst.awake(ctx)
+}
+
+// discard undoes begin, however far that got.
+func (s *Sandbox) discard(inst *instance) {
+	s.cancel(errNoSandbox(s.Name()))
+	s.turn <- struct{}{}
+	defer func() { <-s.turn }()
+	s.m.note("remove a record", s.unlink())
+	s.stopListening()
+	inst.close()
+	s.m.removeParts(s.id)
+}

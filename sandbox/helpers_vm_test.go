@@ -1,0 +1,194 @@
+//go:build vm
+
+package sandbox
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/snapshot"
+)
+
+// Every test machine has this shape, so that one boot serves the whole run.
+const (
+	testCPUs   = 2
+	testMemory = 512 << 20
+	testDisk   = 1 << 30
+	// patience bounds a wait for something that must happen.
+	patience = 90 * time.Second
+)
+
+var shared struct {
+	once   sync.Once
+	m      *Manager
+	err    error
+	seeded sync.Once
+}
+
+func TestMain(tests *testing.M) {
+	code := tests.Run()
+	if m := shared.m; m != nil {
+		if err := m.Close(); err != nil {
+			fmt.Fprintln(os.Stderr, "close the shared manager:", err)
+			code = 1
+		}
+		os.RemoveAll(m.options.Home)
+	}
+	os.Exit(code)
+}
+
+// manager returns the Manager that tests share. They run one at a time, and each removes its sandboxes.
+func manager(t testing.TB) *Manager {
+	t.Helper()
+	shared.once.Do(func() {
+		var home string
+		if home, shared.err = os.MkdirTemp("", "kosa8-home-"); shared.err == nil {
+			shared.m, shared.err = Open(Options{Home: home, Bundle: vmtest.Bundle(t).Dir})
+		}
+	})
+	if shared.m == nil {
+		t.Fatal("no manager:", shared.err)
+	}
+	return shared.m
+}
+
+// devImage returns Debian with Node, npm, Python, pytest, Redis and git, already converted in the shared Manager.
+func devImage(t *testing.T) string {
+	t.Helper()
+	shared.seeded.Do(func() { testimage.Seed(t, manager(t).path(imagesDir)) })
+	return testimage.Dev(t)
+}
+
+// newHome returns a home folder that has the shared Manager's stored template, so that it need not boot.
+func newHome(t testing.TB) string {
+	t.Helper()
+	from, home := manager(t), t.TempDir()
+	must(t, from.do(t.Context(), func(ctx context.Context) error {
+		st, err := from.template(ctx, templateKey{shape: shape{testCPUs, testMemory}})
+		if err == nil {
+			st.release()
+		}
+		return err
+	}))
+	from.saves.wait()
+	to := openManager(t, home)
+	for _, info := range from.chunks.List(snapshot.Templates) {
+		stored := get(from.chunks.Get(info.Key))(t)
+		var export bytes.Buffer
+		must(t, stored.Export(t.Context(), &export))
+		must(t, stored.Close())
+		get(to.chunks.Import(t.Context(), info.Key, &export, snapshot.ImportOptions{}))(t)
+	}
+	must(t, to.Close())
+	return home
+}
+
+// openManager opens a Manager of the test's own, for tests that close it or fill its disk.
+func openManager(t testing.TB, home string) *Manager {
+	t.Helper()
+	m := get(Open(Options{Home: home, Bundle: vmtest.Bundle(t).Dir}))(t)
+	t.Cleanup(func() {
+		removeAll(m)
+		m.Close()
+	})
+	return m
+}
+
+// testConfig gives c the test shape.
+func testConfig(c Config) Config {
+	c.CPUs, c.Memory, c.Disk = testCPUs, testMemory, testDisk
+	return c
+}
+
+// create makes a sandbox in the shared Manager. All of that Manager's sandboxes are removed when the test ends.
+func create(t testing.TB, name string, c Config) *Sandbox {
+	t.Helper()
+	m := manager(t)
+	t.Cleanup(func() { removeAll(m) })
+	return get(m.Create(t.Context(), name, testConfig(c)))(t)
+}
+
+func removeAll(m *Manager) {
+	if m.ctx.Err() == nil {
+		for _, s := range m.all() {
+			m.reap(s)
+		}
+		m.chores.drain()
+	}
+}
+
+// settle waits until the Manager's background saves, clean-ups and disk merges are done.
+func settle(t testing.TB, m *Manager) {
+	t.Helper()
+	m.saves.drain()
+	m.chores.drain()
+	must(t, m.disks.Settle())
+}
+
+// try runs a script, and returns how it ended with its two streams together, trimmed.
+func try(t testing.TB, s *Sandbox, script string) (Exit, string) {
+	t.Helper()
+	var output strings.Builder
+	command := Shell(script)
+	command.Stdout, command.Stderr, command.Timeout = &output, &output, patience
+	exit, err := s.Exec(t.Context(), command)
+	if err != nil {
+		t.Fatalf("%s: %q: %v", s.Name(), script, err)
+	}
+	return exit, strings.TrimSpace(output.String())
+}
+
+// sh runs a script that must succeed, and returns its output, trimmed.
+func sh(t testing.TB, s *Sandbox, script string) string {
+	t.Helper()
+	exit, output := try(t, s, script)
+	if exit.Code != 0 {
+		t.Fatalf("%s: %q exited with %d: %s", s.Name(), script, exit.Code, output)
+	}
+	return output
+}
+
+// expect runs a script that must print want.
+func expect(t testing.TB, s *Sandbox, script, want string) {
+	t.Helper()
+	if got := sh(t, s, script); got != want {
+		t.Fatalf("%s: %q printed %q, want %q", s.Name(), script, got, want)
+	}
+}
+
+func fork(t testing.TB, s *Sandbox, count int) []*Sandbox {
+	t.Helper()
+	var children []*Sandbox
+	for _, child := range get(s.Fork(t.Context(), ForkOptions{Count: count}))(t).Sandboxes {
+		children = append(children, child.Sandbox)
+	}
+	return children
+}
+
+// startCounter starts a process that holds a number in its memory only. The command "count N" adds N to it, and
+// prints the sum.
+func startCounter(t testing.TB, s *Sandbox) {
+	t.Helper()
+	sh(t, s, `mkfifo /tmp/ask /tmp/answer
+printf '#!/bin/sh\necho $1 >/tmp/ask; cat /tmp/answer\n' >/bin/count; chmod +x /bin/count
+(sum=0; while read n </tmp/ask; do sum=$((sum+n)); echo $sum >/tmp/answer; done) >/dev/null 2>&1 &
+echo $! >/tmp/counter.pid`)
+}
+
+// eventually waits for something that happens in the background.
+func eventually(t testing.TB, what string, happened func() bool) {
+	t.Helper()
+	for end := time.Now().Add(patience); !happened(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}

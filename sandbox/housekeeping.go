@@ -1,0 +1,147 @@
+package sandbox
+
+import (
+	"context"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/image"
+	"github.com/kosa8-vmm/kosa8/snapshot"
+)
+
+const housekeepingInterval = time.Second
+
+// every repeats a job until Close.
+func (m *Manager) every(job func()) {
+	ticker := time.NewTicker(housekeepingInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			job()
+		case <-m.ctx.Done():
+			return
+		}
+	}
+}
+
+func (m *Manager) housekeep() {
+	pressable := false
+	for _, s := range m.all() {
+		if s.record().expired() {
+			m.log.Info("the TTL ran out", "sandbox", s.Name())
+			m.reap(s)
+		}
+		pressable = pressable || s.holdsDurableCheckpoint()
+	}
+	m.syncRecords()
+	if pressable {
+		// Checkpoints give way well before a fork would be refused.
+		m.relieve(2 * m.options.MemoryReserve)
+	}
+}
+
+func (r record) expired() bool { return !r.Expires.IsZero() && !time.Now().Before(r.Expires) }
+
+// reap removes a sandbox that someone else may have removed already.
+func (m *Manager) reap(s *Sandbox) {
+	if err := s.remove(); fault.CodeOf(err) != fault.NotFound {
+		m.note("remove a sandbox", err)
+	}
+}
+
+func (m *Manager) collect() {
+	if m.garbage.Swap(false) {
+		if err := m.chunks.Collect(m.ctx); m.ctx.Err() == nil {
+			m.note("compact the chunk store", err)
+		}
+	}
+}
+
+// PruneOptions configure Prune.
+type PruneOptions struct {
+	All bool `json:"all,omitempty"` // also remove stopped and failed sandboxes, with their disks and checkpoints
+}
+
+// PruneResult says what Prune removed.
+type PruneResult struct {
+	Sandboxes  []string `json:"sandboxes"`
+	Images     []string `json:"images"`
+	FreedBytes int64    `json:"freed_bytes"`
+}
+
+// Prune removes the images that no sandbox uses, templates that are out of date or for those images, and stored
+// data that nothing refers to. Snapshots stay, and hold their own copies of images.
+func (m *Manager) Prune(ctx context.Context, options PruneOptions) (PruneResult, error) {
+	return within(ctx, m, func(ctx context.Context) (PruneResult, error) {
+		result, before := PruneResult{Sandboxes: []string{}, Images: []string{}}, m.diskUse()
+		if options.All {
+			result.Sandboxes = m.pruneSandboxes(ctx)
+		}
+		m.pruneTemplates()
+		m.chores.drain()
+		removed, err := m.images.Prune(func(img image.Image) bool { return m.imageInUse(img.Digest) })
+		for _, img := range removed {
+			m.closeImage(img.Digest)
+			result.Images = append(result.Images, shownName(img))
+		}
+		if err == nil {
+			err = m.disks.Settle()
+		}
+		if err == nil {
+			err = m.chunks.Collect(ctx)
+		}
+		result.FreedBytes = max(before-m.diskUse(), 0)
+		return result, err
+	})
+}
+
+func (m *Manager) pruneSandboxes(ctx context.Context) []string {
+	removed := []string{}
+	for _, s := range m.all() {
+		err := s.transition(ctx, func(context.Context, *instance) error {
+			removed = append(removed, s.Name())
+			s.cancel(errNoSandbox(s.Name()))
+			m.note("remove a sandbox", s.erase())
+			return nil
+		}, Stopped, Failed)
+		if err != nil {
+			m.log.Debug("not pruned", "sandbox", s.Name(), "reason", err)
+		}
+	}
+	return removed
+}
+
+func (m *Manager) pruneTemplates() {
+	used := map[string]bool{"": true}
+	for _, s := range m.all() {
+		if slots := s.record().Slots; len(slots) > 0 {
+			used[slots[0]] = true
+		}
+	}
+	m.dropTemplates(func(key templateKey) bool { return !used[key.image] })
+	current, err := m.findBundle()
+	for _, stored := range m.chunks.List(snapshot.Templates) {
+		if err != nil || !strings.HasPrefix(stored.Name, templatePrefix(current)) {
+			m.removeStored(stored.Key)
+		}
+	}
+}
+
+// diskUse adds up the blocks of the stores' files. Files that vanish meanwhile count for nothing.
+func (m *Manager) diskUse() (total int64) {
+	for _, dir := range []string{disksDir, chunksDir, imagesDir} {
+		_ = filepath.WalkDir(m.path(dir), func(path string, _ fs.DirEntry, _ error) error {
+			var stat syscall.Stat_t
+			if syscall.Lstat(path, &stat) == nil {
+				total += stat.Blocks * 512
+			}
+			return nil
+		})
+	}
+	return total
+}

@@ -1,0 +1,200 @@
+package sandbox
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/image"
+	"github.com/kosa8-vmm/kosa8/internal/image/source"
+)
+
+// builtinRef names the image in the guest bundle.
+const builtinRef = "builtin"
+
+// Image describes an image that has been converted for use in sandboxes.
+type Image struct {
+	Refs    []string  `json:"refs"`
+	Digest  string    `json:"digest"` // of the converted image; it can be given wherever a reference can
+	Size    int64     `json:"size_bytes"`
+	Created time.Time `json:"created"` // when it was stored
+}
+
+// RegistryOptions configure a transfer of an image or snapshot. The zero value is valid.
+type RegistryOptions struct {
+	Login    *Login         `json:"login,omitempty"` // nil uses Docker's configuration and credential helpers
+	Progress func(Progress) `json:"-"`               // calls do not overlap
+}
+
+// Login is a registry's credentials. It is never stored, logged or sent to a guest.
+type Login struct {
+	Username      string `json:"username,omitempty"`
+	Password      string `json:"password,omitempty"`
+	IdentityToken string `json:"identity_token,omitempty"`
+	RegistryToken string `json:"registry_token,omitempty"`
+}
+
+// String hides the credentials.
+func (Login) String() string { return "[login]" }
+
+// Progress reports on one part of a transfer.
+type Progress struct {
+	ID    string `json:"id"`    // a layer's digest, or a snapshot's name
+	Stage string `json:"stage"` // downloading, converting, uploading or done
+	Done  int64  `json:"done"`
+	Total int64  `json:"total"` // bytes; 0 while unknown
+}
+
+func (o RegistryOptions) forImage() image.Options {
+	options := image.Options{Login: (*image.Login)(o.Login)}
+	if o.Progress != nil {
+		options.Progress = func(p image.Progress) { o.Progress(Progress{p.Layer, string(p.Stage), p.Bytes, p.Total}) }
+	}
+	return options
+}
+
+func describeImage(img image.Image, err error) (Image, error) {
+	return Image{append([]string{}, img.Refs...), img.Digest, img.Size, img.Created}, err
+}
+
+func shownName(img image.Image) string {
+	if len(img.Refs) > 0 {
+		return img.Refs[0]
+	}
+	return img.Digest
+}
+
+// PullImage fetches and converts an image. Unlike Create, it asks the registry even about a tag that it knows.
+func (m *Manager) PullImage(ctx context.Context, ref string, options RegistryOptions) (Image, error) {
+	return describeImage(within(ctx, m, func(ctx context.Context) (image.Image, error) {
+		if ref == builtinRef {
+			return m.builtinImage(ctx)
+		}
+		return m.images.Pull(ctx, ref, options.forImage())
+	}))
+}
+
+// ImportImage stores an image from files that only a client of the daemon can see, in the stream that such a client
+// sends, and records ref as its name. It stops reading early if it has the image.
+func (m *Manager) ImportImage(ctx context.Context, ref string, stream io.Reader, options RegistryOptions) (Image, error) {
+	return describeImage(within(ctx, m, func(ctx context.Context) (image.Image, error) {
+		return m.images.Import(ctx, ref, stream, options.forImage())
+	}))
+}
+
+// Images lists the stored images.
+func (m *Manager) Images() ([]Image, error) {
+	stored, err := m.images.List()
+	list := make([]Image, len(stored))
+	for i, img := range stored {
+		list[i], _ = describeImage(img, nil)
+	}
+	return list, err
+}
+
+// RemoveImage drops a name, and the image with its last name. It refuses while a sandbox uses the image.
+func (m *Manager) RemoveImage(ref string) error {
+	return m.do(context.Background(), func(context.Context) error {
+		img, err := m.images.Lookup(ref)
+		if err != nil {
+			return err
+		}
+		m.dropTemplates(func(key templateKey) bool { return key.image == img.Digest })
+		m.chores.wait()
+		if err := m.images.Remove(ref, m.imageInUse); err != nil {
+			return err
+		}
+		m.closeImage(img.Digest)
+		return nil
+	})
+}
+
+// fetched is an image that cannot be removed until it is unpinned.
+type fetched struct {
+	image.Image
+	shown string
+	unpin func()
+}
+
+func (m *Manager) fetch(ctx context.Context, ref string, options RegistryOptions) (f fetched, err error) {
+	if ref == "" || ref == builtinRef {
+		f.Image, err = m.builtinImage(ctx)
+		ref = builtinRef
+	} else {
+		f.Image, err = m.images.Get(ctx, ref, options.forImage())
+	}
+	if err != nil {
+		return fetched{}, err
+	}
+	f.shown, f.unpin = ref, m.pin(f.Digest)
+	if strings.HasPrefix(ref, "sha256:") {
+		f.shown = shownName(f.Image)
+	}
+	return f, nil
+}
+
+// builtinImage reads the bundle's image once per Manager, since the bundle may have been upgraded.
+func (m *Manager) builtinImage(ctx context.Context) (image.Image, error) {
+	m.mu.Lock()
+	digest := m.builtin
+	m.mu.Unlock()
+	if digest != "" {
+		if img, err := m.images.Lookup(digest); fault.CodeOf(err) != fault.NotFound {
+			return img, err
+		}
+	}
+	b, err := m.findBundle()
+	if err != nil {
+		return image.Image{}, err
+	}
+	stream, err := source.Stream("oci-archive:"+b.BuiltinImage(), "")
+	if err != nil {
+		return image.Image{}, err
+	}
+	defer stream.Close()
+	img, err := m.images.Import(ctx, builtinRef, stream, image.Options{})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.builtin = img.Digest
+	return img, err
+}
+
+// pin keeps images from removal on their way into a record, or while only a machine in RAM refers to them.
+func (m *Manager) pin(digests ...string) (unpin func()) {
+	count := func(delta int) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for _, digest := range digests {
+			if m.pins[digest] += delta; m.pins[digest] == 0 {
+				delete(m.pins, digest)
+			}
+		}
+	}
+	count(1)
+	return func() { count(-1) }
+}
+
+func (m *Manager) imageInUse(digest string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.imageInUseLocked(digest)
+}
+
+func (m *Manager) imageInUseLocked(digest string) bool {
+	for _, s := range m.byID {
+		if s.usesImage(digest) {
+			return true
+		}
+	}
+	return m.pins[digest] > 0
+}
+
+func (s *Sandbox) usesImage(digest string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(s.rec.Slots, digest) ||
+		slices.ContainsFunc(s.checkpoints, func(c *checkpoint) bool { return slices.Contains(c.Slots, digest) })
+}

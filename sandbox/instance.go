@@ -1,0 +1,232 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/vmm"
+)
+
+const (
+	// holdPatience is how long a fork waits for the guest to freeze its workloads.
+	holdPatience = time.Second
+	// guestPatience bounds every other wait for an answer. It allows for a host that is emulated and overloaded.
+	guestPatience = 3 * time.Minute
+	// crashPatience is how long after a broken connection the machine's own end may take to show.
+	crashPatience = 500 * time.Millisecond
+
+	maxHostname = 63
+)
+
+// The machine's two disks. Both report one fixed capacity, so that a template fits any disk and any images.
+const (
+	dataDisk  = 0
+	imageDisk = 1
+	capacity  = 16 << 40
+)
+
+func machineDisks(data *cow.Disk, images imageTable) []vmm.Disk {
+	return []vmm.Disk{
+		dataDisk:  {Writable: data, Size: capacity},
+		imageDisk: {ReadOnly: images, Size: capacity, Protected: true},
+	}
+}
+
+// An instance is one machine, with the host's ends of its agent and its network.
+type instance struct {
+	m     *Manager
+	vm    *vmm.Machine
+	agent *guest.Client
+	net   *network.Network
+	ctx   context.Context // ends, with the reason, when the machine does or is about to
+	end   context.CancelCauseFunc
+	close func()
+
+	// The owner's turn guards these.
+	slots  []string // digests of the images on its image disk
+	paused bool
+	asleep bool // a copy that has not run yet; its workloads are held until it is woken
+	unheld bool // paused without the guest having frozen its workloads
+	track  bool // record changed files from the wake on
+	stale  bool // renamed while paused
+}
+
+// crashError is the cause of an instance's end when nobody asked for it.
+type crashError struct{ error }
+
+func (c crashError) Unwrap() error { return c.error }
+
+// newInstance takes over a paused copy of a machine.
+func (m *Manager) newInstance(vm *vmm.Machine, slots []string, policy *network.Policy, inherit network.State) *instance {
+	inst := &instance{m: m, vm: vm, agent: guest.NewClient(vm.Dial), slots: slots, paused: true, asleep: true}
+	inst.net = network.New(network.Config{Policy: policy, Deliver: vm.Deliver, Inherit: inherit, Outside: m.outside})
+	vm.SetNetwork(inst.net.Input)
+	inst.ctx, inst.end = context.WithCancelCause(context.Background())
+	inst.close = sync.OnceFunc(func() {
+		inst.end(fault.New(fault.WrongState, "the machine was closed"))
+		m.note("close a machine", vm.Close())
+		_ = inst.agent.Close() // its connections ended with the machine
+		inst.net.Close()
+	})
+	go func() {
+		<-vm.Done()
+		inst.end(crashError{fault.New(fault.GuestFailed, "%w", cmp.Or(vm.Err(), errors.New("the machine ended")))})
+	}()
+	return inst
+}
+
+// crash returns why the machine ended by itself, or nil.
+func (i *instance) crash() error {
+	if crash, ok := errors.AsType[crashError](context.Cause(i.ctx)); ok {
+		return crash
+	}
+	return nil
+}
+
+func (i *instance) stream(ctx context.Context, request func(context.Context, *guest.Client) error) error {
+	ctx, cancel := join(ctx, i.ctx)
+	defer cancel()
+	return i.explain(ctx, request(ctx, i.agent))
+}
+
+func (i *instance) ask(ctx context.Context, request func(context.Context, *guest.Client) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, guestPatience, errSilent)
+	defer cancel()
+	return i.stream(ctx, request)
+}
+
+// explain prefers the reason that the machine ended to the broken connection that followed from it.
+func (i *instance) explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if fault.CodeOf(err) == fault.GuestFailed {
+		select {
+		case <-i.ctx.Done():
+		case <-ctx.Done():
+		case <-time.After(crashPatience):
+		}
+	}
+	return explain(i.ctx, explain(ctx, err))
+}
+
+func identity(r *record, setHostname bool) guest.Identity {
+	id := guest.Identity{Name: r.Name, Generation: uint64(r.Generation)}
+	if setHostname {
+		id.Hostname = clip(r.Hostname, maxHostname)
+	}
+	return id
+}
+
+// wake starts a copy, without waiting for it. The message goes first, so that the guest finds it at once.
+func (i *instance) wake(ctx context.Context, id guest.Identity) error {
+	err := i.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
+		if err := agent.Wake(ctx, guest.Wake{Identity: id, TrackChanges: i.track}); err != nil {
+			return err
+		}
+		return i.vm.Resume()
+	})
+	if err == nil {
+		i.paused, i.asleep, i.stale = false, false, false
+	}
+	return err
+}
+
+// awake waits until a woken copy takes commands.
+func (i *instance) awake(ctx context.Context) error {
+	return i.ask(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Awake(ctx) })
+}
+
+// hold freezes the guest's workloads and says whether the guest confirmed that. A release must follow either way.
+func (i *instance) hold(ctx context.Context, patience time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return i.agent.Hold(ctx) == nil
+}
+
+func (i *instance) release() {
+	if err := i.agent.Release(); i.ctx.Err() == nil {
+		i.m.note("release a guest's workloads", err)
+	}
+}
+
+// pause holds the workloads first, so that a paused machine can be copied, and resumes to the right time of day.
+func (i *instance) pause(ctx context.Context) error {
+	held := i.hold(ctx, holdPatience)
+	err := cause(ctx)
+	if err == nil {
+		err = i.explain(ctx, i.vm.Pause())
+	}
+	if err != nil {
+		i.release()
+		return err
+	}
+	i.paused, i.unheld = true, !held
+	return nil
+}
+
+// resume undoes pause, or wakes a copy. The machine may be running even if it fails: see i.paused.
+func (i *instance) resume(ctx context.Context, r *record) error {
+	if i.asleep {
+		if err := i.wake(ctx, identity(r, i.stale)); err != nil {
+			return err
+		}
+		return i.awake(ctx)
+	}
+	if err := i.vm.Resume(); err != nil {
+		return i.explain(ctx, err)
+	}
+	rename := i.stale
+	i.paused, i.stale = false, false
+	defer i.release()
+	return i.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
+		if err := agent.SetClock(ctx); err != nil || !rename {
+			return err
+		}
+		return agent.SetIdentity(ctx, identity(r, true))
+	})
+}
+
+// setData gives a machine that has no data disk its own.
+func (i *instance) setData(disk *cow.Disk) error {
+	_, err := i.vm.SetDisk(dataDisk, machineDisks(disk, nil)[dataDisk])
+	if err != nil {
+		return errors.Join(err, disk.Close())
+	}
+	return nil
+}
+
+// setImages replaces the image disk. Slots that the guest has used must stay as they are.
+func (i *instance) setImages(slots []string) error {
+	table, err := i.m.imageTable(slots)
+	if err != nil {
+		return err
+	}
+	if _, err := i.vm.SetDisk(imageDisk, machineDisks(nil, table)[imageDisk]); err != nil {
+		return err
+	}
+	i.slots = slots
+	return nil
+}
+
+func (i *instance) flush() error {
+	if disk := i.vm.Disk(dataDisk).Writable; disk != nil {
+		return disk.Flush()
+	}
+	return nil
+}
+
+// nameDisk makes the data disk outlast this process.
+func (i *instance) nameDisk(name string) error {
+	if disk := i.vm.Disk(dataDisk).Writable; disk != nil {
+		return disk.SetName(name)
+	}
+	return fault.New(fault.GuestFailed, "the machine has ended")
+}

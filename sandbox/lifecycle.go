@@ -1,0 +1,240 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/snapshot"
+)
+
+const (
+	// stopGrace is how long processes have between SIGTERM and SIGKILL.
+	stopGrace = 10 * time.Second
+	// stopPatience is how long the guest has in all, before its power is cut.
+	stopPatience = time.Minute
+)
+
+// Pause stops a sandbox's CPUs and keeps its memory. A paused sandbox can still be forked and checkpointed.
+func (s *Sandbox) Pause(ctx context.Context) error {
+	return s.change(ctx, func(ctx context.Context, inst *instance) error {
+		if inst.paused {
+			return nil
+		}
+		defer s.follow(inst)
+		return inst.pause(ctx)
+	}, Running, Paused)
+}
+
+// Resume undoes Pause, and sets the guest's clock right.
+func (s *Sandbox) Resume(ctx context.Context) error { return s.change(ctx, s.resume, Running, Paused) }
+
+func (s *Sandbox) resume(ctx context.Context, inst *instance) error {
+	if !inst.paused {
+		return nil
+	}
+	defer s.follow(inst)
+	r := s.record()
+	return inst.resume(ctx, &r)
+}
+
+// follow brings the state into line with the machine. It needs no write: after a crash both states mean stopped.
+func (s *Sandbox) follow(inst *instance) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rec.State = inst.state()
+}
+
+func (i *instance) state() State {
+	if i.paused {
+		return Paused
+	}
+	return Running
+}
+
+// Stop ends a sandbox's processes, with SIGTERM and after 10 seconds SIGKILL, and frees its memory and host ports.
+// Its disk and checkpoints stay.
+func (s *Sandbox) Stop(ctx context.Context) error {
+	return s.change(ctx, func(ctx context.Context, inst *instance) error {
+		if inst == nil {
+			return nil
+		}
+		// Once begun it goes to the end, since a guest that is half shut down is of no use.
+		ctx, cancel := context.WithTimeoutCause(s.ctx, stopPatience, errSilent)
+		defer cancel()
+		err := s.resume(ctx, inst)
+		if err == nil {
+			err = inst.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Shutdown(ctx, stopGrace) })
+		}
+		reason := ""
+		if err != nil {
+			reason = "it did not shut down cleanly: " + err.Error()
+		}
+		return s.halt(Stopped, reason, fault.New(fault.WrongState, "sandbox %s was stopped while the call ran", s.Name()))
+	})
+}
+
+// Start runs a stopped or failed sandbox again from its disk. Containers that were running start afresh.
+func (s *Sandbox) Start(ctx context.Context) error {
+	return s.change(ctx, func(ctx context.Context, inst *instance) error {
+		if inst != nil {
+			return s.resume(ctx, inst)
+		}
+		r := s.record()
+		if len(r.Slots) == 0 {
+			return fault.New(fault.Corrupt, "sandbox %s can only be removed: %s", r.Name, r.Reason)
+		}
+		if r.Saved != "" {
+			// Its processes are given up only if they can never be brought back.
+			switch err := s.reviveAlone(ctx); fault.CodeOf(err) {
+			case fault.Corrupt, fault.Incompatible, fault.NotFound:
+				s.m.note("resume a saved sandbox, so it starts from its disk", err)
+			default:
+				return err
+			}
+		}
+		return s.startFromDisk(ctx, r)
+	})
+}
+
+func (s *Sandbox) startFromDisk(ctx context.Context, r record) error {
+	if err := s.m.makeRoom(childAllowance); err != nil {
+		return err
+	}
+	inst, err := s.m.copyKernel(ctx, r.shape, s.policy)
+	if err != nil {
+		return err
+	}
+	disk, err := s.m.forkDisk(r.Disk)
+	if err == nil {
+		err = inst.setData(disk)
+	}
+	if err == nil {
+		err = inst.mount(ctx, r.Slots, identity(&r, true))
+	}
+	if err == nil {
+		r.State = Running
+		err = s.install(inst, r)
+	}
+	if err != nil {
+		inst.close()
+	}
+	return err
+}
+
+// Rename changes a sandbox's name, and with it the guest's host name and identity file.
+func (s *Sandbox) Rename(ctx context.Context, name string) error {
+	return s.change(ctx, func(ctx context.Context, inst *instance) error {
+		m, old := s.m, s.Name()
+		if name == old {
+			return nil
+		}
+		if _, err := m.reserve(exactly(name)); err != nil {
+			return err
+		}
+		if err := s.update(func(r *record) { r.Name, r.Hostname = name, name }); err != nil {
+			m.unreserve(name)
+			return err
+		}
+		m.mu.Lock()
+		delete(m.names, old)
+		m.names[name] = s
+		m.mu.Unlock()
+		if inst == nil {
+			return nil
+		}
+		if inst.stale = inst.paused; !inst.paused {
+			r := s.record()
+			m.note("tell a guest its new name", inst.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
+				return agent.SetIdentity(ctx, identity(&r, true))
+			}))
+		}
+		return nil
+	})
+}
+
+// SetTTL has the sandbox removed after ttl from now, or never if ttl is 0.
+func (s *Sandbox) SetTTL(ctx context.Context, ttl time.Duration) error {
+	if err := checkDuration("TTL", ttl); err != nil {
+		return err
+	}
+	return s.change(ctx, func(context.Context, *instance) error {
+		return s.update(func(r *record) { r.Expires = deadline(ttl, time.Time{}) })
+	})
+}
+
+// Remove deletes a sandbox in any state, with its disk and checkpoints, and cuts short its calls in flight.
+// Its forks are not affected. Its name and ports are free on return, and its memory and disk soon after.
+func (s *Sandbox) Remove(ctx context.Context) error {
+	return s.m.do(ctx, func(context.Context) error { return s.remove() })
+}
+
+func (s *Sandbox) remove() error {
+	s.cancel(fault.New(fault.NotFound, "sandbox %s has been removed", s.Name()))
+	s.turn <- struct{}{}
+	defer func() { <-s.turn }()
+	if s.gone {
+		return cause(s.ctx)
+	}
+	return s.erase()
+}
+
+// erase does the work of remove. The caller holds the turn, and has ended s.ctx.
+func (s *Sandbox) erase() error {
+	m := s.m
+	unlinked := s.unlink()
+	inst := s.detach(Stopped, "", cause(s.ctx))
+	s.gone = true
+	m.mu.Lock()
+	delete(m.names, s.Name())
+	delete(m.byID, s.id)
+	m.mu.Unlock()
+	s.mu.Lock()
+	checkpoints := s.checkpoints
+	s.checkpoints = nil
+	s.mu.Unlock()
+	m.chores.start(func() {
+		if inst != nil {
+			inst.close()
+		}
+		for _, c := range checkpoints {
+			s.forget(c)
+		}
+		if unlinked == nil {
+			m.removeParts(s.id)
+		}
+	})
+	m.log.Info("remove", "sandbox", s.Name())
+	return unlinked
+}
+
+func (s *Sandbox) unlink() error {
+	if err := os.Remove(s.m.recordPath(s.id)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// removeParts deletes every disk and stored machine of a sandbox.
+func (m *Manager) removeParts(id string) {
+	m.sweep(func(part string) bool { return ownerOf(part) == id })
+}
+
+func (m *Manager) sweep(unwanted func(part string) bool) {
+	for _, namespace := range []snapshot.Namespace{snapshot.Checkpoints, snapshot.Sandboxes} {
+		for _, stored := range m.chunks.List(namespace) {
+			if unwanted(stored.Name) {
+				m.removeStored(stored.Key)
+			}
+		}
+	}
+	for _, name := range m.disks.Names() {
+		if unwanted(name) {
+			m.removeDisk(name)
+		}
+	}
+}

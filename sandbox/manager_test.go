@@ -1,0 +1,147 @@
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+)
+
+// openPlain opens a Manager that starts no machine.
+func openPlain(t *testing.T, home string) *Manager {
+	t.Helper()
+	m := get(Open(Options{Home: home}))(t)
+	t.Cleanup(func() { must(t, m.Close()) })
+	return m
+}
+
+func sampleRecord(id string) record {
+	spec, _ := Config{}.resolve()
+	return record{Version: formatVersion, spec: spec, Name: id, State: Running, Disk: partName(id, "disk"), Slots: []string{"sha256:0"}}
+}
+
+// plant leaves what a killed process would: a record and its disk.
+func plant(t *testing.T, m *Manager, id string, change func(*record)) {
+	t.Helper()
+	r := sampleRecord(id)
+	disk := get(m.disks.New(1 << 20))(t)
+	must(t, errors.Join(disk.SetName(r.Disk), disk.Flush(), disk.Close()))
+	change(&r)
+	must(t, os.WriteFile(m.recordPath(id), get(json.Marshal(r))(t), 0o600))
+}
+
+func TestOneManagerPerHome(t *testing.T) {
+	home := t.TempDir()
+	m := openPlain(t, home)
+	wantCode(t, errorOf(Open(Options{Home: home})), fault.WrongState)
+	must(t, m.Close())
+	wantCode(t, errorOf(m.Create(t.Context(), "a", Config{})), fault.Unavailable)
+	if again := openPlain(t, home); again.origin != m.origin {
+		t.Errorf("the home's id went from %s to %s", m.origin, again.origin)
+	}
+}
+
+func TestOpenClearsUpAfterACrash(t *testing.T) {
+	home := t.TempDir()
+	m := openPlain(t, home)
+	plant(t, m, "a", func(r *record) { r.Checkpoints = []checkpointRecord{{ID: "unsaved"}} })
+	plant(t, m, "branch", func(r *record) { r.Provisional = true })
+	plant(t, m, "damaged", func(r *record) { r.CPUs = -1 })
+	plant(t, m, "expired", func(r *record) { r.Expires = time.Now() })
+	plant(t, m, "lost", func(r *record) { r.Saved = Running })
+	plant(t, m, "unrecorded", func(*record) {})
+	must(t, os.Remove(m.recordPath("unrecorded")))
+	must(t, m.Close())
+
+	m = openPlain(t, home)
+	wantNames(t, m, "a", "damaged", "lost")
+	if got := m.disks.Names(); !slices.Equal(got, []string{"a.disk", "damaged.disk", "lost.disk"}) {
+		t.Errorf("the disks are %q", got)
+	}
+	for name, want := range map[string]string{"a": "stopped: the process", "damaged": "failed: the sandbox's record", "lost": "failed: it could not be resumed"} {
+		d := get(get(m.Get(name))(t).Inspect(t.Context()))(t)
+		if got := string(d.State) + ": " + d.Reason; !strings.HasPrefix(got, want) || len(d.Checkpoints) > 0 {
+			t.Errorf("%s is %s, with the checkpoints %v", name, got, d.Checkpoints)
+		}
+	}
+	wantCode(t, get(m.Get("damaged"))(t).Start(t.Context()), fault.Corrupt)
+	if pruned := get(m.Prune(t.Context(), PruneOptions{}))(t); len(pruned.Sandboxes) > 0 {
+		t.Errorf("pruned %+v", pruned)
+	}
+	if pruned := get(m.Prune(t.Context(), PruneOptions{All: true}))(t); len(pruned.Sandboxes) != 3 || len(m.disks.Names()) > 0 {
+		t.Errorf("pruned %+v, leaving %q", pruned, m.disks.Names())
+	}
+}
+
+func TestOpenRefusesANewerRecord(t *testing.T) {
+	home := t.TempDir()
+	m := openPlain(t, home)
+	plant(t, m, "a", func(r *record) { r.Version++ })
+	must(t, m.Close())
+	wantCode(t, errorOf(Open(Options{Home: home})), fault.Incompatible)
+	must(t, os.Remove(m.recordPath("a")))
+	openPlain(t, home) // the failed Open kept no lock
+}
+
+func TestCreateRefusesBadInput(t *testing.T) {
+	m := openPlain(t, t.TempDir())
+	for named, config := range map[string]Config{
+		"cpus": {CPUs: -1}, "memory": {Memory: 2}, "disk": {Disk: 1 << 60}, "TTL": {TTL: -1},
+		"KEY=VALUE": {Env: []string{"=a"}}, "70000": {Ports: []Port{{Guest: 70000}}}, "-1": {HostPorts: []int{-1}},
+		"sometimes": {Egress: "sometimes"}, "/no/such": {Copy: []Copy{{Dir: "/no/such"}}}, "tar": {Copy: []Copy{{}}},
+	} {
+		_, err := m.Create(t.Context(), "a", config)
+		if wantCode(t, err, fault.Invalid); !strings.Contains(err.Error(), named) {
+			t.Errorf("%q does not name %s", err, named)
+		}
+	}
+	for _, name := range []string{"../a", "-a", "a b", "a:b", "a\n", strings.Repeat("a", maxName+1)} {
+		wantCode(t, errorOf(m.Create(t.Context(), name, Config{})), fault.Invalid)
+	}
+}
+
+func TestGeneratedNamesAreFreeAndValidAtAnyDepth(t *testing.T) {
+	m, now := openPlain(t, t.TempDir()), time.Unix(1_000_062_446, 0)
+	for _, want := range [][]string{{"web-explore-624461", "web-explore-624462"}, {"web-explore-624471", "web-explore-624472"}} {
+		if got := get(m.reserve(branchNames("web", 2, now)))(t); !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	name := "web"
+	for range 100 {
+		name = get(m.reserve(forkNames(name, 1)))(t)[0]
+		must(t, checkName("sandbox", name))
+	}
+	get(m.reserve(branchNames(name, maxChildren, now)))(t)
+}
+
+func TestMakeRoom(t *testing.T) {
+	m := &Manager{options: Options{MemoryReserve: defaultReserve}}
+	m.available = func() (int64, error) { return defaultReserve + 3*childAllowance, nil }
+	must(t, m.makeRoom(3*childAllowance))
+	wantCode(t, m.makeRoom(4*childAllowance), fault.Exhausted)
+}
+
+func TestCauseHasACode(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(errors.New("interrupt signal received"))
+	wantCode(t, cause(ctx), fault.Canceled)
+	must(t, cause(t.Context()))
+}
+
+func FuzzParseRecord(f *testing.F) {
+	f.Add(get(json.Marshal(sampleRecord("a")))(f))
+	f.Add([]byte(`{"version": 2}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		r, err := parseRecord(data)
+		if code := fault.CodeOf(err); err == nil && len(r.Slots) == 0 || err != nil && code != fault.Corrupt && code != fault.Incompatible {
+			t.Fatalf("got %+v, %v", r, err)
+		}
+	})
+}

@@ -1,0 +1,149 @@
+package sandbox
+
+import (
+	"context"
+	"math"
+	"net"
+	"slices"
+
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network"
+)
+
+// Port leads from a TCP port on the host's loopback address to one in the guest.
+type Port struct {
+	Host  int `json:"host"` // 0 asks for any free port
+	Guest int `json:"guest"`
+}
+
+// A binding is a published port as recorded.
+type binding struct {
+	Port
+	Fixed bool `json:"fixed,omitempty"` // the user chose the host port, so no other will do
+}
+
+func bindings(ports []Port) (list []binding) {
+	for _, port := range ports {
+		list = append(list, binding{port, port.Host != 0})
+	}
+	return list
+}
+
+// unbound returns the same guest ports, for a copy that needs host ports of its own.
+func unbound(bound []binding) (list []binding) {
+	for _, b := range bound {
+		if free := (binding{Port: Port{Guest: b.Guest}}); !slices.Contains(list, free) {
+			list = append(list, free)
+		}
+	}
+	return list
+}
+
+func ports(bound []binding) []Port {
+	list := []Port{}
+	for _, b := range bound {
+		list = append(list, b.Port)
+	}
+	return list
+}
+
+func portNumbers(ports []int) (numbers []uint16, _ error) {
+	for _, port := range ports {
+		if port < 1 || port > math.MaxUint16 {
+			return nil, fault.New(fault.Invalid, "%d is not a port; ports go from 1 to 65535", port)
+		}
+		numbers = append(numbers, uint16(port))
+	}
+	return numbers, nil
+}
+
+func checkPorts(ports []Port) error {
+	if len(ports) > maxPorts {
+		return fault.New(fault.Exhausted, "a sandbox can publish at most %d ports", maxPorts)
+	}
+	var numbers []int
+	for _, port := range ports {
+		if numbers = append(numbers, port.Guest); port.Host != 0 {
+			numbers = append(numbers, port.Host)
+		}
+	}
+	_, err := portNumbers(numbers)
+	return err
+}
+
+// Publish opens a port on the host's loopback address that leads into the guest, and returns it with the host
+// port filled in. If the port is published already, it returns that. Each later fork gets a host port of its own.
+func (s *Sandbox) Publish(ctx context.Context, port Port) (published Port, err error) {
+	err = s.change(ctx, func(context.Context, *instance) error {
+		bound := s.record().Ports
+		for _, b := range bound {
+			if b.Guest == port.Guest && (port.Host == 0 || port.Host == b.Host) {
+				published = b.Port
+				return nil
+			}
+		}
+		if err := checkPorts(append(ports(bound), port)); err != nil {
+			return err
+		}
+		b := binding{port, port.Host != 0}
+		listener, err := s.bind(&b)
+		if err != nil {
+			return err
+		}
+		if err := s.update(func(r *record) { r.Ports = append(slices.Clip(bound), b) }); err != nil {
+			listener.Close()
+			return err
+		}
+		s.listeners, published = append(s.listeners, listener), b.Port
+		return nil
+	}, Running, Paused)
+	return published, err
+}
+
+// Dial connects to a TCP port on the guest's localhost, without opening one on the host.
+func (s *Sandbox) Dial(ctx context.Context, port int) (conn net.Conn, err error) {
+	if _, err := portNumbers([]int{port}); err != nil {
+		return nil, err
+	}
+	err = s.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
+		conn, err = agent.DialTCP(ctx, uint16(port))
+		return err
+	})
+	return conn, err
+}
+
+// bind listens on b's host port, or on another if that is taken and any will do.
+func (s *Sandbox) bind(b *binding) (*network.Port, error) {
+	dial := func(ctx context.Context, port uint16) (net.Conn, error) { return s.Dial(ctx, int(port)) }
+	listener, err := network.Publish(network.PortSpec{Host: uint16(b.Host), Guest: uint16(b.Guest)}, dial)
+	if fault.CodeOf(err) == fault.Exists && !b.Fixed {
+		listener, err = network.Publish(network.PortSpec{Guest: uint16(b.Guest)}, dial)
+	}
+	if err != nil {
+		return nil, err
+	}
+	b.Host = int(listener.Spec().Host)
+	return listener, nil
+}
+
+// listen binds all of r's ports or none. The caller holds the turn.
+func (s *Sandbox) listen(r *record) error {
+	r.Ports = slices.Clone(r.Ports)
+	for i := range r.Ports {
+		listener, err := s.bind(&r.Ports[i])
+		if err != nil {
+			s.stopListening()
+			return err
+		}
+		s.listeners = append(s.listeners, listener)
+	}
+	return nil
+}
+
+func (s *Sandbox) stopListening() {
+	for _, listener := range s.listeners {
+		listener.Close()
+	}
+	s.listeners = nil
+}

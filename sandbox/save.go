@@ -1,0 +1,170 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/snapshot"
+)
+
+// maxBases is how many resumed machines stay at hand for later ones to share memory with.
+const maxBases = 16
+
+// savedKey ties a saved machine to the disk that it was saved with. Each new instance gets a newly named disk, so
+// old memory can never be paired with a disk that has moved on.
+func savedKey(disk string) snapshot.Key {
+	return snapshot.Key{Namespace: snapshot.Sandboxes, Name: disk}
+}
+
+// saveAll is the part of Close that saves machines. No other call is in flight.
+func (m *Manager) saveAll() error {
+	all := m.all()
+	states := make([]State, len(all))
+	// All stop first, so that none competes with the saving.
+	var group errgroup.Group
+	for i, s := range all {
+		group.Go(func() error {
+			s.recordCrash()
+			if s.inst == nil {
+				return nil
+			}
+			if states[i] = s.inst.state(); states[i] == Running {
+				s.syncGuest()
+				return s.inst.pause(s.ctx)
+			}
+			return nil
+		})
+	}
+	m.note("pause a sandbox", group.Wait())
+	var errs []error
+	for i, s := range all {
+		if s.inst == nil {
+			continue
+		}
+		reason := "it was saved when kosa8 shut down"
+		if err := s.saveMachine(states[i]); err != nil {
+			reason = "it could not be saved when kosa8 shut down: " + err.Error()
+			errs = append(errs, fmt.Errorf("save sandbox %s: %w", s.Name(), err))
+		}
+		errs = append(errs, s.halt(Stopped, reason, errClosed))
+	}
+	return errors.Join(errs...)
+}
+
+// syncGuest gets the guest's files onto its disk, in case its memory cannot be saved or never resumes.
+func (s *Sandbox) syncGuest() {
+	ctx, cancel := context.WithTimeoutCause(s.ctx, stopGrace, errSilent)
+	defer cancel()
+	s.m.note("sync a guest", s.inst.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Sync(ctx) }))
+}
+
+func (s *Sandbox) saveMachine(state State) error {
+	if !s.inst.paused {
+		return errors.New("it could not be paused")
+	}
+	st, err := s.inst.capture(s.ctx, holdPatience, nil)
+	if err != nil {
+		return err
+	}
+	defer st.release()
+	if err := s.inst.flush(); err != nil {
+		return err
+	}
+	if err := st.store(s.ctx, savedKey(s.record().Disk)); err != nil {
+		return err
+	}
+	return s.update(func(r *record) { r.Saved = state })
+}
+
+// resumeSaved takes the turn of each saved sandbox before Open returns, and brings them back oldest first.
+func (m *Manager) resumeSaved() {
+	saved := slices.DeleteFunc(m.all(), func(s *Sandbox) bool { return s.rec.Saved == "" })
+	for _, s := range saved {
+		s.turn <- struct{}{}
+	}
+	m.calls.start(func() {
+		var family relatives
+		defer family.trim(0)
+		for _, s := range saved {
+			ctx, cancel := join(m.ctx, s.ctx)
+			if err := explain(ctx, s.revive(ctx, &family, s.record().Saved)); err != nil {
+				// The record on disk stays as it is, so Start or the next Open tries again.
+				s.detach(Failed, "it could not be resumed: "+err.Error(), err)
+				m.note("resume sandbox "+s.Name(), err)
+			}
+			cancel()
+			close(s.ready)
+			<-s.turn
+		}
+	})
+}
+
+func (s *Sandbox) reviveAlone(ctx context.Context) error {
+	var family relatives
+	defer family.trim(0)
+	return s.revive(ctx, &family, Running)
+}
+
+// revive loads a saved sandbox over the relative that is most like it, so that forks share memory again.
+func (s *Sandbox) revive(ctx context.Context, family *relatives, state State) error {
+	if err := cause(ctx); err != nil {
+		return err
+	}
+	r := s.record()
+	from, err := s.m.chunks.Get(savedKey(r.Disk))
+	if err != nil {
+		return err
+	}
+	st, err := s.m.loadWithDisk(ctx, from, family.closest(r.shape, from))
+	if err != nil {
+		return errors.Join(err, from.Close())
+	}
+	family.trim(maxBases - 1)
+	*family = append(*family, relative{loaded{st, from}, r.shape})
+	inst, err := st.copy(s.policy)
+	if err != nil {
+		return err
+	}
+	r.State = state
+	return s.replace(ctx, inst, r)
+}
+
+type relative struct {
+	loaded
+	shape shape
+}
+
+// relatives are in order of last use.
+type relatives []relative
+
+func (f *relatives) closest(shape shape, to *snapshot.Snapshot) *loaded {
+	best, most := -1, 0.0
+	for i, r := range *f {
+		if r.shape != shape || r.lost() {
+			continue
+		}
+		if similarity := to.Similarity(memoryStream, r.from); similarity > most {
+			best, most = i, similarity
+		}
+	}
+	if best < 0 {
+		return nil
+	}
+	chosen := (*f)[best]
+	*f = append(slices.Delete(*f, best, best+1), chosen)
+	return &chosen.loaded
+}
+
+func (f *relatives) trim(keep int) {
+	for ; len(*f) > keep; *f = (*f)[1:] {
+		oldest := (*f)[0]
+		oldest.release()
+		oldest.m.note("close a stored machine", oldest.from.Close())
+		oldest.m.garbage.Store(true)
+	}
+}

@@ -1,0 +1,282 @@
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/image"
+	"github.com/kosa8-vmm/kosa8/snapshot"
+	"github.com/kosa8-vmm/kosa8/vmm"
+)
+
+// What a snapshot holds besides the parts of every stored machine.
+const (
+	sandboxBlob = "sandbox"
+	diskStream  = "disk"
+)
+
+func imageStream(slot int) string { return "image-" + strconv.Itoa(slot) }
+
+// Snapshot describes a stored sandbox, which depends on nothing else and can be carried to another host.
+type Snapshot struct {
+	Name    string    `json:"name"`
+	Image   string    `json:"image"`
+	Created time.Time `json:"created"`
+	CPUs    int       `json:"cpus"`
+	Memory  int64     `json:"memory_bytes"`
+	Size    int64     `json:"size_bytes"`        // of its memory, disk and images, before sharing and compression
+	Stored  int64     `json:"stored_bytes"`      // what it added to the store
+	Warning string    `json:"warning,omitempty"` // as in ForkResult
+	Error   string    `json:"error,omitempty"`   // why it can only be removed
+}
+
+// RestoreOptions configure Restore. The zero value is valid.
+type RestoreOptions struct {
+	HostPorts []int         `json:"host_ports,omitempty"` // as in Config; added to the snapshot's own
+	TTL       time.Duration `json:"-"`
+}
+
+// snapshotRecord is a snapshot's account of the sandbox that it was made from.
+type snapshotRecord struct {
+	Version int `json:"version"`
+	spec
+	Origin     string        `json:"origin"` // the id of the home that made it
+	Created    time.Time     `json:"created"`
+	Generation int           `json:"generation"`
+	Ports      []Port        `json:"ports,omitempty"`
+	Images     []image.Image `json:"images"` // by slot
+	Unheld     bool          `json:"unheld,omitempty"`
+}
+
+func snapshotKey(name string) (snapshot.Key, error) {
+	return snapshot.Key{Namespace: snapshot.Snapshots, Name: name}, checkName("snapshot", name)
+}
+
+// newSnapshotKey spares the work of making a snapshot whose name is taken. The store has the last word.
+func (m *Manager) newSnapshotKey(name string) (snapshot.Key, error) {
+	key, err := snapshotKey(name)
+	if err != nil {
+		return key, err
+	}
+	if _, err := m.chunks.Stat(key); fault.CodeOf(err) != fault.NotFound {
+		return key, fault.New(fault.Exists, "a snapshot named %s exists already; remove it or choose another name", name)
+	}
+	return key, nil
+}
+
+func (m *Manager) openSnapshot(name string) (*snapshot.Snapshot, error) {
+	key, err := snapshotKey(name)
+	if err != nil {
+		return nil, err
+	}
+	return m.chunks.Get(key)
+}
+
+// wholeFile presents an image as a stream.
+type wholeFile struct{ *image.File }
+
+func (f wholeFile) Size() int64                    { return f.File.Size }
+func (f wholeFile) Extents() ([]cow.Extent, error) { return []cow.Extent{{Length: f.File.Size}}, nil }
+
+// Snapshot stores a running or paused sandbox under a name, and returns once that is durable. The sandbox is held
+// only for as long as a fork takes.
+func (s *Sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
+	m := s.m
+	return within(ctx, m, func(ctx context.Context) (Snapshot, error) {
+		key, err := m.newSnapshotKey(name)
+		if err != nil {
+			return Snapshot{}, err
+		}
+		st, r, err := s.capture(ctx, nil)
+		if err != nil {
+			return Snapshot{}, err
+		}
+		defer st.release()
+		contents, err := st.contents()
+		if err != nil {
+			return Snapshot{}, err
+		}
+		table, err := m.imageTable(st.Slots)
+		if err != nil {
+			return Snapshot{}, err
+		}
+		about := snapshotRecord{
+			Version: formatVersion, spec: r.spec, Origin: m.origin, Created: time.Now(),
+			Generation: r.Generation, Ports: ports(unbound(r.Ports)), Unheld: st.unheld,
+		}
+		for slot, file := range table {
+			contents.Streams[imageStream(slot)] = wholeFile{file}
+			about.Images = append(about.Images, file.Image)
+		}
+		contents.Streams[diskStream] = st.vm.Disk(dataDisk).Writable
+		if contents.Blobs[sandboxBlob], err = json.Marshal(about); err != nil {
+			return Snapshot{}, err
+		}
+		info, err := m.chunks.Save(ctx, key, contents)
+		if err != nil {
+			return Snapshot{}, err
+		}
+		return about.describe(info), nil
+	})
+}
+
+func (r snapshotRecord) describe(info snapshot.Info) Snapshot {
+	d := Snapshot{Name: info.Name, Image: r.Image, Created: r.Created, CPUs: r.CPUs, Memory: r.Memory, Size: info.Size, Stored: info.Stored}
+	if r.Unheld {
+		d.Warning = unheldWarning
+	}
+	return d
+}
+
+// Snapshots lists the snapshots, oldest first.
+func (m *Manager) Snapshots() ([]Snapshot, error) {
+	return within(context.Background(), m, func(context.Context) ([]Snapshot, error) {
+		list := []Snapshot{}
+		for _, info := range m.chunks.List(snapshot.Snapshots) {
+			switch d, err := m.describeSnapshot(info.Name); {
+			case err == nil:
+				list = append(list, d)
+			case fault.CodeOf(err) != fault.NotFound:
+				list = append(list, Snapshot{Name: info.Name, Created: info.Created, Error: err.Error()})
+			}
+		}
+		return list, nil
+	})
+}
+
+func (m *Manager) describeSnapshot(name string) (Snapshot, error) {
+	from, err := m.openSnapshot(name)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	defer from.Close()
+	var about snapshotRecord
+	err = decode("the snapshot", from.Blob(sandboxBlob), &about)
+	return about.describe(from.Info()), err
+}
+
+// RemoveSnapshot deletes a snapshot. Sandboxes restored from it are not affected.
+func (m *Manager) RemoveSnapshot(name string) error {
+	return m.do(context.Background(), func(context.Context) error {
+		key, err := snapshotKey(name)
+		if err != nil {
+			return err
+		}
+		defer m.garbage.Store(true)
+		return m.chunks.Remove(key)
+	})
+}
+
+// parseSnapshot checks that a snapshot's description is whole, and agrees with the sizes of its streams.
+func parseSnapshot(blob func(string) []byte, sizes map[string]int64) (about snapshotRecord, _ error) {
+	var machine guestRecord
+	if err := decode("the snapshot", blob(sandboxBlob), &about); err != nil {
+		return about, err
+	}
+	if err := decode("the snapshot", blob(guestBlob), &machine); err != nil {
+		return about, err
+	}
+	fits := len(about.Images) > 0 && len(about.Images) <= guest.MaxImages && len(about.Images) == len(machine.Slots) &&
+		len(sizes) == len(about.Images)+2 && sizes[memoryStream] == about.Memory && sizes[diskStream] == about.DiskSize &&
+		about.Generation >= 0 && !slices.ContainsFunc(about.Ports, func(p Port) bool { return p.Host != 0 })
+	for slot, img := range about.Images {
+		fits = fits && img.Digest == machine.Slots[slot] && img.Size == sizes[imageStream(slot)]
+	}
+	err := errors.Join(about.check(), checkPorts(about.Ports))
+	if !fits {
+		err = errors.New("its parts do not agree")
+	}
+	if err != nil {
+		return about, fault.New(fault.Corrupt, "the snapshot is damaged: %w", err)
+	}
+	return about, nil
+}
+
+// vetSnapshot also checks that this host can run the machine.
+func vetSnapshot(from *snapshot.Snapshot) (snapshotRecord, error) {
+	sizes := map[string]int64{}
+	for _, name := range from.Streams() {
+		stream, err := from.Stream(name)
+		if err != nil {
+			return snapshotRecord{}, err
+		}
+		sizes[name] = stream.Size()
+	}
+	about, err := parseSnapshot(from.Blob, sizes)
+	if err == nil {
+		err = vmm.CheckState(from.Blob(stateBlob))
+	}
+	return about, err
+}
+
+// Restore makes a running sandbox from a snapshot. Its published ports get new host ports.
+func (m *Manager) Restore(ctx context.Context, snapshotName, name string, options RestoreOptions) (*Sandbox, error) {
+	hostPorts, err := portNumbers(options.HostPorts)
+	if err := errors.Join(err, checkDuration("TTL", options.TTL)); err != nil {
+		return nil, err
+	}
+	return m.make(ctx, "restore", name, func(ctx context.Context, name string, watch *stopwatch) (*Sandbox, error) {
+		from, err := m.openSnapshot(snapshotName)
+		if err != nil {
+			return nil, err
+		}
+		defer from.Close()
+		if err := vmm.Check(); err != nil {
+			return nil, err
+		}
+		about, err := vetSnapshot(from)
+		if err != nil {
+			return nil, err
+		}
+		about.Rules.HostPorts = append(about.Rules.HostPorts, hostPorts...)
+		policy, err := about.Rules.Compile()
+		if err != nil {
+			return nil, err
+		}
+		source, err := m.loadSnapshot(ctx, from, about)
+		if err != nil {
+			return nil, err
+		}
+		defer source.release()
+		watch.lap("load")
+		instances, err := source.become(1, policy)
+		if err != nil {
+			return nil, err
+		}
+		watch.lap("clone")
+		r := record{spec: about.spec, Name: name, Generation: about.Generation + 1, Ports: bindings(about.Ports)}
+		return m.launch(ctx, instances[0], r, policy, options.TTL, nil, watch)
+	})
+}
+
+func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot, about snapshotRecord) (*still, error) {
+	for slot, img := range about.Images {
+		defer m.pin(img.Digest)()
+		stream, err := from.Stream(imageStream(slot))
+		if err != nil {
+			return nil, err
+		}
+		if _, err := m.images.Adopt(ctx, img, io.NewSectionReader(stream, 0, img.Size)); err != nil {
+			return nil, err
+		}
+	}
+	disk, err := m.disks.New(about.DiskSize)
+	if err != nil {
+		return nil, err
+	}
+	if err = from.Load(ctx, diskStream, disk, nil); err == nil {
+		err = disk.Flush()
+	}
+	if err != nil {
+		return nil, errors.Join(err, disk.Close())
+	}
+	return m.load(ctx, from, disk, nil)
+}

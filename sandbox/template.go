@@ -1,0 +1,251 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/bundle"
+	"github.com/kosa8-vmm/kosa8/internal/ext4"
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/termtext"
+	"github.com/kosa8-vmm/kosa8/snapshot"
+	"github.com/kosa8-vmm/kosa8/vmm"
+)
+
+const maxTemplates = 8
+
+// templateKey names one of two levels of template. With only a shape it is a booted kernel with nothing mounted,
+// which is also stored. With an image it is a fork of that, with a disk mounted and the main container started.
+type templateKey struct {
+	shape
+	diskSize int64
+	image    string // digest
+}
+
+// A template is built once, for all who ask meanwhile. Manager.mu guards its fields.
+type template struct {
+	built chan struct{}
+	still *still // nil until built
+	err   error
+	used  time.Time
+}
+
+// host checks that machines can run here, and returns the guest bundle.
+func (m *Manager) host() (*bundle.Bundle, error) {
+	m.mu.Lock()
+	found := m.bundle
+	m.mu.Unlock()
+	if found != nil {
+		return found, nil
+	}
+	if err := vmm.Check(); err != nil {
+		return nil, err
+	}
+	return m.findBundle()
+}
+
+func (m *Manager) findBundle() (*bundle.Bundle, error) {
+	if m.options.Bundle != "" {
+		return bundle.Load(m.options.Bundle)
+	}
+	return bundle.Find(m.options.Home)
+}
+
+// template returns a still to copy, which the caller must release.
+func (m *Manager) template(ctx context.Context, key templateKey) (*still, error) {
+	for {
+		m.mu.Lock()
+		t := m.templates[key]
+		if t != nil && t.still != nil && !t.still.lost() {
+			t.used = time.Now()
+			defer m.mu.Unlock()
+			return t.still.retain(), nil
+		}
+		var lost *still
+		if t == nil || t.still != nil {
+			if t != nil {
+				lost = t.still
+			}
+			t = &template{built: make(chan struct{})}
+			m.templates[key] = t
+			m.calls.start(func() { m.build(key, t) })
+		}
+		m.mu.Unlock()
+		if lost != nil {
+			lost.release()
+		}
+		select {
+		case <-t.built:
+			if t.err != nil {
+				return nil, t.err
+			}
+		case <-ctx.Done():
+			return nil, cause(ctx)
+		}
+	}
+}
+
+// build does not use a caller's context, since others may be waiting for the same template.
+func (m *Manager) build(key templateKey, t *template) {
+	prepare := m.prepareKernel
+	if key.image != "" {
+		prepare = m.prepareContainer
+	}
+	st, err := prepare(m.ctx, key)
+	m.mu.Lock()
+	t.still, t.err, t.used = st, explain(m.ctx, err), time.Now()
+	if err != nil {
+		delete(m.templates, key)
+	}
+	keys := slices.SortedFunc(maps.Keys(m.templates), func(a, b templateKey) int {
+		return m.templates[b].used.Compare(m.templates[a].used)
+	})
+	m.mu.Unlock()
+	close(t.built)
+	if len(keys) > maxTemplates {
+		m.dropTemplates(func(key templateKey) bool { return slices.Contains(keys[maxTemplates:], key) })
+	}
+}
+
+// dropTemplates frees the built templates that match, which is called with Manager.mu held.
+func (m *Manager) dropTemplates(match func(templateKey) bool) {
+	var dropped []*still
+	m.mu.Lock()
+	for key, t := range m.templates {
+		if t.still != nil && match(key) {
+			dropped = append(dropped, t.still)
+			delete(m.templates, key)
+		}
+	}
+	m.mu.Unlock()
+	for _, st := range dropped {
+		st.release()
+	}
+}
+
+// templatePrefix starts the name of every template stored for a bundle.
+func templatePrefix(b *bundle.Bundle) string {
+	sum := sha256.Sum256([]byte(b.Digest + " " + guest.Cmdline))
+	return fmt.Sprintf("%x-", sum[:8])
+}
+
+// prepareKernel loads a booted machine, or else boots one and stores it in the background.
+func (m *Manager) prepareKernel(ctx context.Context, key templateKey) (*still, error) {
+	b, err := m.host()
+	if err != nil {
+		return nil, err
+	}
+	stored := snapshot.Key{Namespace: snapshot.Templates, Name: fmt.Sprintf("%s%d-%d", templatePrefix(b), key.CPUs, key.Memory)}
+	if from, err := m.chunks.Get(stored); err == nil {
+		st, err := m.load(ctx, from, nil, nil)
+		m.note("close a stored template", from.Close())
+		if err == nil || ctx.Err() != nil {
+			return st, err
+		}
+		m.note("load a stored template, so a new one is booted", err)
+	}
+	st, err := m.boot(ctx, b, key.shape)
+	if err != nil {
+		return nil, err
+	}
+	st.retain()
+	m.saves.start(func() {
+		defer st.release()
+		m.note("store a template", st.store(context.WithoutCancel(ctx), stored))
+	})
+	return st, nil
+}
+
+func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*still, error) {
+	start := time.Now()
+	vm, err := vmm.Boot(ctx, vmm.Config{
+		Kernel: b.Kernel(), Initramfs: b.Initramfs(), Cmdline: guest.Cmdline,
+		CPUs: shape.CPUs, Memory: shape.Memory, Dir: m.path(scratchDir), Disks: machineDisks(nil, nil), Network: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	inst := m.newInstance(vm, nil, offline, network.State{})
+	inst.paused, inst.asleep = false, false
+	defer m.chores.start(inst.close)
+	err = inst.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
+		_, err := agent.Ready(ctx)
+		return err
+	})
+	if errors.Is(err, errSilent) {
+		err = fault.New(fault.GuestFailed, "%w; its console ends:\n%s", err, termtext.Block(vm.ConsoleTail()))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the guest did not boot: %w", err)
+	}
+	m.log.Info("booted a template", "cpus", shape.CPUs, "memory", shape.Memory, "duration", time.Since(start))
+	return inst.capture(ctx, guestPatience, nil)
+}
+
+// offline is the policy of templates, which belong to no sandbox. The rules are constant and valid.
+var offline, _ = network.Rules{Egress: "deny"}.Compile()
+
+func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*still, error) {
+	defer m.pin(key.image)()
+	img, err := m.images.Lookup(key.image)
+	if err != nil {
+		return nil, err
+	}
+	inst, err := m.copyKernel(ctx, key.shape, offline)
+	if err != nil {
+		return nil, err
+	}
+	defer m.chores.start(inst.close)
+	disk, err := m.disks.New(key.diskSize)
+	if err != nil {
+		return nil, err
+	}
+	if err := inst.setData(disk); err != nil {
+		return nil, err
+	}
+	if err := ext4.Format(disk, key.diskSize); err != nil {
+		return nil, err
+	}
+	if err := inst.mount(ctx, []string{key.image}, guest.Identity{Name: "template"}); err != nil {
+		return nil, err
+	}
+	err = inst.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
+		if err := agent.StartContainer(ctx, containerOf(img, guest.MainContainer, 0)); err != nil {
+			return err
+		}
+		// A fork that crashes before its own first sync is left with what was synced here.
+		return agent.Sync(ctx)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return inst.capture(ctx, guestPatience, nil)
+}
+
+// copyKernel returns a sleeping machine with no disks.
+func (m *Manager) copyKernel(ctx context.Context, shape shape, policy *network.Policy) (*instance, error) {
+	kernel, err := m.template(ctx, templateKey{shape: shape})
+	if err != nil {
+		return nil, err
+	}
+	defer kernel.release()
+	return kernel.copy(policy)
+}
+
+// mount wakes a copy of a booted kernel on its data disk, which brings back any containers that the disk has.
+func (i *instance) mount(ctx context.Context, slots []string, id guest.Identity) error {
+	if err := i.setImages(slots); err != nil {
+		return err
+	}
+	if err := i.wake(ctx, id); err != nil {
+		return err
+	}
+	return i.ask(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Mount(ctx) })
+}
