@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -27,10 +28,9 @@ const (
 )
 
 var shared struct {
-	once   sync.Once
-	m      *Manager
-	err    error
-	seeded sync.Once
+	once sync.Once
+	m    *Manager
+	err  error
 }
 
 func TestMain(tests *testing.M) {
@@ -46,11 +46,13 @@ func TestMain(tests *testing.M) {
 }
 
 // manager returns the Manager that tests share. They run one at a time, and each removes its sandboxes.
+// It has testimage.Dev and testimage.Node already converted, so no test may prune it.
 func manager(t testing.TB) *Manager {
 	t.Helper()
 	shared.once.Do(func() {
 		var home string
 		if home, shared.err = os.MkdirTemp("", "kosa8-home-"); shared.err == nil {
+			testimage.Seed(t, filepath.Join(home, imagesDir))
 			shared.m, shared.err = Open(Options{Home: home, Bundle: vmtest.Bundle(t).Dir})
 		}
 	})
@@ -58,13 +60,6 @@ func manager(t testing.TB) *Manager {
 		t.Fatal("no manager:", shared.err)
 	}
 	return shared.m
-}
-
-// devImage returns Debian with Node, npm, Python, pytest, Redis and git, already converted in the shared Manager.
-func devImage(t *testing.T) string {
-	t.Helper()
-	shared.seeded.Do(func() { testimage.Seed(t, manager(t).path(imagesDir)) })
-	return testimage.Dev(t)
 }
 
 // newHome returns a home folder that has the shared Manager's stored template, so that it need not boot.
