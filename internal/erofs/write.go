@@ -31,6 +31,7 @@ func (f *file) blocks() int64 { return roundUp(f.size-f.tailSize(), BlockSize) /
 func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
 
 func (t *Tree) load(n Node) (file, error) {
+	t.LimitGarbage()
 	f := file{record: t.at(n).record}
 	_, err := t.spool.ReadAt(f.inode[:], f.record)
 	f.size = f.inode.size()
@@ -90,7 +91,9 @@ func (w *writer) plan() error {
 }
 
 func (w *writer) enqueueChildren(dir Node) {
-	children := slices.SortedFunc(w.Children(dir), func(a, b Node) int { return bytes.Compare(w.nameOf(a), w.nameOf(b)) })
+	// The unused end of order has room for them, since each name is listed at most once.
+	children := slices.AppendSeq(w.order[len(w.order):], w.Children(dir))
+	slices.SortFunc(children, func(a, b Node) int { return bytes.Compare(w.nameOf(a), w.nameOf(b)) })
 	w.at(dir).links = 2
 	link := &w.at(dir).child
 	for _, n := range children {

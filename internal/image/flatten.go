@@ -8,7 +8,6 @@ import (
 	"io"
 	"math"
 	"path"
-	"runtime"
 	"strings"
 
 	"github.com/kosa8-vmm/kosa8/internal/erofs"
@@ -23,10 +22,6 @@ const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
 	xattrPrefix    = "SCHILY.xattr."
-
-	// Left alone, the collector lets garbage grow as large as the tree, which breaks the memory bound.
-	collectEvery = 1 << 14 // entries
-	collectAfter = 1 << 17
 )
 
 // flattener applies layers, lowest first, to one tree. Nothing in a layer ever names a host file.
@@ -65,9 +60,7 @@ func (f *flattener) applyLayer(ctx context.Context, layer io.Reader) error {
 		if f.entries++; f.entries > erofs.MaxEntries {
 			return fault.New(fault.Exhausted, "over the limit of %d entries", erofs.MaxEntries)
 		}
-		if f.entries >= collectAfter && f.entries%collectEvery == 0 {
-			runtime.GC()
-		}
+		f.tree.LimitGarbage()
 		if err := f.apply(h, contents); err != nil {
 			return fmt.Errorf("%.200q: %w", h.Name, err)
 		}

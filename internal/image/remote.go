@@ -2,6 +2,7 @@ package image
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -88,6 +89,9 @@ func isLoopback(host string) bool {
 // wrote is left out, as are URLs: either can hold a login, a token or terminal escapes.
 func (r *Remote) Explain(err error) error {
 	host := r.Ref.Context().RegistryStr()
+	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fault.New(fault.Unavailable, "the certificate of %s is not trusted (%.200q): add its authority to the system's", host, failure.Err.Error())
+	}
 	if response, ok := errors.AsType[*transport.Error](err); ok {
 		switch status := response.StatusCode; {
 		case (status == http.StatusUnauthorized || status == http.StatusForbidden) && r.login == Login{}:
@@ -136,7 +140,7 @@ const stallTimeout = time.Minute
 
 var (
 	errStalled   = fault.New(fault.Timeout, "the registry stopped sending")
-	errPlainHTTP = fault.New(fault.Forbidden, "it does not answer over HTTPS with a trusted certificate, and plain HTTP is only for loopback")
+	errPlainHTTP = fault.New(fault.Forbidden, "it does not answer over HTTPS, and plain HTTP is only for loopback")
 )
 
 // guardedTransport keeps plain HTTP on this machine, which the library would also allow on private networks,
