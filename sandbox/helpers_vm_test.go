@@ -4,15 +4,14 @@ package sandbox
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/testimage"
 	"github.com/kosa8-vmm/kosa8/internal/vmtest"
 	"github.com/kosa8-vmm/kosa8/snapshot"
@@ -28,9 +27,8 @@ const (
 )
 
 var shared struct {
-	once sync.Once
-	m    *Manager
-	err  error
+	m        *Manager
+	template []byte
 }
 
 func TestMain(tests *testing.M) {
@@ -49,15 +47,11 @@ func TestMain(tests *testing.M) {
 // It has testimage.Dev and testimage.Node already converted, so no test may prune it.
 func manager(t testing.TB) *Manager {
 	t.Helper()
-	shared.once.Do(func() {
-		var home string
-		if home, shared.err = os.MkdirTemp("", "kosa8-home-"); shared.err == nil {
-			testimage.Seed(t, filepath.Join(home, imagesDir))
-			shared.m, shared.err = Open(Options{Home: home, Bundle: vmtest.Bundle(t).Dir})
-		}
-	})
 	if shared.m == nil {
-		t.Fatal("no manager:", shared.err)
+		home := get(os.MkdirTemp("", "kosa8-home-"))(t)
+		testimage.Seed(t, filepath.Join(home, imagesDir))
+		shared.m = get(Open(Options{Home: home, Bundle: vmtest.Bundle(t).Dir}))(t)
+		reuseTemplate(t)
 	}
 	return shared.m
 }
@@ -65,25 +59,48 @@ func manager(t testing.TB) *Manager {
 // newHome returns a home folder that has the shared Manager's stored template, so that it need not boot.
 func newHome(t testing.TB) string {
 	t.Helper()
-	from, home := manager(t), t.TempDir()
-	must(t, from.do(t.Context(), func(ctx context.Context) error {
-		st, err := from.template(ctx, templateKey{shape: shape{testCPUs, testMemory}})
-		if err == nil {
-			st.release()
-		}
-		return err
-	}))
-	from.saves.wait()
-	to := openManager(t, home)
-	for _, info := range from.chunks.List(snapshot.Templates) {
-		stored := get(from.chunks.Get(info.Key))(t)
+	home := t.TempDir()
+	m := openManager(t, home)
+	importTemplate(t, m, exportTemplate(t))
+	must(t, m.Close())
+	return home
+}
+
+var testShape = shape{testCPUs, testMemory}
+
+func exportTemplate(t testing.TB) []byte {
+	t.Helper()
+	if m := manager(t); shared.template == nil {
+		get(m.template(t.Context(), templateKey{shape: testShape}))(t).release()
+		m.saves.wait()
+		stored := get(m.chunks.Get(storedTemplate(vmtest.Bundle(t), testShape)))(t)
+		defer stored.Close()
 		var export bytes.Buffer
 		must(t, stored.Export(t.Context(), &export))
-		must(t, stored.Close())
-		get(to.chunks.Import(t.Context(), info.Key, &export, snapshot.ImportOptions{}))(t)
+		shared.template = export.Bytes()
 	}
-	must(t, to.Close())
-	return home
+	return shared.template
+}
+
+func importTemplate(t testing.TB, m *Manager, export []byte) {
+	t.Helper()
+	key := storedTemplate(vmtest.Bundle(t), testShape)
+	get(m.chunks.Import(t.Context(), key, bytes.NewReader(export), snapshot.ImportOptions{}))(t)
+}
+
+// reuseTemplate spares repeated runs the boot, if $KOSA8_TEST_TEMPLATES names a folder to keep the template in.
+func reuseTemplate(t testing.TB) {
+	dir := os.Getenv("KOSA8_TEST_TEMPLATES")
+	if dir == "" {
+		return
+	}
+	file := filepath.Join(dir, storedTemplate(vmtest.Bundle(t), testShape).Name)
+	if export, err := os.ReadFile(file); err == nil {
+		shared.template = export
+		importTemplate(t, shared.m, export)
+		return
+	}
+	must(t, atomicfile.WriteNoSync(file, exportTemplate(t)))
 }
 
 // openManager opens a Manager of the test's own, for tests that close it or fill its disk.

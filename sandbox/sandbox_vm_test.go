@@ -137,7 +137,8 @@ func TestVMLifecycle(t *testing.T) {
 	ctx, m := t.Context(), manager(t)
 	s := create(t, "web", Config{})
 	startCounter(t, s)
-	expect(t, s, "echo kept >file; count 5", "5")
+	const counters = `ps | grep -c '[m]kfifo' || true`
+	expect(t, s, "echo kept >file; count 5; "+counters, "5\n1")
 
 	must(t, s.Pause(ctx))
 	wantCode(t, errorOf(s.Exec(ctx, Shell("true"))), fault.WrongState)
@@ -161,7 +162,7 @@ func TestVMLifecycle(t *testing.T) {
 	}
 	wantCode(t, errorOf(s.Fork(ctx, ForkOptions{})), fault.WrongState)
 	must(t, s.Start(ctx))
-	expect(t, s, `cat file; hostname; ls /bin/count; ps | grep -c 'sum=[0]' || true`, "kept\napi\n/bin/count\n0")
+	expect(t, s, "cat file; hostname; ls /bin/count; "+counters, "kept\napi\n/bin/count\n0")
 
 	must(t, s.Stop(ctx))
 	if pruned := m.pruneSandboxes(ctx); !slices.Equal(pruned, []string{"api"}) {

@@ -48,12 +48,19 @@ func (m *Manager) host() (*bundle.Bundle, error) {
 	if err := vmm.Check(); err != nil {
 		return nil, err
 	}
-	return m.findBundle()
+	found, err := m.findBundle()
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.bundle = found
+	return found, nil
 }
 
 func (m *Manager) findBundle() (*bundle.Bundle, error) {
 	if m.options.Bundle != "" {
-		return bundle.Load(m.options.Bundle)
+		return bundle.Open(m.options.Bundle)
 	}
 	return bundle.Find(m.options.Home)
 }
@@ -136,13 +143,17 @@ func templatePrefix(b *bundle.Bundle) string {
 	return fmt.Sprintf("%x-", sum[:8])
 }
 
+func storedTemplate(b *bundle.Bundle, s shape) snapshot.Key {
+	return snapshot.Key{Namespace: snapshot.Templates, Name: fmt.Sprintf("%s%d-%d", templatePrefix(b), s.CPUs, s.Memory)}
+}
+
 // prepareKernel loads a booted machine, or else boots one and stores it in the background.
 func (m *Manager) prepareKernel(ctx context.Context, key templateKey) (*still, error) {
 	b, err := m.host()
 	if err != nil {
 		return nil, err
 	}
-	stored := snapshot.Key{Namespace: snapshot.Templates, Name: fmt.Sprintf("%s%d-%d", templatePrefix(b), key.CPUs, key.Memory)}
+	stored := storedTemplate(b, key.shape)
 	if from, err := m.chunks.Get(stored); err == nil {
 		st, err := m.load(ctx, from, nil, nil)
 		m.note("close a stored template", from.Close())
