@@ -21,7 +21,7 @@ func execute(args []string) (status int) {
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(runCommand(&status), prepareCommand())
+	root.AddCommand(runCommand(&status), upCommand(&status, args), downCommand(), prepareCommand())
 	root.SetArgs(args)
 	if err := root.Execute(); err != nil {
 		progress(err.Error())

@@ -68,6 +68,12 @@ func (b *Bundle) BuiltinImage() string { return filepath.Join(b.Dir, BuiltinFile
 // Find returns the bundle at $KOSA8_BUNDLE, else the one installed with this program, else the one in the state
 // folder home, which may be "".
 func Find(home string) (*Bundle, error) {
+	program, _ := os.Executable() // without it, the other places remain
+	return FindFor(program, home)
+}
+
+// FindFor returns what Find would in another program.
+func FindFor(program, home string) (*Bundle, error) {
 	if dir := os.Getenv("KOSA8_BUNDLE"); dir != "" {
 		b, err := Open(dir)
 		if err != nil {
@@ -76,10 +82,8 @@ func Find(home string) (*Bundle, error) {
 		return b, nil
 	}
 	var places []string
-	if program, err := os.Executable(); err == nil {
-		if program, err = filepath.EvalSymlinks(program); err == nil {
-			places = append(places, filepath.Join(program, "../../share/kosa8/guest"))
-		}
+	if resolved, err := filepath.EvalSymlinks(program); err == nil && program != "" {
+		places = append(places, filepath.Join(resolved, "../../share/kosa8/guest"))
 	}
 	if home != "" {
 		places = append(places, filepath.Join(home, "guest"))

@@ -52,30 +52,37 @@ func Unpack(deb io.Reader, dir string) error {
 		return fault.New(fault.Invalid, "not a Debian package (.deb)")
 	}
 	_, _ = in.Discard(8) // just peeked
-	for {
-		name, member, err := nextMember(in)
-		switch {
-		case err != nil:
-		case strings.HasPrefix(name, "control.tar"):
-			err = eachFile(member, func(name string, contents io.Reader) error { return recordSource(root, name, contents) })
-		case strings.HasPrefix(name, "data.tar"):
-			if err = eachFile(member, func(name string, contents io.Reader) error { return write(root, name, contents, os.O_TRUNC) }); err == nil {
-				return nil
-			}
-		}
-		if err == nil {
-			_, err = io.Copy(io.Discard, member)
-		}
+	for done := false; !done; {
+		done, err = unpackMember(in, root)
 		if _, local := errors.AsType[*fs.PathError](err); local {
 			return err
 		} else if err != nil {
 			return fault.New(fault.Corrupt, "the package is truncated or damaged: %w", err)
 		}
 	}
+	return nil
+}
+
+// unpackMember reports whether the member was the one with the package's files, which is the last that matters.
+func unpackMember(in *bufio.Reader, root *os.Root) (last bool, err error) {
+	name, member, err := nextMember(in)
+	if err != nil {
+		return false, err
+	}
+	if last = strings.HasPrefix(name, "data.tar"); last {
+		err = eachFile(member, func(name string, contents io.Reader) error { return write(root, name, contents, os.O_TRUNC) })
+	} else if strings.HasPrefix(name, "control.tar") {
+		err = eachFile(member, func(name string, contents io.Reader) error { return recordSource(root, name, contents) })
+	}
+	if err == nil {
+		// An archive that was cut between two files looks complete, so the member's size is checked too.
+		_, err = io.CopyN(io.Discard, member, member.N)
+	}
+	return last, err
 }
 
 // nextMember reads a header of ar(5): a name of 16 bytes, and a decimal size at byte 48.
-func nextMember(in *bufio.Reader) (string, io.Reader, error) {
+func nextMember(in *bufio.Reader) (string, *io.LimitedReader, error) {
 	if padding, _ := in.Peek(1); string(padding) == "\n" {
 		_, _ = in.Discard(1) // just peeked
 	}
@@ -87,7 +94,7 @@ func nextMember(in *bufio.Reader) (string, io.Reader, error) {
 	if err != nil {
 		return "", nil, err
 	}
-	return string(header[:16]), io.LimitReader(in, int64(size)), nil
+	return string(header[:16]), &io.LimitedReader{R: in, N: int64(size)}, nil
 }
 
 func eachFile(member io.Reader, visit func(name string, contents io.Reader) error) error {
@@ -151,7 +158,7 @@ func write(root *os.Root, name string, contents io.Reader, flag int) error {
 	if err != nil {
 		return err
 	}
-	// Hiding ReadFrom keeps errors of the package apart from those of the disk.
+	// ReadFrom would report the package's errors as the file's.
 	_, err = io.Copy(struct{ io.Writer }{f}, contents)
 	return errors.Join(err, f.Close())
 }

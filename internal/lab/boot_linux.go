@@ -40,7 +40,7 @@ func (o *Options) bootFiles(ctx context.Context) (kernel string, archive []byte,
 	if o.Arch == "amd64" {
 		names = append(names, "kvm_amd")
 	}
-	if o.disk != "" {
+	if o.disk != nil {
 		names = append(names, "virtio_blk", "crc32c_generic?", "ext4")
 	}
 	if o.Network {

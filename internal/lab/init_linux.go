@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -56,8 +55,10 @@ func Init() error {
 	}
 
 	var last event
-	if err = in.setUp(newTunnel(session, in.Forwards, true)); err == nil {
+	tunnel := newTunnel(session, in.Forwards, true)
+	if err = in.setUp(tunnel); err == nil {
 		last.Status, err = in.execute()
+		tunnel.drain()
 	}
 	if err = errors.Join(err, in.flush()); err != nil {
 		last.Failure = err.Error()
@@ -127,9 +128,7 @@ func (in *inner) execute() (int, error) {
 	output.Go(func() { _, _ = io.Copy(in.stdout, near[1]) })
 	output.Go(func() { _, _ = io.Copy(in.stderr, near[2]) })
 	go in.passSignals(pid)
-	if in.Await != "" {
-		go in.announceReady()
-	}
+	go in.announceReady()
 	status, err := reap(pid)
 	output.Wait()
 	return status, err
@@ -195,11 +194,10 @@ func (in *inner) passSignals(pid int) {
 }
 
 func (in *inner) announceReady() {
-	for ; ; time.Sleep(50 * time.Millisecond) {
-		if conn, err := net.Dial("unix", in.Await); err == nil {
-			conn.Close()
-			_ = in.events.Encode(event{Ready: true}) // fails only when the lab is ending
-			return
+	for ; in.Await != ""; time.Sleep(50 * time.Millisecond) {
+		if accepts(in.Await) {
+			break
 		}
 	}
+	_ = in.events.Encode(event{Ready: true}) // fails only when the lab is ending
 }

@@ -27,7 +27,7 @@ type job struct {
 	Network   bool
 	Foreign   bool // the outer programs are for another architecture
 	Forwards  []Forward
-	Await     string // a Unix socket: the command is ready once that accepts connections
+	Await     string // a Unix socket: the command is ready once that accepts connections, or else at once
 }
 
 // event is what the inner half sends on the control stream. The last one is neither Started nor Ready.

@@ -32,6 +32,7 @@ func shareTag(i int) string { return "share" + strconv.Itoa(i) }
 func (o *Options) qemuArgs(kernel string) []string {
 	// An oops ends QEMU at once. The rest leaves out work that only slows an emulated machine.
 	cmdline := initMarker + "=1 quiet oops=panic panic=-1 mitigations=off nokaslr init_on_alloc=0 nowatchdog audit=0 cryptomgr.notests" +
+		" rodata=off swiotlb=noforce thash_entries=4096 initcall_blacklist=jent_mod_init" +
 		" transparent_hugepage=always kvm.halt_poll_ns=0 rcupdate.rcu_expedited=1 rcupdate.rcu_cpu_stall_suppress=1"
 	var args []string
 	if o.Arch == "amd64" {
@@ -56,8 +57,8 @@ func (o *Options) qemuArgs(kernel string) []string {
 	for i, share := range o.Shares {
 		export(shareTag(i), share, "")
 	}
-	if o.disk != "" {
-		args = append(args, "-drive", "if=none,id=disk,format=raw,discard=unmap,file.filename="+escape(o.disk), "-device", "virtio-blk-pci,drive=disk")
+	if o.disk != nil {
+		args = append(args, "-drive", "if=none,id=disk,format=raw,discard=unmap,file.locking=off,file.filename=/proc/self/fd/5", "-device", "virtio-blk-pci,drive=disk")
 	}
 	if o.Network {
 		args = append(args, "-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-pci,netdev=net,romfile=")
@@ -92,7 +93,7 @@ func (o *Options) startEmulator(ctx context.Context) (*emulator, error) {
 	e := &emulator{link: link, console: &console{copy: o.Console}, done: make(chan struct{})}
 	cmd := exec.Command(name, o.qemuArgs(kernel)...)
 	cmd.Stdout, cmd.Stderr = e.console, e.console
-	cmd.ExtraFiles = []*os.File{farEnd, archive}
+	cmd.ExtraFiles = []*os.File{farEnd, archive, o.disk} // descriptors 3, 4 and 5
 	// A group of its own keeps the terminal's signals, which are meant for the command, from QEMU.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	started := make(chan error)

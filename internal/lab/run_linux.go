@@ -42,7 +42,7 @@ type Options struct {
 	Console    io.Writer    // gets the lab's console; may be nil
 	Progress   func(string) // may be nil
 
-	disk string // an ext4 image, mounted at diskDir
+	disk *os.File // an ext4 image, mounted at diskDir; may be nil
 }
 
 // Command is what to run, in this process's working folder and as its user.
@@ -52,8 +52,9 @@ type Command struct {
 	Stdout, Stderr io.Writer
 	Signals        <-chan os.Signal // passed on to the command; before it has started, one ends the lab
 
+	dir   string // replaces the working folder
 	await string // see job
-	ready func() // called when await accepts connections
+	ready func() // called when await accepts connections; may be nil
 }
 
 func (o *Options) check() error {
@@ -149,7 +150,7 @@ func (r *run) boot(ctx context.Context) (int, error) {
 	r.listeners = map[int]net.Listener{}
 	for i, forward := range r.Forwards {
 		if forward.Inward {
-			l, err := net.Listen(forward.Network, forward.Listen)
+			l, err := forward.listen(ctx)
 			if err != nil {
 				return 0, fault.New(fault.Unavailable, "cannot forward into the lab: %w", err)
 			}
@@ -238,13 +239,16 @@ func (r *run) converse(link net.Conn) (event, error) {
 			close(r.started)
 			go r.passInput(s.stdin)
 			go r.passSignals(control, session.CloseChan())
+		case e.Ready:
 			for i, l := range r.listeners {
 				go tunnel.serve(l, i)
 			}
-		case e.Ready:
-			r.ready()
+			if r.ready != nil {
+				r.ready()
+			}
 		default:
 			output.Wait()
+			tunnel.drain()
 			return e, nil
 		}
 	}
@@ -261,7 +265,7 @@ func (r *run) job() (job, error) {
 		user.Groups = append(user.Groups, uint32(group))
 	}
 	return job{
-		Args: r.Args, Env: r.Env, Dir: dir, User: user, Now: time.Now(), Shares: r.Shares, Disk: r.disk != "",
+		Args: r.Args, Env: r.Env, Dir: cmp.Or(r.dir, dir), User: user, Now: time.Now(), Shares: r.Shares, Disk: r.disk != nil,
 		Network: r.Network, Foreign: r.Arch != runtime.GOARCH, Forwards: r.Forwards, Await: r.await,
 	}, err
 }

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -64,7 +65,7 @@ func (in *inner) setUp(t *tunnel) error {
 	}
 	for i, forward := range in.Forwards {
 		if !forward.Inward {
-			l, err := net.Listen(forward.Network, forward.Listen)
+			l, err := forward.listen(context.Background())
 			if err != nil {
 				return err
 			}

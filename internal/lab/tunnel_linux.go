@@ -1,10 +1,12 @@
 package lab
 
 import (
+	"context"
 	"encoding/binary"
 	"io"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -15,6 +17,28 @@ type Forward struct {
 	Inward       bool   // listen outside and dial inside, or the reverse
 	Network      string // tcp or unix
 	Listen, Dial string
+}
+
+// listen makes a Unix socket private from its first moment.
+func (f Forward) listen(ctx context.Context) (net.Listener, error) {
+	config := net.ListenConfig{Control: func(network, _ string, socket syscall.RawConn) (err error) {
+		if network != "unix" {
+			return nil
+		}
+		if err := socket.Control(func(fd uintptr) { err = syscall.Fchmod(int(fd), 0o600) }); err != nil {
+			return err
+		}
+		return err
+	}}
+	return config.Listen(ctx, f.Network, f.Listen)
+}
+
+func accepts(socket string) bool {
+	conn, err := net.Dial("unix", socket)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
 }
 
 // request opens each of the tunnel's streams.
@@ -30,6 +54,8 @@ type tunnel struct {
 	session  *yamux.Session
 	forwards []Forward
 	inside   bool
+
+	outward sync.RWMutex // held for reading by each copy towards the outside
 
 	mu    sync.Mutex
 	conns map[uint32]net.Conn // by stream
@@ -112,16 +138,39 @@ func (t *tunnel) track(stream *yamux.Stream, conn net.Conn) (forget func()) {
 func (t *tunnel) splice(stream *yamux.Stream, conn net.Conn) {
 	var sending sync.WaitGroup
 	sending.Go(func() {
-		_, _ = io.Copy(stream, conn) // however it ends, the other side sees the end of the stream
+		_ = t.copy(stream, conn, t.inside) // however it ends, the other side sees the end of the stream
 		stream.Close()
 	})
-	if _, err := io.Copy(conn, stream); err != nil {
+	if t.copy(conn, stream, !t.inside) != nil {
 		t.abort(stream)
 	}
 	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite() // fails only if the peer is gone
 	}
 	sending.Wait()
+}
+
+func (t *tunnel) copy(to io.Writer, from io.Reader, outward bool) error {
+	if outward {
+		t.outward.RLock()
+		defer t.outward.RUnlock()
+	}
+	_, err := io.Copy(to, from)
+	return err
+}
+
+// drain lets the last answers of a command that has ended reach those clients that are reading.
+func (t *tunnel) drain() {
+	drained := make(chan struct{})
+	go func() {
+		t.outward.Lock()
+		defer t.outward.Unlock()
+		close(drained)
+	}()
+	select {
+	case <-drained:
+	case <-time.After(5 * time.Second):
+	}
 }
 
 // abort makes the other side stop writing to stream, and drops what it has written.
