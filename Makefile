@@ -1,0 +1,104 @@
+# Everything is built under build/, laid out as it is installed. Another architecture (ARCH=arm64) goes to build/ARCH.
+GO ?= go
+PREFIX ?= /usr/local
+HOST_OS := $(shell $(GO) env GOHOSTOS)
+HOST_ARCH := $(shell $(GO) env GOHOSTARCH)
+ARCH ?= $(HOST_ARCH)
+OUT := build$(if $(filter $(HOST_ARCH),$(ARCH)),,/$(ARCH))
+BUILD := CGO_ENABLED=0 $(GO) build
+SHARE = $(DESTDIR)$(PREFIX)/share/kosa8
+LINT_VERSION := v2.15.0
+LINT := build/tools/golangci-lint-$(LINT_VERSION)
+PLATFORMS := linux/amd64 linux/arm64 darwin/arm64
+ARM64_PACKAGES ?= ./vmm
+# The race detector needs cgo, and so a C compiler.
+RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
+
+.PHONY: all build agent lab bundle deps images checkkvm hypervisor
+.PHONY: test test-plain test-vm test-arm64 soak bench demo lint vet install clean
+
+all: build bundle
+
+build: agent lab
+	GOARCH=$(ARCH) $(BUILD) -o $(OUT)/bin/ ./cmd/kosa8
+
+# Without a commit stamp, the bundle's digest changes only when the agent does.
+agent:
+	GOOS=linux GOARCH=$(ARCH) $(BUILD) -buildvcs=false -ldflags='-s -w' -o $(OUT)/bin/ ./cmd/kosa8-guest
+
+# A lab for another architecture takes its init from beside this machine's kosa8-lab.
+lab:
+	$(BUILD) -ldflags='-s -w' -o build/bin/ ./cmd/kosa8-lab
+ifneq ($(ARCH),$(HOST_ARCH))
+	GOOS=linux GOARCH=$(ARCH) $(BUILD) -ldflags='-s -w' -o $(OUT)/bin/ ./cmd/kosa8-lab
+	ln -sf ../$(ARCH)/bin/kosa8-lab build/bin/kosa8-lab-$(ARCH)
+endif
+
+# Without apt, name the packages: BUNDLE_FLAGS='--kernel FILE_OR_URL --busybox FILE_OR_URL'.
+bundle: agent
+	CGO_ENABLED=0 $(GO) run ./internal/bundle/mkbundle --arch $(ARCH) --agent $(OUT)/bin/kosa8-guest --out $(OUT)/share/kosa8/guest $(BUNDLE_FLAGS)
+
+deps:
+	scripts/deps
+
+images: deps
+	scripts/test-images
+
+checkkvm:
+	$(BUILD) -o build/tools/ ./internal/vmtest/checkkvm
+
+# Gets the lab ready, unless this machine's KVM can run Linux.
+hypervisor: checkkvm lab
+	@build/tools/checkkvm >/dev/null || { scripts/deps lab && build/bin/kosa8-lab prepare; }
+
+# The lab keeps one core busy, so the plain tests run beside it.
+test: deps
+	$(MAKE) --no-print-directory -k -j2 test-vm test-plain
+
+test-plain: images
+	CGO_ENABLED=$(if $(RACE),1,0) nice $(GO) test $(RACE) -timeout 30m ./...
+
+# The last two start labs of their own.
+test-vm: build bundle images checkkvm
+	build/bin/kosa8-lab prepare
+	scripts/test-vm TestVM
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -run '^TestLab' ./cmd/kosa8-lab
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m ./test/e2e
+
+test-arm64: deps bundle checkkvm
+	$(MAKE) --no-print-directory ARCH=arm64 lab bundle
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -run '^TestArm64Lab' ./cmd/kosa8-lab
+	GOARCH=arm64 scripts/test-vm TestVM $(ARM64_PACKAGES)
+
+soak: build bundle hypervisor
+	KOSA8_SOAK=1 TIMEOUT=6h scripts/test-vm 'TestVM.*Soak'
+
+bench: build bundle hypervisor
+	$(BUILD) -o build/tools/ ./bench
+	PATH="$(CURDIR)/build/bin:$$PATH" KOSA8_BUNDLE="$(CURDIR)/build/share/kosa8/guest" build/tools/bench $(BENCH_FLAGS)
+
+demo: build bundle hypervisor
+	scripts/demo
+
+$(LINT):
+	CGO_ENABLED=0 GOBIN="$(CURDIR)/build/tools" $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv build/tools/golangci-lint $@
+
+lint: $(LINT)
+	for p in $(PLATFORMS); do CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} $(LINT) run ./... || exit; done
+
+vet:
+	for p in $(PLATFORMS); do \
+		export CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/}; \
+		$(GO) build ./... && $(GO) vet -tags vm ./... || exit; \
+	done
+
+install: build bundle
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(SHARE)/guest/licenses"
+	install -m 755 $(OUT)/bin/kosa8 $(OUT)/bin/kosa8-guest $(OUT)/bin/kosa8-lab "$(DESTDIR)$(PREFIX)/bin"
+	install -m 644 LICENSE "$(SHARE)"
+	install -m 644 $(OUT)/share/kosa8/guest/licenses/* "$(SHARE)/guest/licenses"
+	install -m 644 $(addprefix $(OUT)/share/kosa8/guest/,kernel initramfs builtin.tar bundle.json) "$(SHARE)/guest"
+
+clean:
+	rm -rf build dist
