@@ -55,12 +55,13 @@ func builtinImage(busybox []byte, arch string) ([]byte, error) {
 		blobs = append(blobs, file(fmt.Sprintf("blobs/sha256/%x", sum), 0o644, data))
 		return fmt.Sprintf(`{"mediaType":"application/vnd.oci.image.%s","digest":"sha256:%x","size":%d}`, kind, sum, len(data))
 	}
+	layerDescriptor := describe("layer.v1.tar", layer)
 	config := fmt.Appendf(nil, `{"architecture":%q,"os":"linux","config":{"Env":["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"],"Cmd":["sh"]},`+
 		`"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`, arch, sha256.Sum256(layer))
 	manifest := fmt.Appendf(nil, `{"schemaVersion":2,"mediaType":"application/vnd.oci.image.manifest.v1+json","config":%s,"layers":[%s]}`,
-		describe("config.v1+json", config), describe("layer.v1.tar", layer))
+		describe("config.v1+json", config), layerDescriptor)
 	index := fmt.Appendf(nil, `{"schemaVersion":2,"manifests":[%s]}`, describe("manifest.v1+json", manifest))
-	slices.Reverse(blobs) // a reader of the stream meets each blob after the one that names it
+	slices.Reverse(blobs) // a reader of the stream meets the manifest, the configuration and then the layer
 	return archive(append([]entry{
 		file("oci-layout", 0o644, []byte(`{"imageLayoutVersion":"1.0.0"}`)), file("index.json", 0o644, index),
 		folder("blobs", 0o755), folder("blobs/sha256", 0o755),
