@@ -18,7 +18,7 @@ const Spaces Strategy = "space"
 type MemoryConfig struct {
 	// Size is in bytes, and a multiple of 2 MiB.
 	Size int64
-	// Strategy is chosen for the host if it is empty.
+	// Strategy is the [DefaultStrategy] if it is empty.
 	Strategy Strategy
 	// Dir is where a strategy may keep temporary files. Empty means the system's default.
 	Dir string
@@ -53,8 +53,9 @@ type memoryBacking interface {
 // Memory starts as zeros, costs only what is written, and forks without copying data.
 // Its methods are safe for concurrent use, and it holds no lock of its own.
 type Memory struct {
-	size    int64
-	backing memoryBacking
+	size     int64
+	backing  memoryBacking
+	strategy Strategy
 }
 
 const hugePage = 2 << 20
@@ -64,14 +65,11 @@ func NewMemory(config MemoryConfig) (*Memory, error) {
 	if config.Size <= 0 || config.Size%hugePage != 0 {
 		return nil, fault.New(fault.Invalid, "memory size %d is not a positive multiple of 2 MiB", config.Size)
 	}
-	if config.Strategy != "" && config.Strategy != Spaces {
-		return nil, fault.New(fault.Invalid, "unknown memory strategy %q; use %q", config.Strategy, Spaces)
-	}
-	backing, err := newSpaceMemory(config)
+	backing, strategy, _, err := newBacking(config)
 	if err != nil {
 		return nil, err
 	}
-	return &Memory{config.Size, backing}, nil
+	return &Memory{config.Size, backing, strategy}, nil
 }
 
 // Fork returns an independent copy. A write that races with it may reach only one side.
@@ -80,7 +78,7 @@ func (m *Memory) Fork() (*Memory, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Memory{m.size, backing}, nil
+	return &Memory{m.size, backing, m.strategy}, nil
 }
 
 // Size returns the size in bytes.

@@ -6,6 +6,11 @@
 // Lock order: thread.mu, then Space.mu.
 package space
 
+import "github.com/kosa8-vmm/kosa8/internal/fault"
+
+// ErrNotAllowed means that this host's security settings rule spaces out.
+var ErrNotAllowed = fault.New(fault.Unavailable, "this host does not allow helper address spaces")
+
 // Host is an address space in which system calls can be made.
 type Host interface {
 	// Run makes the batch's calls on the control thread, and stops at the first that fails.
@@ -32,10 +37,25 @@ type Thread interface {
 type Mapping struct {
 	host    Host
 	address uint64
+	owner   Owner
 }
 
-// MappedAt describes memory at an address of a host.
-func MappedAt(host Host, address uint64) Mapping { return Mapping{host, address} }
+// Owner is memory that is mapped only once a back end asks where it is.
+type Owner interface{ Locate() (Host, uint64) }
 
-// Locate is the inverse of MappedAt.
-func Locate(m Mapping) (Host, uint64) { return m.host, m.address }
+// OwnedBy describes an owner's memory.
+func OwnedBy(owner Owner) Mapping { return Mapping{owner: owner} }
+
+// OwnerOf is the inverse of OwnedBy, and nil for any other mapping.
+func OwnerOf(m Mapping) Owner { return m.owner }
+
+// MappedAt describes memory at an address of a host.
+func MappedAt(host Host, address uint64) Mapping { return Mapping{host: host, address: address} }
+
+// Locate returns where the memory is mapped.
+func Locate(m Mapping) (Host, uint64) {
+	if m.owner != nil {
+		return m.owner.Locate()
+	}
+	return m.host, m.address
+}

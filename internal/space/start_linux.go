@@ -12,12 +12,7 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/kosa8-vmm/kosa8/internal/fault"
 )
-
-// ErrNotAllowed means that this host's security settings rule spaces out.
-var ErrNotAllowed = fault.New(fault.Unavailable, "this host does not allow helper address spaces")
 
 // The descriptors that a new space starts with.
 const (

@@ -1,0 +1,63 @@
+package cow
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/space"
+)
+
+const (
+	// Files maps memory privately from files that never change, and a fork writes the changed
+	// pages to a new one. VMs run inside the calling process. On macOS it means Workers.
+	// No guest may be running on such memory while it forks.
+	Files Strategy = "file"
+	// Workers is Files, but each VM and its mapping live in a process of their own.
+	Workers Strategy = "worker"
+)
+
+const strategyVariable = "KOSA8_MEMORY"
+
+// DefaultStrategy returns what an empty Strategy stands for: the one that $KOSA8_MEMORY names, or
+// else the host's best. If the host forbids that and a slower one stands in, notice says so in
+// words for the user.
+func DefaultStrategy() (strategy Strategy, notice string, err error) {
+	backing, strategy, notice, err := newBacking(MemoryConfig{Size: hugePage})
+	if err != nil {
+		return "", "", err
+	}
+	return strategy, notice, backing.close()
+}
+
+// Strategy says how the memory is held. It is never empty.
+func (m *Memory) Strategy() Strategy { return m.strategy }
+
+func newBacking(config MemoryConfig) (backing memoryBacking, strategy Strategy, notice string, err error) {
+	strategy = cmp.Or(config.Strategy, Strategy(os.Getenv(strategyVariable)))
+	if runtime.GOOS == "darwin" && (strategy == "" || strategy == Files) {
+		strategy = Workers // Hypervisor.framework allows a process one VM
+	}
+	switch strategy {
+	case "":
+		if backing, err = newSpaceMemory(config); !errors.Is(err, space.ErrNotAllowed) {
+			return backing, Spaces, "", err
+		}
+		strategy, notice = Files, fmt.Sprintf("memory is kept in files, so forks are slower: %v", err)
+		fallthrough
+	case Files, Workers:
+		backing, err = newFileMemory(config)
+	case Spaces:
+		backing, err = newSpaceMemory(config)
+	default:
+		source := ""
+		if config.Strategy == "" {
+			source = " in $" + strategyVariable
+		}
+		err = fault.New(fault.Invalid, "unknown memory strategy %q%s; use %q, %q or %q", strategy, source, Spaces, Files, Workers)
+	}
+	return backing, strategy, notice, err
+}

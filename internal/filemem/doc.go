@@ -1,0 +1,53 @@
+// Package filemem is cow's file strategy: memory that is a private mapping of files.
+//
+// A layer is a nameless sparse file that holds each page at its offset in the memory. It is
+// written once, before anything maps it. An image says which layer each page comes from. A Memory
+// is an image plus, if it has a Holder, the pages written since. A fork moves those to a new layer.
+//
+// Lock order: Memory.mu, then the Holder's locks. Memory.endMu and image.mu are taken last.
+package filemem
+
+import "os"
+
+// PageSize is the unit in which new memory is tracked and mapped. Tests raise it to stand in for
+// a host with larger pages.
+var PageSize = int64(os.Getpagesize())
+
+// Extent is a range of bytes.
+type Extent struct{ Offset, Length int64 }
+
+// Piece is one host mapping.
+type Piece struct {
+	Extent
+	// File has the contents, at the same offset. Nil means zeros.
+	File *os.File
+	// Keep means that the range is already mapped like this, and that none of it was written.
+	Keep bool
+}
+
+// Holder has a memory mapped, in this process or another. The caller has checked all ranges.
+type Holder interface {
+	Gather(data []byte, from []Extent) error
+	Scatter(data []byte, to []Extent) error
+	// Discard may undo the writes to the whole pages inside the extents.
+	Discard([]Extent) error
+	// Dirty returns the pages that may have been written since the last Remap.
+	Dirty() (Pages, error)
+	// Zeros returns those of the pages that hold nothing but zeros.
+	Zeros(Pages) (Pages, error)
+	// Store writes the pages to the file.
+	Store(*os.File, Pages) error
+	// Remap replaces the mapping. The pieces are in order and cover the memory.
+	Remap([]Piece) error
+	SetExpendable(bool) error
+	Close()
+}
+
+// Mapper is a hypervisor that shows a View to a guest, and finds the guest's writes by protecting
+// pages. It is called only while the guest is paused.
+type Mapper interface {
+	// Map shows each piece to the guest, without leave to write. Each is one host mapping.
+	Map(pieces []Extent) error
+	// Unmap undoes Map, because the host mappings are about to change.
+	Unmap() error
+}
