@@ -1,0 +1,163 @@
+package hvf
+
+import "fmt"
+
+// function is a C function that we call.
+type function int
+
+const (
+	vmCreate function = iota
+	vmDestroy
+	vmMaxVCPUs
+	vmMap
+	vmUnmap
+	vmProtect
+	vmConfigCreate
+	vmConfigSetAddressBits
+	vmMaxAddressBits
+	vcpuCreate
+	vcpuDestroy
+	vcpuRun
+	vcpusExit
+	getRegister
+	setRegister
+	getSystemRegister
+	setSystemRegister
+	getVectorRegister
+	setVectorRegister
+	setTimerMask
+	setTimerOffset
+	gicConfigCreate
+	gicConfigSetDistributor
+	gicConfigSetRedistributors
+	gicCreate
+	gicRedistributorsSize
+	gicRedistributorOf
+	gicSetLine
+	gicStateCreate
+	gicStateSize
+	gicStateData
+	gicSetState
+	getInterfaceRegister
+	setInterfaceRegister
+
+	release // from here on they are libSystem's
+	absoluteTime
+	timebaseInfo
+	invalidateInstructions
+	functionCount
+)
+
+var functionNames = [functionCount]string{
+	vmCreate:                   "hv_vm_create",
+	vmDestroy:                  "hv_vm_destroy",
+	vmMaxVCPUs:                 "hv_vm_get_max_vcpu_count",
+	vmMap:                      "hv_vm_map",
+	vmUnmap:                    "hv_vm_unmap",
+	vmProtect:                  "hv_vm_protect",
+	vmConfigCreate:             "hv_vm_config_create",
+	vmConfigSetAddressBits:     "hv_vm_config_set_ipa_size",
+	vmMaxAddressBits:           "hv_vm_config_get_max_ipa_size",
+	vcpuCreate:                 "hv_vcpu_create",
+	vcpuDestroy:                "hv_vcpu_destroy",
+	vcpuRun:                    "hv_vcpu_run",
+	vcpusExit:                  "hv_vcpus_exit",
+	getRegister:                "hv_vcpu_get_reg",
+	setRegister:                "hv_vcpu_set_reg",
+	getSystemRegister:          "hv_vcpu_get_sys_reg",
+	setSystemRegister:          "hv_vcpu_set_sys_reg",
+	getVectorRegister:          "hv_vcpu_get_simd_fp_reg",
+	setVectorRegister:          "hv_vcpu_set_simd_fp_reg",
+	setTimerMask:               "hv_vcpu_set_vtimer_mask",
+	setTimerOffset:             "hv_vcpu_set_vtimer_offset",
+	gicConfigCreate:            "hv_gic_config_create",
+	gicConfigSetDistributor:    "hv_gic_config_set_distributor_base",
+	gicConfigSetRedistributors: "hv_gic_config_set_redistributor_base",
+	gicCreate:                  "hv_gic_create",
+	gicRedistributorsSize:      "hv_gic_get_redistributor_region_size",
+	gicRedistributorOf:         "hv_gic_get_redistributor_base",
+	gicSetLine:                 "hv_gic_set_spi",
+	gicStateCreate:             "hv_gic_state_create",
+	gicStateSize:               "hv_gic_state_get_size",
+	gicStateData:               "hv_gic_state_get_data",
+	gicSetState:                "hv_gic_set_state",
+	getInterfaceRegister:       "hv_gic_get_icc_reg",
+	setInterfaceRegister:       "hv_gic_set_icc_reg",
+	release:                    "os_release",
+	absoluteTime:               "mach_absolute_time",
+	timebaseInfo:               "mach_timebase_info",
+	invalidateInstructions:     "sys_icache_invalidate",
+}
+
+func (f function) library() string {
+	if f >= release {
+		return "/usr/lib/libSystem.B.dylib"
+	}
+	return "/System/Library/Frameworks/Hypervisor.framework/Hypervisor"
+}
+
+// status is an hv_return_t other than success.
+type status uint32
+
+const (
+	statusBase        status = 0xfae94000
+	statusBadArgument        = statusBase + 3
+	statusNoResources        = statusBase + 5
+	statusDenied             = statusBase + 7
+	statusUnsupported        = statusBase + 15
+)
+
+var statusNames = map[status]string{
+	1: "ERROR", 2: "BUSY", 3: "BAD_ARGUMENT", 4: "ILLEGAL_GUEST_STATE", 5: "NO_RESOURCES", 6: "NO_DEVICE", 7: "DENIED", 8: "EXISTS", 15: "UNSUPPORTED",
+}
+
+func (s status) Error() string {
+	if name, known := statusNames[s-statusBase]; known {
+		return "HV_" + name
+	}
+	return fmt.Sprintf("error %#x", uint32(s))
+}
+
+const (
+	pageSize           = 16 << 10
+	defaultAddressBits = 36
+
+	mayRead    = 1
+	mayWrite   = 2
+	mayExecute = 4
+)
+
+// exit is an hv_vcpu_exit_t. The framework owns it, and each run rewrites it.
+type exit struct {
+	reason   uint32
+	_        uint32
+	syndrome syndrome
+	_        uint64 // the virtual address
+	address  uint64
+}
+
+// Reasons for an exit.
+const (
+	exitCanceled = iota
+	exitException
+	exitTimer
+)
+
+// Values of hv_reg_t. X0 to X30 come first.
+const (
+	regPC        = 31
+	regCPSR      = 34
+	generalCount = 35
+	vectorCount  = 32
+)
+
+// Values of hv_sys_reg_t.
+const (
+	sysMPIDR        = 0xc005
+	sysFeatures1    = 0xc021 // ID_AA64PFR1_EL1
+	sysDebugFeature = 0xc028 // ID_AA64DFR0_EL1
+	sysControl      = 0xc080 // SCTLR_EL1
+	sysTimerControl = 0xdf19 // CNTV_CTL_EL0
+	sysBreakpoint   = 0x8004 // a value and a control register, and the next pair 8 further on
+	sysWatchpoint   = 0x8006
+)

@@ -1,0 +1,4 @@
+package hvf
+
+// withVectorAddress is set by the assembly.
+var withVectorAddress uintptr
