@@ -1,0 +1,247 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/sandbox"
+)
+
+const (
+	defaultConcurrency = 4
+	// reapPatience is how long the daemon has to remove the branches of a canceled exploration.
+	reapPatience = time.Minute
+	// maxErrorLength, in characters, keeps a function's error within a frame.
+	maxErrorLength = 16 << 10
+)
+
+// Candidate is one approach to try. Set either Command or Func.
+type Candidate struct {
+	Label   string
+	Command string        // run with sh -c
+	Env     []string      // KEY=VALUE, for Command and the score command
+	Files   []File        // written to the branch first
+	Timeout time.Duration // default ExploreOptions.Timeout
+	// Func runs in this process with the live branch, and its value becomes the outcome's, with its type intact.
+	// Its context ends at the timeout, and Explore does not wait for it after that.
+	Func func(ctx context.Context, branch *Sandbox) (value any, err error)
+}
+
+// ExploreOptions configure Explore. The zero value is valid. But for MaxConcurrency, each field means what it does
+// in sandbox.ExploreOptions.
+type ExploreOptions struct {
+	Image    string // run each command in a fresh container from this image
+	Registry RegistryOptions
+	Env      []string
+	Dir      string
+	Timeout  time.Duration // for each body, and again for each scorer; default 2 minutes
+
+	MaxConcurrency int  // how many branches run or are scored at once; default 4, and negative is all
+	FirstSuccess   bool // stop the others once one passes
+
+	ScoreCommand string // runs in each branch that is ok; its last line is the score
+	// Score runs in this process instead, for each branch that ran, ok or not.
+	Score func(ctx context.Context, branch *Sandbox, outcome Outcome) (float64, error)
+
+	Keep    string // the name, label or 1-based index of the branch to keep instead of the winner
+	KeepAll bool
+	Promote bool          // put the winner in the parent's place, after a checkpoint of the parent
+	TTL     time.Duration // of the branches that are kept
+
+	Events func(ExploreEvent) // calls do not overlap
+	// Log opens a destination for a branch's whole "stdout", "stderr" or "patch". All are closed before Explore returns.
+	Log func(branch, stream string) (io.WriteCloser, error)
+}
+
+// ExploreResult is what Explore found.
+type ExploreResult struct {
+	sandbox.ExploreResult
+	Sandbox *Sandbox `json:"-"` // the winner; nil if there is none, or it was not kept
+}
+
+// Explore forks one branch per candidate, runs each candidate once, and keeps the branch with the highest score
+// above 0; among equals, the fastest. A candidate or scorer that fails or panics spoils only its own branch, and
+// having no winner is not an error. If ctx ends, Explore returns once every branch is gone. If this process ends,
+// the daemon removes them.
+func (s *Sandbox) Explore(ctx context.Context, candidates []Candidate, options ExploreOptions) (*ExploreResult, error) {
+	request := exploreRequest(candidates, options)
+	return withImage(ctx, s.client, &request.Image, &request.Registry, func() (_ *ExploreResult, err error) {
+		functions, cancel := context.WithCancel(ctx)
+		defer cancel()
+		e := &exploration{
+			ExploreOptions: options, client: s.client, candidates: candidates, ctx: functions,
+			running: map[int]context.CancelFunc{}, logs: map[logName]*branchLog{},
+		}
+		with := streams{progress: options.Registry.Progress, other: e.handle, patience: reapPatience}
+		if e.stream, err = open(ctx, s.client, wire.Explore, s.Name(), request, with); err != nil {
+			return nil, err
+		}
+		result := new(ExploreResult)
+		err = e.stream.wait(&result.ExploreResult)
+		for name := range e.logs {
+			e.closeLog(name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for i := range result.Branches {
+			e.restoreValue(&result.Branches[i])
+		}
+		if best := result.Best(); best != nil && best.Kept {
+			result.Sandbox = s.client.Sandbox(best.Name)
+		}
+		result.Warnings = append(result.Warnings, e.warnings...)
+		return result, nil
+	})
+}
+
+func exploreRequest(candidates []Candidate, o ExploreOptions) wire.ExploreRequest {
+	request := wire.ExploreRequest{
+		ExploreOptions: sandbox.ExploreOptions{
+			Image: o.Image, Registry: o.Registry, Env: o.Env, Dir: o.Dir,
+			MaxConcurrency: max(cmp.Or(o.MaxConcurrency, defaultConcurrency), 0), FirstSuccess: o.FirstSuccess,
+			ScoreCommand: o.ScoreCommand, Keep: o.Keep, KeepAll: o.KeepAll, Promote: o.Promote,
+		},
+		TimeoutMillis: wire.ToMillis(o.Timeout), TTLMillis: wire.ToMillis(o.TTL), ScoreCallback: o.Score != nil, Logs: o.Log != nil,
+	}
+	for _, c := range candidates {
+		request.Candidates = append(request.Candidates, wire.Candidate{
+			Candidate:     sandbox.Candidate{Label: c.Label, Command: c.Command, Env: c.Env, Files: c.Files},
+			TimeoutMillis: wire.ToMillis(c.Timeout), Callback: c.Func != nil,
+		})
+	}
+	return request
+}
+
+// An exploration is the client's side of one Explore. Its maps belong to the goroutine that receives.
+type exploration struct {
+	ExploreOptions
+	client     *Client
+	candidates []Candidate
+	ctx        context.Context // ends with Explore
+	stream     *stream
+
+	running  map[int]context.CancelFunc // by callback
+	logs     map[logName]*branchLog
+	warnings []string
+	values   sync.Map // what each function returned, by index; it never travels
+}
+
+func (e *exploration) handle(kind wire.Kind, payload []byte) (err error) {
+	switch kind {
+	case wire.KindEvent:
+		var event ExploreEvent
+		if err = decode(payload, &event); err == nil && e.Events != nil {
+			e.restoreValue(event.Outcome)
+			e.Events(event)
+		}
+	case wire.KindCallback:
+		var callback wire.Callback
+		if err = decode(payload, &callback); err == nil {
+			ctx, cancel := context.WithCancel(e.ctx)
+			e.running[callback.ID] = cancel
+			go func() { defer cancel(); e.answer(ctx, callback) }()
+		}
+	case wire.KindAbandon:
+		var abandon wire.Abandon
+		if err = decode(payload, &abandon); err == nil && e.running[abandon.ID] != nil {
+			e.running[abandon.ID]()
+		}
+	case wire.KindLog:
+		line, data, _ := bytes.Cut(payload, []byte{'\n'})
+		var header wire.LogHeader
+		if err = decode(line, &header); err == nil && e.Log != nil {
+			e.writeLog(header, data)
+		}
+	}
+	return err
+}
+
+func (e *exploration) restoreValue(outcome *Outcome) {
+	if outcome != nil && outcome.OK {
+		outcome.Value, _ = e.values.Load(outcome.Index)
+	}
+}
+
+// answer replies however the function ends.
+func (e *exploration) answer(ctx context.Context, callback wire.Callback) {
+	reply := wire.Reply{ID: callback.ID}
+	err := errors.New("the function ended its goroutine")
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v", p)
+		}
+		// A function that only noticed the cancellation must not count as a branch that ran and failed.
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			reply = wire.Reply{ID: callback.ID, Error: fmt.Sprintf("%.*s", maxErrorLength, cmp.Or(err.Error(), "the function failed"))}
+		}
+		_ = e.stream.frames.SendJSON(wire.KindReply, reply)
+	}()
+	reply.Score, err = e.run(ctx, callback)
+}
+
+func (e *exploration) run(ctx context.Context, callback wire.Callback) (score float64, err error) {
+	branch, index := e.client.Sandbox(callback.Branch), callback.Index
+	switch {
+	case callback.Kind == wire.RunCandidate && index >= 1 && index <= len(e.candidates) && e.candidates[index-1].Func != nil:
+		value, err := e.candidates[index-1].Func(ctx, branch)
+		e.values.Store(index, value)
+		return 0, err
+	case callback.Kind == wire.RunScorer && callback.Outcome != nil && e.Score != nil:
+		e.restoreValue(callback.Outcome)
+		if score, err = e.Score(ctx, branch, *callback.Outcome); err == nil && (math.IsNaN(score) || math.IsInf(score, 0)) {
+			err = fmt.Errorf("%v is not a finite number", score)
+		}
+		return score, err
+	}
+	return 0, fault.New(fault.Incompatible, "the client has no %q function for candidate %d", callback.Kind, index)
+}
+
+type logName struct{ branch, stream string }
+
+// A branchLog that cannot be kept earns a warning, and does not spoil its branch.
+type branchLog struct {
+	to  io.WriteCloser // nil if it could not be opened
+	err error
+}
+
+func (e *exploration) writeLog(header wire.LogHeader, data []byte) {
+	name := logName{header.Branch, header.Stream}
+	log := e.logs[name]
+	if log == nil {
+		log = new(branchLog)
+		if log.to, log.err = e.Log(name.branch, name.stream); log.err != nil {
+			log.to = nil
+		}
+		e.logs[name] = log
+	}
+	if log.to != nil && log.err == nil && len(data) > 0 {
+		_, log.err = log.to.Write(data)
+	}
+	if header.End {
+		e.closeLog(name)
+	}
+}
+
+func (e *exploration) closeLog(name logName) {
+	log := e.logs[name]
+	delete(e.logs, name)
+	if log.to != nil {
+		log.err = cmp.Or(log.err, log.to.Close())
+	}
+	if log.err != nil {
+		e.warnings = append(e.warnings, fmt.Sprintf("the %s log of %s is incomplete: %v", name.stream, name.branch, log.err))
+	}
+}

@@ -1,0 +1,105 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"io/fs"
+
+	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/workspace"
+	"github.com/kosa8-vmm/kosa8/sandbox"
+)
+
+// ReadFile copies a regular file to w. As in all calls on files, a relative guest path is under /workspace. The guest
+// decides how much it sends, so w should have a limit.
+func (s *Sandbox) ReadFile(ctx context.Context, path string, w io.Writer) error {
+	return only(transfer(ctx, s.client, wire.ReadFile, s.Name(), wire.PathRequest{Path: path}, streams{stdout: w}))
+}
+
+// WriteFile replaces a file in one step, and makes its parent folders. Mode 0 keeps the old mode, or else is 0644.
+func (s *Sandbox) WriteFile(ctx context.Context, path string, r io.Reader, mode fs.FileMode) error {
+	request := wire.WriteRequest{PathRequest: wire.PathRequest{Path: path}, Mode: mode}
+	return only(transfer(ctx, s.client, wire.WriteFile, s.Name(), request, streams{inputs: []producer{from(r)}}))
+}
+
+// Stat describes a file, following links.
+func (s *Sandbox) Stat(ctx context.Context, path string) (FileInfo, error) {
+	return call(ctx, s.client, wire.Stat, s.Name(), wire.PathRequest{Path: path})
+}
+
+// Upload unpacks a tar archive at a path in the guest, by the rules of CopyIn.
+func (s *Sandbox) Upload(ctx context.Context, path string, tar io.Reader) error {
+	return s.upload(ctx, path, from(tar))
+}
+
+func (s *Sandbox) upload(ctx context.Context, path string, tar producer) error {
+	return only(transfer(ctx, s.client, wire.Upload, s.Name(), wire.PathRequest{Path: path}, streams{inputs: []producer{tar}}))
+}
+
+// Download writes a tar archive of a file or folder. It comes from the guest, so unpack it with distrust.
+func (s *Sandbox) Download(ctx context.Context, path string, tar io.Writer) error {
+	return only(transfer(ctx, s.client, wire.Download, s.Name(), wire.PathRequest{Path: path}, streams{stdout: tar}))
+}
+
+// CopyIn copies a file or folder to the guest with its modes, links and times. As with docker cp, a source that
+// ends in "/." stands for its contents, and a destination that is a folder receives the source inside it.
+func (s *Sandbox) CopyIn(ctx context.Context, hostPath, guestPath string) error {
+	return s.upload(ctx, guestPath, buffered(func(w io.Writer) error { return workspace.Pack(w, hostPath) }))
+}
+
+// CopyOut is the reverse of CopyIn. It writes nothing outside hostPath, and returns the names of what it left out:
+// special files, and .git folders.
+func (s *Sandbox) CopyOut(ctx context.Context, guestPath, hostPath string) (skipped []string, err error) {
+	return consume(ctx,
+		func(ctx context.Context, w io.Writer) error { return s.Download(ctx, guestPath, w) },
+		func(r io.Reader) ([]string, error) {
+			return workspace.Receive(r, guestPath, hostPath, workspace.Limits{})
+		})
+}
+
+// Diff lists what has changed in the first folder that Create copied in, or else in /workspace.
+func (s *Sandbox) Diff(ctx context.Context, options DiffOptions) ([]Change, error) {
+	return call(ctx, s.client, wire.Diff, s.Name(), options)
+}
+
+// Patch writes Diff's changes as a patch that git apply takes.
+func (s *Sandbox) Patch(ctx context.Context, options DiffOptions, w io.Writer) error {
+	return only(transfer(ctx, s.client, wire.Patch, s.Name(), options, streams{stdout: w}))
+}
+
+// Apply writes Diff's changes to a folder on this host, and returns those that it made. If any of those files has
+// also changed there, it fails with conflict, names them, and writes nothing.
+func (s *Sandbox) Apply(ctx context.Context, dir string, options ApplyOptions) ([]Change, error) {
+	return consume(ctx,
+		func(ctx context.Context, w io.Writer) error {
+			return only(transfer(ctx, s.client, wire.Changes, s.Name(), DiffOptions{All: options.All}, streams{stdout: w}))
+		},
+		func(r io.Reader) ([]Change, error) { return sandbox.ApplyChanges(r, dir, options.DryRun) })
+}
+
+// consume gives a call's output to read. If read fails, the error is the call's if that failed first.
+func consume[T any](ctx context.Context, call func(context.Context, io.Writer) error, read func(io.Reader) (T, error)) (T, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	r, w := io.Pipe()
+	called := make(chan error, 1)
+	go func() {
+		err := call(ctx, w)
+		called <- err
+		w.CloseWithError(err)
+	}()
+	result, err := read(r)
+	select {
+	case first := <-called:
+		if err != nil {
+			err = cmp.Or(first, err)
+		}
+	default:
+		// What the call says from here on only echoes the closed pipe.
+		cancel()
+		r.Close()
+		<-called
+	}
+	return result, typed(err)
+}
