@@ -1,0 +1,243 @@
+"""Sandboxes and snapshots."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+from . import _encode, _pack
+from ._daemon import Daemon
+from ._errors import Kosa8Error
+from ._explore import Candidate, Exploration, ExploreResult, Outcome
+from ._filesystem import Filesystem
+from ._output import DEFAULT_MAX_BYTES, Output, download
+from ._types import Change, Checkpoint, ExecResult, Port, SandboxInfo, Snapshot, build
+
+
+class Sandbox:
+    """A Linux microVM. Get one from create, get or restore. It is safe for concurrent use.
+
+    It outlives this program unless it is removed, as the end of a with block does.
+    """
+
+    def __init__(self, _daemon: Daemon, _name: str) -> None:
+        if not isinstance(_daemon, Daemon):
+            raise TypeError("use Sandbox.create, Sandbox.get or Sandbox.restore")
+        self._daemon = _daemon
+        self._route = "/v1/sandboxes/" + _encode.segment(_name)
+        self.name = _name
+        self.filesystem = Filesystem(_daemon, self._route)
+
+    @staticmethod
+    def create(
+        name: str | None = None,
+        *,
+        image: str | None = None,
+        cpus: int | None = None,
+        memory_bytes: int | None = None,
+        disk_bytes: int | None = None,
+        env: Mapping[str, str] | None = None,
+        copy: str | os.PathLike[str] | None = None,
+        egress: Literal["any", "deny"] | None = None,
+        egress_allow: Sequence[str] | None = None,
+        host_ports: Sequence[int] | None = None,
+        ttl_seconds: float | None = None,
+    ) -> Sandbox:
+        """Creates a running sandbox, by default of the built-in image. The folder copy becomes /workspace."""
+        daemon = Daemon()
+        folder = None if copy is None else os.fspath(copy)
+        if folder is not None:
+            _pack.check_folder(folder)
+        request: dict[str, Any] = {
+            "name": name,
+            "cpus": cpus,
+            "memory_bytes": memory_bytes,
+            "disk_bytes": disk_bytes,
+            "env": _encode.environment(env),
+            "copy": None if folder is None else [{}],
+            "egress": egress,
+            "egress_allow": egress_allow,
+            "host_ports": host_ports,
+            "ttl_ms": _encode.milliseconds(ttl_seconds),
+        }
+
+        def create(ref: str | None) -> Sandbox:
+            with daemon.stream("/v1/sandboxes", {**request, "image": ref}) as stream:
+                if folder is not None:
+                    _pack.send_folder(stream, folder)
+                return Sandbox(daemon, stream.result()["name"])
+
+        return daemon.with_image(image, create)
+
+    @staticmethod
+    def get(name: str) -> Sandbox:
+        """Finds a sandbox that exists already."""
+        sandbox = Sandbox(Daemon(), name)
+        sandbox.info()
+        return sandbox
+
+    @staticmethod
+    def restore(snapshot: str, name: str | None = None, *, ttl_seconds: float | None = None) -> Sandbox:
+        """Makes a running sandbox from a snapshot."""
+        daemon = Daemon()
+        request = {"name": name, "ttl_ms": _encode.milliseconds(ttl_seconds)}
+        return Sandbox(daemon, daemon.call("POST", _snapshot_route(snapshot) + "/restore", request)["name"])
+
+    def __repr__(self) -> str:
+        return f"<Sandbox {self.name}>"
+
+    def __enter__(self) -> Sandbox:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.remove()
+        except Kosa8Error as error:
+            if error.code != "not_found":
+                raise
+
+    def info(self) -> SandboxInfo:
+        return _info(self._daemon.call("GET", self._route))
+
+    def remove(self) -> None:
+        """Deletes the sandbox, with its disk and checkpoints. Its forks are not affected."""
+        self._daemon.call("DELETE", self._route)
+
+    def exec(
+        self,
+        command: str | Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        user: str | None = None,
+        stdin: str | bytes | None = None,
+        timeout_seconds: float | None = None,
+        detach: bool = False,
+        on_stdout: Callable[[str], object] | None = None,
+        on_stderr: Callable[[str], object] | None = None,
+    ) -> ExecResult:
+        """Runs a string with sh -c, or a list of arguments as it is. A command that fails raises nothing.
+
+        on_stdout and on_stderr are given output as it arrives, and an exception from either kills the command.
+        With detach, exec returns once the command has started, and its output is dropped.
+        """
+        data = None if stdin is None else _encode.contents(stdin)
+        request = {
+            "args": ["sh", "-c", command] if isinstance(command, str) else command,
+            "env": _encode.environment(env),
+            "dir": cwd,
+            "user": user,
+            "stdin": data is not None,
+            "timeout_ms": _encode.milliseconds(timeout_seconds),
+            "detach": detach,
+        }
+        stdout, stderr = Output(on_stdout), Output(on_stderr)
+        with self._daemon.stream(self._route + "/exec", request, {b"O": stdout.add, b"E": stderr.add}) as stream:
+            if data is not None:
+                stream.write(data)
+                stream.send(b"Z")
+            result = stream.result()
+        truncated = stdout.truncated or stderr.truncated
+        return build(ExecResult, result, stdout=stdout.finish(), stderr=stderr.finish(), truncated=truncated)
+
+    def fork(self, count: int = 1, *, prefix: str | None = None, ttl_seconds: float | None = None) -> list[Sandbox]:
+        """Makes running copies of the memory, processes and disk, all from the same instant."""
+        if count == 0:  # which the API would read as its default
+            raise Kosa8Error("invalid_argument", "a fork makes at least one copy")
+        result = self._post("/fork", {"count": count, "prefix": prefix, "ttl_ms": _encode.milliseconds(ttl_seconds)})
+        return [Sandbox(self._daemon, child["name"]) for child in result["sandboxes"]]
+
+    def explore(
+        self,
+        candidates: Sequence[str | Candidate],
+        *,
+        score_fn: Callable[[Sandbox, Outcome], float] | None = None,
+        score_command: str | None = None,
+        max_concurrency: int = 4,
+        timeout_seconds: float | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        first_success: bool = False,
+        keep_all: bool = False,
+        promote: bool = False,
+        ttl_seconds: float | None = None,
+    ) -> ExploreResult:
+        """Forks a branch for each candidate, runs it there, keeps the best branch and removes the rest.
+
+        score_fn is called, on a thread of its own, for each branch that ran. Without a scorer, ok scores 1 and
+        the rest 0. A candidate or scorer that raises spoils only its own branch. If explore is interrupted,
+        every branch is removed.
+        """
+        options = {
+            "score_command": score_command,
+            "max_concurrency": max_concurrency,
+            "timeout_ms": _encode.milliseconds(timeout_seconds),
+            "env": _encode.environment(env),
+            "dir": cwd,
+            "first_success": first_success,
+            "keep_all": keep_all,
+            "promote": promote,
+            "ttl_ms": _encode.milliseconds(ttl_seconds),
+        }
+        return Exploration(self._daemon, Sandbox, candidates, score_fn).run(self._route + "/explore", options)
+
+    def checkpoint(self, label: str | None = None, *, wait: bool = False) -> Checkpoint:
+        """Records the sandbox as it is now. With wait, it returns only once that is on disk."""
+        return build(Checkpoint, self._post("/checkpoints", {"label": label, "wait": wait}))
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Lists the checkpoints, oldest first."""
+        return [build(Checkpoint, data) for data in self._daemon.call("GET", self._route + "/checkpoints")]
+
+    def rewind(self, to: str | Checkpoint | None = None) -> Checkpoint:
+        """Goes back to a checkpoint, which may be given by id or label, or else to the latest."""
+        return build(Checkpoint, self._post("/rewind", {"to": to.id if isinstance(to, Checkpoint) else to}))
+
+    def snapshot(self, name: str) -> Snapshot:
+        """Stores the sandbox under a name. The snapshot outlives it."""
+        return build(Snapshot, self._post("/snapshot", {"name": name}))
+
+    def diff(self, *, include_ignored: bool = False) -> list[Change]:
+        """Lists what has changed in /workspace since the sandbox was created."""
+        return [
+            build(Change, data) for data in self._daemon.call("POST", self._route + "/diff", {"all": include_ignored})
+        ]
+
+    def patch(self, *, include_ignored: bool = False, max_bytes: int = DEFAULT_MAX_BYTES) -> bytes:
+        """Returns diff's changes as a patch that git apply takes."""
+        return download(self._daemon, self._route + "/patch", {"all": include_ignored}, max_bytes)
+
+    def publish(self, guest: int, host: int = 0) -> Port:
+        """Opens a port on the host's loopback address, by default any free one, that leads to a guest's port."""
+        return build(Port, self._post("/ports", {"guest": guest, "host": host}))
+
+    def _post(self, verb: str, body: Mapping[str, Any]) -> Any:
+        result = self._daemon.call("POST", self._route + verb, body)
+        if result.get("warning"):
+            warnings.warn(result["warning"], RuntimeWarning, stacklevel=3)
+        return result
+
+
+def list_sandboxes() -> list[SandboxInfo]:
+    """Describes every sandbox, oldest first."""
+    return [_info(data) for data in Daemon().call("GET", "/v1/sandboxes")]
+
+
+def list_snapshots() -> list[Snapshot]:
+    """Describes every snapshot, oldest first."""
+    return [build(Snapshot, data) for data in Daemon().call("GET", "/v1/snapshots")]
+
+
+def remove_snapshot(name: str) -> None:
+    """Deletes a snapshot. Sandboxes that were restored from it are not affected."""
+    Daemon().call("DELETE", _snapshot_route(name))
+
+
+def _snapshot_route(name: str) -> str:
+    return "/v1/snapshots/" + _encode.segment(name)
+
+
+def _info(data: Mapping[str, Any]) -> SandboxInfo:
+    return build(SandboxInfo, data, ports=[build(Port, port) for port in data["ports"]])

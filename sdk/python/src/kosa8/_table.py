@@ -1,0 +1,45 @@
+"""Renders outcomes as the command line does."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._explore import Outcome
+
+TITLE_WIDTH = 80
+SUPERSEDED = "stopped, since another branch passed first"
+ESCAPE_SEQUENCE = re.compile(r"\x1b\[[ -?]*[@-~]|\x1b\][^\a\x1b\n]*(?:\a|\x1b\\)")
+
+
+def render(outcomes: Sequence[Outcome], winner: str | None) -> str:
+    rows = [["BRANCH", "RESULT", "SCORE", "TIME", "VARIANT"]]
+    for o in sorted(outcomes, key=lambda o: o.index):
+        mark = "*" if o.name == winner else " "
+        rows.append([mark + o.name, _result(o), f"{o.score:.6g}", f"{o.duration_ms:.0f}ms", _title(o)])
+    if all(o.score == o.ok for o in outcomes):
+        rows = [row[:2] + row[3:] for row in rows]
+    widths = [max(map(len, column)) + 3 for column in zip(*rows)]
+    return "".join("".join(map(str.ljust, row[:-1], widths)) + row[-1] + "\n" for row in rows)
+
+
+def _result(o: Outcome) -> str:
+    if o.ok:
+        return "ok"
+    if o.timed_out:
+        return "timeout"
+    return "stopped" if o.error == SUPERSEDED else "failed"
+
+
+def _title(o: Outcome) -> str:
+    title = ": ".join(filter(None, [o.label, o.variant])) or "(function)"
+    title = " ".join("".join(map(_spell, ESCAPE_SEQUENCE.sub("", title))).split())
+    return title if len(title) <= TITLE_WIDTH else title[: TITLE_WIDTH - 1] + "…"
+
+
+def _spell(char: str) -> str:
+    unsafe = unicodedata.category(char) in ("Cc", "Cf", "Zl", "Zp") and char not in "\t\n\r\u200c\u200d"
+    return char.encode("unicode_escape").decode() if unsafe else char

@@ -1,0 +1,194 @@
+// Candidates, outcomes, and the client's half of an explore: running functions when the daemon asks.
+import { setMaxListeners } from "node:events";
+import { inspect } from "node:util";
+
+import type { Daemon } from "./daemon.js";
+import { decode, encode, environment, milliseconds, refuseUnknown } from "./encode.js";
+import { invalid } from "./errors.js";
+import type { Sandbox } from "./sandbox.js";
+import type { Stream } from "./stream.js";
+import { renderTable } from "./table.js";
+import type { Change } from "./types.js";
+
+/**
+ * One approach to try. A command runs with sh -c, and is ok if it exits with 0. A function is given the live
+ * branch, and is ok if it returns, whatever the value. Its signal fires when explore stops waiting for it.
+ */
+export type Candidate<Value = unknown> =
+  | string
+  | { label?: string; command: string; env?: Record<string, string>; timeoutSeconds?: number }
+  | { label?: string; fn: (branch: Sandbox, signal: AbortSignal) => Value | Promise<Value>; timeoutSeconds?: number };
+
+export interface ExploreOptions<Value = unknown> {
+  /** Is called for each branch that ran. Without a scorer, ok scores 1 and the rest 0. */
+  scoreFn?: (branch: Sandbox, outcome: Outcome<Value>, signal: AbortSignal) => number | Promise<number>;
+  /** Runs in each branch that is ok. The last line that it prints is the score. */
+  scoreCommand?: string;
+  /** How many branches run or are scored at once. The default is 4, and 0 means all. */
+  maxConcurrency?: number;
+  /** For each body, and again for each scorer. The default is 120. */
+  timeoutSeconds?: number;
+  env?: Record<string, string>;
+  cwd?: string;
+  /** Stop the other branches once one is ok and scores above 0. */
+  firstSuccess?: boolean;
+  keepAll?: boolean;
+  /** Checkpoint the parent, and put the winner in its place. */
+  promote?: boolean;
+  /** Remove the branches that are kept after this long. */
+  ttlSeconds?: number;
+  /** Stops the explore, and removes every branch. */
+  signal?: AbortSignal;
+}
+
+/** How one branch did. Its text comes from the guest, and is not escaped. */
+export interface Outcome<Value = unknown> {
+  /** The candidate's place, from 1. */
+  index: number;
+  name: string;
+  label: string;
+  /** The command; empty for a function. */
+  variant: string;
+  /** Whether the body completed and, if it was a command, exited with 0. */
+  ok: boolean;
+  score: number;
+  exitCode: number | null;
+  timedOut: boolean;
+  durationMs: number;
+  stdoutTail: string;
+  stderrTail: string;
+  /** Up to 200 of the files changed since the fork, with those that git ignores last. */
+  filesChanged: Change[];
+  filesTruncated: boolean;
+  /** What a function returned. */
+  value: Value | undefined;
+  /** Why the body or the scorer failed, other than by an exit code. */
+  error: string | null;
+  /** The branch, if it was kept. */
+  sandbox: Sandbox | null;
+}
+
+export interface ExploreResult<Value = unknown> {
+  /** Best first: by score, and then by speed. */
+  outcomes: Outcome<Value>[];
+  /** An independent sandbox, which the caller removes. It is null if no branch scored above 0. */
+  winner: Sandbox | null;
+  promoted: boolean;
+  forkMs: number;
+  warnings: string[];
+  /** Renders the outcomes in the candidates' order, with the winner starred. It is safe for a terminal. */
+  table(): string;
+}
+
+type WireOutcome = Omit<Outcome, "sandbox"> & { kept: boolean };
+type WireResult = Pick<ExploreResult, "promoted" | "forkMs" | "warnings"> & {
+  winner: string | null;
+  branches: WireOutcome[];
+};
+type Callback = { id: unknown; index: number; branch: string } & (
+  | { kind: "candidate" }
+  | { kind: "score"; outcome: WireOutcome }
+);
+
+const longestError = 4000;
+
+/** @internal */
+export async function explore<Value>(
+  daemon: Daemon,
+  route: string,
+  handle: (daemon: Daemon, name: string) => Sandbox,
+  given: readonly Candidate<Value>[],
+  { scoreFn, signal, ...options }: ExploreOptions<Value>,
+): Promise<ExploreResult<Value>> {
+  if (!Array.isArray(given as unknown)) throw invalid("explore needs an array of candidates");
+  if (scoreFn !== undefined && typeof scoreFn !== "function") throw invalid("scoreFn must be a function");
+  const candidates = [...given];
+  const request = { ...optionsRequest(options), candidates: candidates.map(candidateRequest), score_callback: !!scoreFn };
+  const values = new Map<number, Value>(); // by index; they never leave this process, so they can be anything
+  const running = new Map<unknown, AbortController>(); // by callback id
+
+  const toOutcome = ({ kept, ...o }: WireOutcome): Outcome<Value> => ({
+    ...o,
+    value: o.ok ? values.get(o.index) : undefined,
+    error: o.error || null,
+    sandbox: kept ? handle(daemon, o.name) : null,
+  });
+
+  async function answer(callback: Callback, signal: AbortSignal): Promise<object> {
+    const branch = handle(daemon.until(signal), callback.branch);
+    if (callback.kind === "score") {
+      const score: unknown = await scoreFn?.(branch, toOutcome(callback.outcome), signal);
+      if (typeof score !== "boolean" && !Number.isFinite(score)) throw new Error(`${score} is not a finite number`);
+      return { score: Number(score) };
+    }
+    const { fn } = candidates[callback.index - 1] as Extract<Candidate<Value>, { fn: unknown }>;
+    values.set(callback.index, await fn(branch, signal));
+    return {};
+  }
+
+  function start(payload: Buffer, stream: Stream): void {
+    const callback = decode<Callback>(payload.toString());
+    const controller = new AbortController();
+    setMaxListeners(0, controller.signal);
+    running.set(callback.id, controller);
+    void answer(callback, controller.signal)
+      .catch((error: unknown) => ({ error: describe(error).slice(0, longestError) }))
+      .then((reply) => {
+        running.delete(callback.id);
+        stream.send("Y", encode({ id: callback.id, ...reply }));
+      });
+  }
+
+  const abandon = (payload: Buffer): void => running.get(decode<Callback>(payload.toString()).id)?.abort();
+
+  try {
+    const result = await daemon.stream<WireResult>(route, request, { handlers: { C: start, N: abandon }, signal });
+    const outcomes = result.branches.map(toOutcome);
+    return {
+      outcomes,
+      winner: result.winner ? handle(daemon, result.winner) : null,
+      promoted: result.promoted,
+      forkMs: result.forkMs,
+      warnings: result.warnings,
+      table: () => renderTable(outcomes, result.winner),
+    };
+  } finally {
+    for (const controller of running.values()) controller.abort();
+  }
+}
+
+function optionsRequest(options: Omit<ExploreOptions, "scoreFn" | "signal">): object {
+  const { scoreCommand, maxConcurrency = 4, timeoutSeconds, env, cwd, ...others } = options;
+  const { firstSuccess, keepAll, promote, ttlSeconds, ...rest } = others;
+  refuseUnknown(rest);
+  return {
+    score_command: scoreCommand,
+    max_concurrency: maxConcurrency,
+    timeout_ms: milliseconds(timeoutSeconds),
+    env: environment(env),
+    dir: cwd,
+    first_success: firstSuccess,
+    keep_all: keepAll,
+    promote,
+    ttl_ms: milliseconds(ttlSeconds),
+  };
+}
+
+function candidateRequest(candidate: Candidate): object {
+  if (typeof candidate === "string") return { command: candidate };
+  if (typeof candidate !== "object" || !candidate) throw invalid("a candidate is a command, or has command or fn");
+  if ("fn" in candidate) {
+    const { label, fn, timeoutSeconds, ...rest } = candidate;
+    refuseUnknown(rest);
+    if (typeof fn !== "function") throw invalid("a candidate's fn must be a function");
+    return { label, callback: true, timeout_ms: milliseconds(timeoutSeconds) };
+  }
+  const { label, command, env, timeoutSeconds, ...rest } = candidate;
+  refuseUnknown(rest);
+  return { label, command, env: environment(env), timeout_ms: milliseconds(timeoutSeconds) };
+}
+
+/** Is never empty, which would read as success. */
+function describe(error: unknown): string {
+  return (error instanceof Error && String(error)) || inspect(error);
+}

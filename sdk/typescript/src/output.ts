@@ -1,0 +1,62 @@
+// Collects what a guest sends, within limits.
+import { StringDecoder } from "node:string_decoder";
+
+import type { Daemon } from "./daemon.js";
+import { Kosa8Error } from "./errors.js";
+
+const keptOutput = 8 << 20;
+
+/** Keeps the end of a command's stream, and passes all of it on as text. */
+export class Output {
+  readonly #listener: ((text: string) => void) | undefined;
+  readonly #decoder = new StringDecoder();
+  #chunks: Buffer[] = [];
+  #held = 0;
+  #total = 0;
+
+  constructor(listener: ((text: string) => void) | undefined) {
+    this.#listener = listener;
+  }
+
+  get truncated(): boolean {
+    return this.#total > keptOutput;
+  }
+
+  readonly add = (data: Buffer): void => {
+    this.#chunks.push(data);
+    this.#total += data.length;
+    this.#held += data.length;
+    if (this.#held > 2 * keptOutput) {
+      this.#chunks = [this.#tail()];
+      this.#held = keptOutput;
+    }
+    if (this.#listener) this.#tell(this.#decoder.write(data));
+  };
+
+  finish(): string {
+    this.#tell(this.#decoder.end());
+    const text = this.#tail().toString();
+    return this.truncated ? text.replace(/^\ufffd+/, "") : text;
+  }
+
+  #tail(): Buffer {
+    return Buffer.concat(this.#chunks).subarray(-keptOutput);
+  }
+
+  #tell(text: string): void {
+    if (text) this.#listener?.(text);
+  }
+}
+
+export async function download(daemon: Daemon, path: string, body: object, maxBytes = 256 << 20): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  const add = (data: Buffer): void => {
+    chunks.push(data);
+    if ((size += data.length) > maxBytes) {
+      throw new Kosa8Error("resource_exhausted", `there are more than ${maxBytes} bytes to read; raise maxBytes`);
+    }
+  };
+  await daemon.stream(path, body, { handlers: { O: add } });
+  return Buffer.concat(chunks);
+}

@@ -1,0 +1,207 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+import { Daemon } from "./daemon.js";
+import { contents, environment, milliseconds, refuseUnknown, segment } from "./encode.js";
+import { Kosa8Error, invalid } from "./errors.js";
+import { type Candidate, type ExploreOptions, type ExploreResult, explore } from "./explore.js";
+import { type Filesystem, filesystem } from "./filesystem.js";
+import { Output, download } from "./output.js";
+import { checkFolder, sendFolder } from "./pack.js";
+import type { Stream } from "./stream.js";
+import type {
+  Change,
+  Checkpoint,
+  CreateOptions,
+  ExecOptions,
+  ExecResult,
+  Port,
+  SandboxInfo,
+  Snapshot,
+} from "./types.js";
+
+/** A Linux microVM. It outlives this program unless it is removed, as `await using` does. */
+export class Sandbox {
+  readonly name: string;
+  readonly filesystem: Filesystem;
+  readonly #daemon: Daemon;
+  readonly #route: string;
+
+  private constructor(daemon: Daemon, name: string) {
+    this.#daemon = daemon;
+    this.#route = `/v1/sandboxes/${segment(name)}`;
+    this.name = name;
+    this.filesystem = filesystem(daemon, this.#route);
+  }
+
+  /** Creates a running sandbox. */
+  static async create(options: CreateOptions = {}): Promise<Sandbox> {
+    const { name, image, cpus, memoryBytes, diskBytes, env, copy, ...others } = options;
+    const { egress, egressAllow, hostPorts, ttlSeconds, signal, ...rest } = others;
+    refuseUnknown(rest);
+    if (copy !== undefined) await checkFolder(copy);
+    const request = {
+      name,
+      cpus,
+      memory_bytes: memoryBytes,
+      disk_bytes: diskBytes,
+      env: environment(env),
+      copy: copy ? [{}] : undefined,
+      egress,
+      egress_allow: egressAllow,
+      host_ports: hostPorts,
+      ttl_ms: milliseconds(ttlSeconds),
+    };
+    const input = copy ? (stream: Stream) => sendFolder(stream, copy) : undefined;
+    const daemon = new Daemon();
+    const info = await daemon.withImage(image, signal, (ref) =>
+      daemon.stream<SandboxInfo>("/v1/sandboxes", { ...request, image: ref }, { input, signal }),
+    );
+    return new Sandbox(daemon, info.name);
+  }
+
+  /** Finds a sandbox that exists already. */
+  static async get(name: string): Promise<Sandbox> {
+    const sandbox = new Sandbox(new Daemon(), name);
+    await sandbox.info();
+    return sandbox;
+  }
+
+  /** Makes a running sandbox from a snapshot. */
+  static async restore(snapshot: string, options: { name?: string; ttlSeconds?: number } = {}): Promise<Sandbox> {
+    const { name, ttlSeconds, ...rest } = options;
+    refuseUnknown(rest);
+    const daemon = new Daemon();
+    const request = { name, ttl_ms: milliseconds(ttlSeconds) };
+    const info = await daemon.call<SandboxInfo>("POST", `/v1/snapshots/${segment(snapshot)}/restore`, request);
+    return new Sandbox(daemon, info.name);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    try {
+      await this.remove();
+    } catch (error) {
+      if (!(error instanceof Kosa8Error && error.code === "not_found")) throw error;
+    }
+  }
+
+  info(): Promise<SandboxInfo> {
+    return this.#daemon.call("GET", this.#route);
+  }
+
+  /** Deletes the sandbox, with its disk and checkpoints. Its forks are not affected. */
+  async remove(): Promise<void> {
+    await this.#daemon.call("DELETE", this.#route);
+  }
+
+  /** Runs a string with sh -c, or an array of arguments as it is. A command that fails throws nothing. */
+  async exec(command: string | readonly string[], options: ExecOptions = {}): Promise<ExecResult> {
+    const { env, cwd, user, stdin, timeoutSeconds, detach, onStdout, onStderr, signal, ...rest } = options;
+    refuseUnknown(rest);
+    const data = stdin === undefined ? undefined : contents(stdin);
+    const request = {
+      args: typeof command === "string" ? ["sh", "-c", command] : command,
+      env: environment(env),
+      dir: cwd,
+      user,
+      stdin: data !== undefined,
+      timeout_ms: milliseconds(timeoutSeconds),
+      detach,
+    };
+    const [stdout, stderr] = [new Output(onStdout), new Output(onStderr)];
+    const { exitCode, timedOut, durationMs } = await this.#daemon.stream<ExecResult>(`${this.#route}/exec`, request, {
+      handlers: { O: stdout.add, E: stderr.add },
+      input: data && ((stream) => stream.write(data)),
+      signal,
+    });
+    return {
+      exitCode,
+      ok: exitCode === 0,
+      stdout: stdout.finish(),
+      stderr: stderr.finish(),
+      truncated: stdout.truncated || stderr.truncated,
+      timedOut,
+      durationMs,
+    };
+  }
+
+  /** Makes running copies of the memory, processes and disk, all from the same instant. */
+  async fork(count = 1, options: { prefix?: string; ttlSeconds?: number } = {}): Promise<Sandbox[]> {
+    const { prefix, ttlSeconds, ...rest } = options;
+    refuseUnknown(rest);
+    if (count === 0) throw invalid("a fork makes at least one copy"); // the API would read 0 as its default
+    const request = { count, prefix, ttl_ms: milliseconds(ttlSeconds) };
+    const { sandboxes } = await this.#post<{ sandboxes: { name: string }[] }>("fork", request);
+    return sandboxes.map(({ name }) => new Sandbox(this.#daemon, name));
+  }
+
+  /**
+   * Forks a branch for each candidate, runs it there, keeps the best branch and removes the rest. A candidate or
+   * scorer that throws spoils only its own branch.
+   */
+  explore<Value = unknown>(
+    candidates: readonly Candidate<Value>[],
+    options: ExploreOptions<Value> = {},
+  ): Promise<ExploreResult<Value>> {
+    const handle = (daemon: Daemon, name: string): Sandbox => new Sandbox(daemon, name);
+    return explore(this.#daemon, `${this.#route}/explore`, handle, candidates, options);
+  }
+
+  /** Records the sandbox as it is now. With wait, it returns only once that is on disk. */
+  async checkpoint(label?: string, { wait, ...rest }: { wait?: boolean } = {}): Promise<Checkpoint> {
+    refuseUnknown(rest);
+    return this.#post("checkpoints", { label, wait });
+  }
+
+  /** Lists the checkpoints, oldest first. */
+  checkpoints(): Promise<Checkpoint[]> {
+    return this.#daemon.call("GET", `${this.#route}/checkpoints`);
+  }
+
+  /** Goes back to a checkpoint, which may be given by id or label, or else to the latest. */
+  rewind(to?: string | Checkpoint): Promise<Checkpoint> {
+    return this.#post("rewind", { to: (to as Checkpoint | undefined)?.id ?? to });
+  }
+
+  /** Stores the sandbox under a name. The snapshot outlives it. */
+  snapshot(name: string): Promise<Snapshot> {
+    return this.#post("snapshot", { name });
+  }
+
+  /** Lists what has changed in /workspace since the sandbox was created. */
+  async diff({ includeIgnored, ...rest }: { includeIgnored?: boolean } = {}): Promise<Change[]> {
+    refuseUnknown(rest);
+    return this.#post("diff", { all: includeIgnored });
+  }
+
+  /** Returns diff's changes as a patch that git apply takes. */
+  async patch(options: { includeIgnored?: boolean; maxBytes?: number } = {}): Promise<Uint8Array> {
+    const { includeIgnored, maxBytes, ...rest } = options;
+    refuseUnknown(rest);
+    return download(this.#daemon, `${this.#route}/patch`, { all: includeIgnored }, maxBytes);
+  }
+
+  /** Opens a port on the host's loopback address, by default any free one, that leads to a guest's port. */
+  publish(guest: number, host = 0): Promise<Port> {
+    return this.#post("ports", { guest, host });
+  }
+
+  async #post<T>(verb: string, body: object): Promise<T> {
+    const result = await this.#daemon.call<T & { warning?: string }>("POST", `${this.#route}/${verb}`, body);
+    if (result.warning) process.emitWarning(result.warning, "Kosa8Warning");
+    return result;
+  }
+}
+
+/** Describes every sandbox, oldest first. */
+export async function listSandboxes(): Promise<SandboxInfo[]> {
+  return new Daemon().call("GET", "/v1/sandboxes");
+}
+
+/** Describes every snapshot, oldest first. */
+export async function listSnapshots(): Promise<Snapshot[]> {
+  return new Daemon().call("GET", "/v1/snapshots");
+}
+
+/** Deletes a snapshot. Sandboxes that were restored from it are not affected. */
+export async function removeSnapshot(name: string): Promise<void> {
+  await new Daemon().call("DELETE", `/v1/snapshots/${segment(name)}`);
+}

@@ -1,0 +1,45 @@
+// Renders outcomes as the command line does.
+import type { Outcome } from "./explore.js";
+
+const titleWidth = 80;
+const superseded = "stopped, since another branch passed first";
+// eslint-disable-next-line no-control-regex -- control characters are what it looks for
+const escapeSequence = /\x1b\[[ -?]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)/g;
+const unsafeCharacter = /(?![\t\n\r]|\u200c|\u200d)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+
+export function renderTable(outcomes: readonly Outcome[], winner: string | null): string {
+  const scored = outcomes.some((o) => o.score !== Number(o.ok));
+  const rows = [
+    ["BRANCH", "RESULT", "SCORE", "TIME", "VARIANT"],
+    ...outcomes
+      .toSorted((a, b) => a.index - b.index)
+      .map((o) => [
+        (o.name === winner ? "*" : " ") + o.name,
+        result(o),
+        String(Number(o.score.toPrecision(6))),
+        `${o.durationMs.toFixed(0)}ms`,
+        title(o),
+      ]),
+  ].map((row) => (scored ? row : row.toSpliced(2, 1)));
+  const width = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0)) + 3;
+  const line = (row: string[]): string =>
+    row.map((cell, column) => (column === row.length - 1 ? `${cell}\n` : cell.padEnd(width(column)))).join("");
+  return rows.map(line).join("");
+}
+
+function result(o: Outcome): string {
+  if (o.ok) return "ok";
+  if (o.timedOut) return "timeout";
+  return o.error === superseded ? "stopped" : "failed";
+}
+
+function title(o: Outcome): string {
+  const raw = [o.label, o.variant].filter(Boolean).join(": ") || "(function)";
+  const characters = [...raw.replace(escapeSequence, "").replace(unsafeCharacter, spell).replace(/\s+/g, " ").trim()];
+  return (characters.length <= titleWidth ? characters : [...characters.slice(0, titleWidth - 1), "…"]).join("");
+}
+
+function spell(character: string): string {
+  const code = character.codePointAt(0) ?? 0;
+  return code < 0x80 ? `\\x${code.toString(16).padStart(2, "0")}` : `\\u${code.toString(16).padStart(4, "0")}`;
+}

@@ -1,0 +1,88 @@
+export interface CreateOptions {
+  name?: string;
+  /** A registry reference, oci:DIR, oci-archive:FILE or docker-archive:FILE. The default is the built-in image. */
+  image?: string;
+  cpus?: number;
+  memoryBytes?: number;
+  diskBytes?: number;
+  env?: Record<string, string>;
+  /** A folder whose contents become /workspace. */
+  copy?: string;
+  egress?: "any" | "deny";
+  egressAllow?: readonly string[];
+  /** Loopback ports that the guest may reach at host.kosa8.internal. */
+  hostPorts?: readonly number[];
+  ttlSeconds?: number;
+  signal?: AbortSignal;
+}
+
+export interface ExecOptions {
+  env?: Record<string, string>;
+  cwd?: string;
+  user?: string;
+  stdin?: string | Uint8Array;
+  timeoutSeconds?: number;
+  /** Return once the command has started, and drop its output. */
+  detach?: boolean;
+  /** Is given output as it arrives. If it throws, the command is killed. */
+  onStdout?: (text: string) => void;
+  onStderr?: (text: string) => void;
+  /** Kills the command. */
+  signal?: AbortSignal;
+}
+
+export interface ExecResult {
+  /** The command's status, or as in a shell 124 (timed out), 126 or 127 (not started), or 128 plus a signal. */
+  exitCode: number;
+  ok: boolean;
+  stdout: string;
+  stderr: string;
+  /** Whether stdout or stderr is only the last 8 MiB of its stream. */
+  truncated: boolean;
+  timedOut: boolean;
+  durationMs: number;
+}
+
+/** Leads from a TCP port on the loopback address of the daemon's host to one in the guest. */
+export interface Port {
+  host: number;
+  guest: number;
+}
+
+export interface SandboxInfo {
+  name: string;
+  state: "running" | "paused" | "stopped" | "failed";
+  /** Why it failed. */
+  reason?: string;
+  /** The name of the sandbox that it was forked from, while that exists. */
+  parent: string;
+  image: string;
+  cpus: number;
+  memoryBytes: number;
+  diskBytes: number;
+  ports: Port[];
+  /** In RFC 3339 form, as all times are. */
+  created: string;
+}
+
+export interface Change {
+  path: string;
+  change: "added" | "modified" | "deleted";
+  /** Whether git ignores it. Only an Outcome says. */
+  ignored?: boolean;
+}
+
+export interface Checkpoint {
+  id: string;
+  label: string;
+  created: string;
+  /** Whether it is on disk yet, and so survives a crash. */
+  durable: boolean;
+}
+
+export interface Snapshot {
+  name: string;
+  image: string;
+  created: string;
+  sizeBytes: number;
+}
