@@ -45,8 +45,8 @@ func Absolute(ref string) string {
 	return ref
 }
 
-// splitTag separates PATH:TAG. Both may hold colons, so the longest path that exists wins.
-func splitTag(s string) (path, tag string) {
+// SplitTag separates PATH:TAG. Both may hold colons, so the longest path that exists wins.
+func SplitTag(s string) (path, tag string) {
 	for end := len(s); end > 0; end = strings.LastIndexByte(s[:end], ':') {
 		if _, err := os.Stat(s[:end]); err == nil {
 			return s[:end], strings.TrimPrefix(s[end:], ":")
@@ -83,7 +83,7 @@ func open(ref, arch string) (_ io.ReadCloser, err error) {
 	if !IsLocal(ref) || rest == "" {
 		return nil, errors.New("want oci:DIR, oci-archive:FILE or docker-archive:FILE")
 	}
-	path, tag := splitTag(rest)
+	path, tag := SplitTag(rest)
 	openFiles, read := openArchive, readLayout
 	switch kind {
 	case "oci":
