@@ -1,9 +1,6 @@
 package worker
 
-import (
-	"slices"
-	"sync"
-)
+import "sync"
 
 // spareCount covers a small fork. A larger one starts the rest itself, side by side.
 const spareCount = 4
@@ -18,24 +15,36 @@ type pool struct {
 	filling chan struct{} // closed when fill returns; nil unless it runs
 }
 
-// take returns a worker, for which release must be called once.
-func (w *pool) take() (*process, error) {
+// take returns a worker that has accepted a first request. release must be called once for it.
+func (w *pool) take(request message) (*process, error) {
 	w.mu.Lock()
 	w.inUse++
-	w.spares = slices.DeleteFunc(w.spares, func(p *process) bool { return p.ended.Load() })
-	var p *process
+	w.mu.Unlock()
+	// The host may have killed a spare while it waited.
+	for p := w.nextSpare(); p != nil; p = w.nextSpare() {
+		if p.do(vmSocket, request) == nil {
+			return p, nil
+		}
+		p.stop()
+	}
+	p, err := start(w.backend)
+	if err == nil {
+		if err = p.do(vmSocket, request); err == nil {
+			return p, nil
+		}
+		p.stop()
+	}
+	w.release()
+	return nil, err
+}
+
+func (w *pool) nextSpare() (p *process) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if len(w.spares) > 0 {
 		p, w.spares = w.spares[0], w.spares[1:]
 	}
-	w.mu.Unlock()
-	if p != nil {
-		return p, nil
-	}
-	p, err := start(w.backend)
-	if err != nil {
-		w.release()
-	}
-	return p, err
+	return p
 }
 
 // release stops the spares if no worker is left in use.

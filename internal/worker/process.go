@@ -31,7 +31,6 @@ type process struct {
 
 	ending sync.Once // guards cause
 	cause  error
-	ended  atomic.Bool
 }
 
 // job is what a worker's VM is wired to.
@@ -109,7 +108,6 @@ func (p *process) closeSockets() {
 // end kills the worker, waits until it is gone, and returns the first cause that was given.
 func (p *process) end(cause error) error {
 	p.ending.Do(func() {
-		p.ended.Store(true)
 		_ = p.command.Process.Kill() // it may be dead already
 		p.closeSockets()
 		_ = p.command.Wait() // explain reads the status

@@ -18,16 +18,12 @@ func (w *pool) create(board hv.Board, entry *hv.Entry, state []byte) (hv.VM, err
 	if err != nil {
 		return nil, err
 	}
-	p, err := w.take()
+	p, err := w.take(message{op: opPrepare, words: []uint64{uint64(size), uint64(memory.PageSize())}})
 	if err != nil {
 		return nil, err
 	}
 	holder := remoteMemory{p, int((size/memory.PageSize() + 63) / 64), sync.OnceFunc(w.release)}
-	err = p.do(vmSocket, message{op: opPrepare, words: []uint64{uint64(size), uint64(memory.PageSize())}})
-	if err == nil {
-		err = memory.MoveTo(holder)
-	}
-	if err == nil {
+	if err = memory.MoveTo(holder); err == nil {
 		p.job.Store(&job{bus, memory})
 		err = p.do(vmSocket, joined(opCreate, described, state))
 	}
