@@ -7,11 +7,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/hv"
 )
 
-var (
-	errPoweredOff = fault.New(fault.GuestFailed, "the guest powered off")
-	errReset      = fault.New(fault.GuestFailed, "the guest rebooted")
-)
-
 // board is a machine's devices, and the bus on which its vCPUs reach them. Their addresses,
 // lines and order are part of the stored format.
 type board struct {
@@ -63,7 +58,6 @@ func newBoard(s shape, serial devices.SerialState, plugs sockets) *board {
 	b.vsock = devices.NewVsock(next())
 	b.virtio = append(b.virtio, b.vsock.Virtio)
 	b.virtio = append(b.virtio, devices.NewEntropy(next()))
-	b.virtio = append(b.virtio, devices.NewBalloon(next()))
 	return b
 }
 

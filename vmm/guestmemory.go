@@ -44,14 +44,6 @@ func (g guestMemory) Scatter(data []byte, to []cow.Extent) error {
 	return g.memory.Scatter(data, offsets)
 }
 
-func (g guestMemory) Discard(extents []cow.Extent) error {
-	offsets, err := g.translate(extents)
-	if err != nil {
-		return err
-	}
-	return g.memory.Discard(offsets)
-}
-
 func (g guestMemory) write(address uint64, data []byte) error {
 	return g.Scatter(data, []cow.Extent{{Offset: int64(address), Length: int64(len(data))}})
 }

@@ -6,7 +6,6 @@ import "github.com/kosa8-vmm/kosa8/cow"
 type GuestMemory interface {
 	Gather(data []byte, from []cow.Extent) error
 	Scatter(data []byte, to []cow.Extent) error
-	Discard([]cow.Extent) error
 }
 
 // Wiring connects one device to its machine.
