@@ -9,9 +9,7 @@ import (
 )
 
 func TestFirstCPUStartsAsLinuxExpects(t *testing.T) {
-	memory := newMemory(t)
-	must(memory.WriteAt(make([]byte, 3*fakePage), entryPoint-ramBase))(t)
-	g := bootOn(newFakeMac(t), boardOf(18, memory))
+	g := boot(t, 18)
 	g.with(0, func(c *fakeCPU) {
 		if got, want := [...]uint64{c.general[fakePC], c.general[0], c.general[34]}, [...]uint64{entryPoint, entryArg, 0x3c5}; got != want {
 			t.Errorf("PC, X0 and CPSR are %#x, want %#x", got, want)

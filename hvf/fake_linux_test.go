@@ -19,11 +19,12 @@ type fakeMac struct {
 
 	// Set before use.
 	version  string
-	chip     uint64             // the MIDR
-	refuse   map[string]uintptr // functions that fail, with their status
-	missing  string             // a function that does not exist
-	gicImage string             // the kind of GIC state that this release reads and writes
-	narrow   bool               // vectors lose their upper half, as they would without the stub
+	chip     uint64               // the MIDR
+	refuse   map[string]uintptr   // functions that fail, with their status
+	missing  string               // a function that does not exist
+	gicImage string               // the kind of GIC state that this release reads and writes
+	narrow   bool                 // vectors lose their upper half, as they would without the stub
+	code     func(pc uint64) step // if set, the guest runs this in place of the test's instructions
 
 	mu      sync.Mutex
 	names   []string // by address, less one

@@ -215,6 +215,10 @@ func (m *fakeMac) run(c *fakeCPU) {
 
 // fetch sleeps as an idle guest does. It returns false after a kick.
 func (m *fakeMac) fetch(c *fakeCPU) bool {
+	if pc := c.general[fakePC]; m.code != nil {
+		c.current = &instruction{execute: m.code(pc), pc: pc, done: make(chan struct{})}
+		return true
+	}
 	var next *instruction
 	m.mu.Unlock()
 	select {

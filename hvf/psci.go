@@ -1,9 +1,6 @@
 package hvf
 
-import (
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/hv"
-)
+import "github.com/kosa8-vmm/kosa8/internal/hv"
 
 // The functions of PSCI 1.0 (Arm DEN 0022). Those that take addresses also exist with psciWide set.
 const (
@@ -27,11 +24,6 @@ const (
 	psciOnPending      = -5
 	psciVersion1       = 1 << 16
 	psciNeedsNoMigrate = 2
-)
-
-var (
-	errPoweredOff = fault.New(fault.GuestFailed, "the guest powered off")
-	errReset      = fault.New(fault.GuestFailed, "the guest rebooted")
 )
 
 // A vCPU is off until another makes it pending. Its own thread then turns it on, and later off.
@@ -81,9 +73,9 @@ func (c *vcpu) callFirmware() {
 	case psciMigrateType:
 		result = psciNeedsNoMigrate
 	case psciSystemOff:
-		c.note(errPoweredOff)
+		c.note(hv.ErrPoweredOff)
 	case psciSystemReset:
-		c.note(errReset)
+		c.note(hv.ErrReset)
 	case psciFeatures:
 		if psciFunction(uint32(arg(1))) == 0 {
 			result = psciNotSupported

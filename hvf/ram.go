@@ -3,7 +3,6 @@ package hvf
 import (
 	"sync"
 
-	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/filemem"
 	"github.com/kosa8-vmm/kosa8/internal/hv"
@@ -98,10 +97,8 @@ func (r *ram) allowWrites(address uint64, offset int64) error {
 
 // publishCode makes what was loaded visible to instruction fetches, as Linux's boot protocol demands.
 // From then on the guest keeps its caches right itself, also after a device's write.
-func (r *ram) publishCode(memory *cow.Memory) error {
-	written, err := memory.Extents()
-	for _, e := range written {
-		r.value(invalidateInstructions, r.hostAddress(e.Offset), uintptr(e.Length))
+func (r *ram) publishCode(entry hv.Entry) {
+	if offset, isRAM := r.offsetOf(entry.PC); isRAM {
+		r.value(invalidateInstructions, r.hostAddress(offset), uintptr(entry.CodeSize))
 	}
-	return err
 }

@@ -96,9 +96,7 @@ func (h *hypervisor) withObject(create function, use func(object uintptr) error)
 
 func (h *hypervisor) Boot(board hv.Board, entry hv.Entry) (hv.VM, error) {
 	return h.create(board, func(v *vm) error {
-		if err := v.ram.publishCode(board.Memory); err != nil {
-			return err
-		}
+		v.ram.publishCode(entry)
 		v.vcpus[0].power = power{state: powerPending, entry: entry.PC, context: entry.Arg}
 		return v.setCounter(0)
 	})

@@ -58,6 +58,8 @@ const (
 	exitMMIO        = 6
 	exitShutdown    = 8
 	exitSystemEvent = 24
+
+	eventShutdown = 1 // KVM_SYSTEM_EVENT_SHUTDOWN
 )
 
 func (r request) on(b *space.Batch, fd, arg space.Arg) space.Result {

@@ -13,8 +13,6 @@ import (
 
 const kickSet = uint64(1) << (space.KickSignal - 1)
 
-var errShutdown = fault.New(fault.GuestFailed, "the guest reset or powered off")
-
 type vcpu struct {
 	vm      *vm
 	fd      space.Int
@@ -118,7 +116,10 @@ func (c *vcpu) handleExit() (park bool, err error) {
 		}
 		return park, nil
 	case exitShutdown, exitSystemEvent:
-		return false, errShutdown
+		if reason == exitSystemEvent && le.Uint32(exit) == eventShutdown {
+			return false, hv.ErrPoweredOff
+		}
+		return false, hv.ErrReset
 	default:
 		return false, fault.New(fault.GuestFailed, "KVM stopped a vCPU with exit reason %d (detail %#x)", reason, le.Uint64(exit))
 	}

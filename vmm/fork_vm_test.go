@@ -27,7 +27,7 @@ const (
 func TestVMGuestSeesItsCPUsMemoryAndDevices(t *testing.T) {
 	m := newGuest(t)
 	expect(t, m, "sh nproc", "2")
-	expect(t, m, "sh grep -c '^1[0-9a-f]\\{8\\}-.*System RAM' /proc/iomem", "1")
+	expect(t, m, "sh grep -c '.-1[0-9a-f]\\{8\\} : System RAM' /proc/iomem", "1")
 	expect(t, m, "sh head -c 4096 /dev/vdb | tr -d '\\0'; echo; cat /sys/block/vdb/ro", baseText+"\n1")
 	expect(t, m, "sh head -c 100 /dev/hwrng | wc -c", "100")
 	expect(t, m, "sh cat /sys/class/net/eth0/mtu", "65520")

@@ -39,5 +39,6 @@ func (i *bootImage) load(b *board) (hv.Entry, error) {
 	if err != nil {
 		return hv.Entry{}, err
 	}
-	return hv.Entry{PC: i.code.address, Arg: treeAddress}, b.writeAll(segment{treeAddress, tree}, i.code, segment{i.initramfsAddress(), i.initramfs})
+	entry := hv.Entry{PC: i.code.address, Arg: treeAddress, CodeSize: uint64(len(i.code.data))}
+	return entry, b.writeAll(segment{treeAddress, tree}, i.code, segment{i.initramfsAddress(), i.initramfs})
 }

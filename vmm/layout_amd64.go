@@ -49,9 +49,9 @@ func ramRegions(size int64) []hv.Region {
 func (b *board) platformWrite(address uint64, value byte) (park bool) {
 	switch port := address - hv.PortBase; {
 	case port == sleepPort && value&acpi.SleepEnable != 0:
-		b.fail(errPoweredOff)
+		b.fail(hv.ErrPoweredOff)
 	case port == resetPort:
-		b.fail(errReset)
+		b.fail(hv.ErrReset)
 	case port == parkPort && b.shape.Standalone:
 		b.console(value)
 	default:

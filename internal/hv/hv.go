@@ -75,6 +75,9 @@ type Entry struct {
 	PC  uint64
 	Arg uint64 // the boot protocol's one register
 
+	// On arm64, this many bytes from PC are code that instruction fetches must see.
+	CodeSize uint64
+
 	// x86-64 starts in long mode, with these tables.
 	PageTable, GDT uint64
 	User           bool // in ring 3, with access to ports

@@ -1,4 +1,4 @@
-//go:build vm && arm64
+//go:build vm
 
 package hvf
 
@@ -7,7 +7,7 @@ import "testing"
 // callStub calls the stub as C would, with a target that stores its two integers and V0.
 func callStub(stub uintptr, first, second uint64, value *vector, received *[4]uint64)
 
-func TestVMStubPassesAWholeVectorInV0(t *testing.T) {
+func TestVMArm64StubPassesAWholeVectorInV0(t *testing.T) {
 	value := vector{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}
 	var received [4]uint64
 	callStub(withVectorAddress, 77, 31, &value, &received)

@@ -1,0 +1,8 @@
+package vmm
+
+import (
+	"github.com/kosa8-vmm/kosa8/hvf"
+	"github.com/kosa8-vmm/kosa8/internal/worker"
+)
+
+var openHypervisor = worker.Register("hvf", hvf.Open)
