@@ -1,0 +1,13 @@
+// Command kosa8 creates Linux microVMs, forks them, and tries approaches in the forks.
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/kosa8-vmm/kosa8/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Run(context.Background(), os.Args[1:], cli.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}))
+}

@@ -1,0 +1,77 @@
+// Package cli is the kosa8 command. It turns arguments into calls on the daemon's client, and their results into
+// text or JSON; it holds no sandbox logic. Its locks are leaves.
+package cli
+
+import (
+	"context"
+	"io"
+
+	"github.com/spf13/cobra"
+)
+
+// Streams are a command's standard streams. One that is an *os.File may be a terminal.
+type Streams struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// An app is one run of the command line. Every command embeds it.
+type app struct {
+	Streams
+	json    bool
+	signals *signals
+}
+
+// Run runs the command that args name, and returns its exit status. It handles the process's signals meanwhile.
+func Run(ctx context.Context, args []string, streams Streams) int {
+	ctx, signals := watchSignals(ctx)
+	defer signals.stop()
+	a := &app{Streams: streams, signals: signals}
+	root := a.root()
+	root.SetArgs(append([]string{}, args...)) // given nil, cobra would read os.Args
+	cmd, err := root.ExecuteContextC(ctx)
+	return a.conclude(ctx, cmd, args, err)
+}
+
+func (a *app) root() *cobra.Command {
+	root := group("kosa8", "Linux microVMs that fork")
+	root.Long = `kosa8 runs Linux microVMs that fork. Set a sandbox up once, copy it with its memory,
+processes and disk, try one approach in each copy, and keep the winner.
+
+State lives under KOSA8_HOME (default ~/.kosa8). The first command that needs the
+daemon starts it. KOSA8_HOST and KOSA8_TOKEN name a daemon elsewhere.
+
+The exit status is 0, 1 for a failure, or 2 for wrong usage.`
+	root.Example = `  kosa8 sandbox create web --image node:22 --copy .
+  kosa8 sandbox exec web npm install
+  kosa8 explore web --variant "npm test" --variant "npm test -- --babel"`
+	root.SilenceErrors, root.SilenceUsage, root.DisableAutoGenTag = true, true, true
+	root.SetIn(a.Stdin)
+	root.SetOut(a.Stdout)
+	root.SetErr(a.Stderr)
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result, or the failure, as JSON")
+	showVersion := root.Flags().Bool("version", false, "print the version")
+	needsCommand := root.RunE
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		if *showVersion {
+			return a.printVersion()
+		}
+		return needsCommand(cmd, args)
+	}
+
+	section(root, "Sandboxes:", a.sandboxCommand(), a.forkCommand(), a.exploreCommand(), a.diffCommand(), a.applyCommand())
+	section(root, "Saved state:", a.checkpointCommand(), a.rewindCommand(), a.snapshotCommand(), a.imageCommand(), a.pruneCommand())
+	section(root, "This machine:", a.doctorCommand(), a.setupCommand(), a.daemonCommand(), a.mcpCommand())
+	root.AddCommand(a.versionCommand(), a.completionCommand(), a.manCommand())
+	root.SetHelpCommand(helpCommand())
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usagef("%w", err) })
+	return root
+}
+
+func section(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+	}
+	root.AddCommand(commands...)
+}
