@@ -31,8 +31,9 @@ func binary(name string) string {
 
 // A testDaemon is the one daemon that all tests share. The tests run outside any lab, at this machine's own speed.
 type testDaemon struct {
-	home string
-	lab  bool
+	home      string
+	lab       bool
+	temporary bool
 	// The daemon's loopback is not ours in a lab, so these two ports are carried across.
 	publishPort int // a guest's port published here can be dialled by a test
 	hostPort    int // a test's server here can be dialled by the daemon
@@ -89,12 +90,15 @@ func (d *testDaemon) start() (err error) {
 	}
 	unusable := vmm.Check()
 	d.lab = unusable != nil
-	if d.home = os.Getenv("KOSA8_E2E_HOME"); d.home != "" {
+	// A home that outlasts the run has its template stored, which spares the next run a boot.
+	if d.home = os.Getenv("KOSA8_E2E_HOME"); d.home == "" {
+		// Not under TMPDIR, which may be too long for a socket's path.
+		if d.home, err = os.MkdirTemp("/tmp", "kosa8-e2e-"); err != nil {
+			return err
+		}
+		d.temporary = true
+	} else if d.running() {
 		return nil
-	}
-	// Not under TMPDIR, which may be too long for a socket's path.
-	if d.home, err = os.MkdirTemp("/tmp", "kosa8-e2e-"); err != nil {
-		return err
 	}
 	process := exec.Command(binary("kosa8"), "daemon", "run")
 	if d.lab {
@@ -123,6 +127,9 @@ func (d *testDaemon) stop(showLog bool) error {
 	}
 	if showLog || early != nil {
 		fmt.Fprintf(os.Stderr, "e2e: the daemon printed:\n%s", &d.log)
+	}
+	if !d.temporary {
+		return early
 	}
 	return errors.Join(early, os.RemoveAll(d.home))
 }
@@ -159,14 +166,16 @@ func (d *testDaemon) supervise(process *exec.Cmd) error {
 	return err
 }
 
+func (d *testDaemon) running() bool {
+	status := exec.Command(binary("kosa8"), "daemon", "status")
+	status.Env = d.environ()
+	text, _ := status.Output()
+	return bytes.HasPrefix(text, []byte("the daemon is running"))
+}
+
 func (d *testDaemon) await() error {
 	deadline := time.After(5 * time.Minute)
-	for {
-		status := exec.Command(binary("kosa8"), "daemon", "status")
-		status.Env = d.environ()
-		if text, _ := status.Output(); bytes.HasPrefix(text, []byte("the daemon is running")) {
-			return nil
-		}
+	for !d.running() {
 		select {
 		case <-d.ended:
 			return fmt.Errorf("it ended at once: %s", &d.log)
@@ -175,4 +184,5 @@ func (d *testDaemon) await() error {
 		case <-time.After(250 * time.Millisecond):
 		}
 	}
+	return nil
 }
