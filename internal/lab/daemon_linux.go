@@ -75,6 +75,7 @@ func (h Home) Serve(ctx context.Context, o Options, c Command, ready func()) (in
 	if err != nil {
 		return 0, err
 	}
+	h.stopIdleDaemon(ctx, program)
 	lock, err := h.claim()
 	if err != nil {
 		return 0, err
