@@ -64,6 +64,7 @@ The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 	section(root, "This machine:", a.doctorCommand(), a.setupCommand(), a.daemonCommand(), a.mcpCommand())
 	root.AddCommand(a.versionCommand(), a.completionCommand(), a.manCommand())
 	root.SetHelpCommand(helpCommand())
+	root.SetUsageFunc(plainUsage)
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usagef("%w", err) })
 	return root
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 
@@ -109,6 +110,20 @@ func helpCommand() *cobra.Command {
 			return topic.Help()
 		},
 	}
+}
+
+// plainUsage is cobra's usage text, less the values that pflag offers for every switch.
+func plainUsage(cmd *cobra.Command) error {
+	out := cmd.OutOrStderr()
+	var text strings.Builder
+	cmd.SetOut(&text)
+	defer cmd.SetOut(out)
+	if err := new(cobra.Command).UsageFunc()(cmd); err != nil {
+		return err
+	}
+	const values = "[=true|false]"
+	_, err := io.WriteString(out, strings.ReplaceAll(text.String(), values, strings.Repeat(" ", len(values))))
+	return err
 }
 
 func usageHint(cmd *cobra.Command) string {
