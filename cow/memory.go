@@ -40,7 +40,6 @@ type memoryBacking interface {
 	scatter(data []byte, to []Extent) error
 	peek(data []byte, offset int64) error
 	extents() ([]Extent, error)
-	discard([]Extent) error
 	fork() (memoryBacking, error)
 	usage() (MemoryUsage, error)
 	setExpendable(bool) error
@@ -126,15 +125,6 @@ func (m *Memory) Scatter(data []byte, to []Extent) error {
 		return err
 	}
 	return m.backing.scatter(data, to)
-}
-
-// Discard gives the whole pages inside the extents back to the host. Their contents are
-// then unspecified.
-func (m *Memory) Discard(extents []Extent) error {
-	if _, err := m.total(extents); err != nil {
-		return err
-	}
-	return m.backing.discard(extents)
 }
 
 func (m *Memory) total(extents []Extent) (sum int64, err error) {

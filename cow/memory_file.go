@@ -51,7 +51,6 @@ func (m fileMemory) usage() (u MemoryUsage, err error) {
 	return u, err
 }
 
-func (m fileMemory) discard(extents []Extent) error      { return m.memory.Discard(fileExtents(extents)) }
 func (m fileMemory) setExpendable(expendable bool) error { return m.memory.SetExpendable(expendable) }
 func (m fileMemory) mapping() space.Mapping              { return space.OwnedBy(m.memory) }
 func (m fileMemory) done() <-chan struct{}               { return m.memory.Done() }

@@ -74,7 +74,7 @@ func TestMemoryReadAtUnsharesNothing(t *testing.T) {
 	}
 }
 
-func TestMemoryExtentsFollowWritesAndDiscards(t *testing.T) {
+func TestMemoryExtentsFollowWrites(t *testing.T) {
 	m := testMemory(t, 64<<20)
 	written := []Extent{{2 << 20, 4 << 20}, {62 << 20, 2 << 20}}
 	if err := m.Scatter(bytes.Repeat([]byte{1}, 6<<20), written); err != nil {
@@ -82,12 +82,6 @@ func TestMemoryExtentsFollowWritesAndDiscards(t *testing.T) {
 	}
 	if got, err := m.Extents(); err != nil || !slices.Equal(got, written) {
 		t.Fatalf("extents are %v, %v", got, err)
-	}
-	if err := m.Discard(written[:1]); err != nil {
-		t.Fatal(err)
-	}
-	if got, err := m.Extents(); err != nil || !slices.Equal(got, written[1:]) {
-		t.Fatalf("extents after a discard are %v, %v", got, err)
 	}
 }
 

@@ -117,17 +117,6 @@ func (m spaceMemory) extents() ([]Extent, error) {
 	return found, nil
 }
 
-func (m spaceMemory) discard(extents []Extent) error {
-	var b space.Batch
-	mask := int64(os.Getpagesize() - 1)
-	for _, e := range extents {
-		if start, end := (e.Offset+mask)&^mask, (e.Offset+e.Length)&^mask; start < end {
-			b.Call("free memory", unix.SYS_MADVISE, space.Int(space.MemoryAddress+start), space.Int(end-start), space.Int(unix.MADV_DONTNEED))
-		}
-	}
-	return m.space.Run(&b)
-}
-
 func (m spaceMemory) usage() (MemoryUsage, error) {
 	sizes := map[string]int64{}
 	for _, name := range []string{"smaps_rollup", "status"} {

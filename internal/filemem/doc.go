@@ -29,8 +29,6 @@ type Piece struct {
 type Holder interface {
 	Gather(data []byte, from []Extent) error
 	Scatter(data []byte, to []Extent) error
-	// Discard may undo the writes to the whole pages inside the extents.
-	Discard([]Extent) error
 	// Dirty returns the pages that may have been written since the last Remap.
 	Dirty() (Pages, error)
 	// Zeros returns those of the pages that hold nothing but zeros.

@@ -19,7 +19,6 @@ func (m *Memory) Locate() (space.Host, uint64) { return nil, 0 }
 
 // These are reached only if hostTracksPages, or if the folder is in RAM.
 func (v *View) privatePages() (Pages, error) { return nil, errors.ErrUnsupported }
-func dropPrivate([]byte) error               { return errors.ErrUnsupported }
 func allocate(*os.File, Extent) error        { return errors.ErrUnsupported }
 
 func advise([]byte)          {}

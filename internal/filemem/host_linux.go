@@ -68,8 +68,6 @@ func (v *View) privatePages() (Pages, error) {
 	return private, nil
 }
 
-func dropPrivate(data []byte) error { return unix.Madvise(data, unix.MADV_DONTNEED) }
-
 // The memory works without either piece of advice.
 func advise(data []byte)          { _ = unix.Madvise(data, unix.MADV_DONTDUMP) }
 func preferHugePages(data []byte) { _ = unix.Madvise(data, unix.MADV_HUGEPAGE) }

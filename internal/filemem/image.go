@@ -118,12 +118,13 @@ func (i *image) pieces(stale func(run) bool) []Piece {
 
 func everyRun(run) bool { return true }
 
-// compacted returns, retained, the same contents in few runs. All callers share one copy.
-func (i *image) compacted(dir *folder) (_ *image, err error) {
+// compacted returns, retained, the same contents in at most limit runs. It aims far lower, so
+// that many later callers can share the copy.
+func (i *image) compacted(limit int, dir *folder) (_ *image, err error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.compact == nil || !i.compact.retain() {
-		i.compact, err = i.extend(change{written: i.empty(), data: i.data, maxRuns: crowdedRuns}, dir)
+	if i.compact == nil || len(i.compact.runs) > limit || !i.compact.retain() {
+		i.compact, err = i.extend(change{written: i.empty(), data: i.data, maxRuns: max(limit/64, minRuns)}, dir)
 	}
 	return i.compact, err
 }

@@ -100,16 +100,6 @@ func (m *Memory) Scatter(data []byte, to []Extent) error {
 	})
 }
 
-// Discard may put the whole pages inside the extents back as they were at the last fork.
-func (m *Memory) Discard(extents []Extent) error {
-	return m.shared(func() error {
-		if m.holder == nil {
-			return nil
-		}
-		return m.holder.Discard(extents)
-	})
-}
-
 // dirty needs mu.
 func (m *Memory) dirty() (Pages, error) {
 	if m.holder == nil {
@@ -203,8 +193,8 @@ func (m *Memory) rebase(dirty Pages) error {
 	}
 	old := m.base
 	c := change{written: slices.Clone(dirty), data: old.data.or(dirty).without(zeros), maxRuns: maxRuns, store: m.holder.Store}
-	if _, here := m.holder.(*View); here && m.pinned && isCrowded() {
-		c.maxRuns = crowdedRuns
+	if _, here := m.holder.(*View); here && m.pinned {
+		c.maxRuns = shareOfMappings(12)
 	}
 	// Reading untouched memory, or writing to part of a huge page, dirties pages that did not change.
 	for _, r := range old.runs {
@@ -237,8 +227,8 @@ func (m *Memory) mapHere() error {
 	if m.holder != nil {
 		return nil
 	}
-	if len(m.base.runs) > crowdedRuns && isCrowded() {
-		compact, err := m.base.compacted(m.dir)
+	if limit := shareOfMappings(4); len(m.base.runs) > limit {
+		compact, err := m.base.compacted(limit, m.dir)
 		if err != nil {
 			return err
 		}

@@ -50,6 +50,24 @@ func TestForkWritesOnlyChangedPagesAndChildrenShareThem(t *testing.T) {
 	})
 }
 
+func TestScatteredWritesCostOnlyTheirPagesUpToTheLimitOnRuns(t *testing.T) {
+	const stride = 5
+	size := (maxRuns/2 + 512) * stride * PageSize
+	m := newMemory(t, size, t.TempDir())
+	m.dir.inRAM = hostTracksPages // so that no gap is free
+	for _, count := range []int64{2000, size / stride / PageSize} {
+		for n := range count {
+			write(t, m, n*stride*PageSize, []byte{1})
+		}
+		child := fork(t, m)
+		newGuest(t, child, true)
+		expect(t, child, (count-1)*stride*PageSize-1, []byte{0, 1, 0})
+		if used, _ := diskUse(t, child); len(child.base.runs) > maxRuns || hostTracksPages && count == 2000 && used > 2100*PageSize {
+			t.Errorf("%d pages took %d bytes in %d runs", count, used, len(child.base.runs))
+		}
+	}
+}
+
 func TestCheckpointHasNoMapping(t *testing.T) {
 	before, parent := mappings.Load(), newMemory(t, 4<<20, t.TempDir())
 	write(t, parent, 5, []byte("stored"))
@@ -72,7 +90,10 @@ func hostMappings(v *View) (count int) {
 }
 
 func TestEverythingStaysBoundedOverManyForks(t *testing.T) {
-	const size = 16 << 20
+	const size, limit = 16 << 20, 300
+	others := int64(spareMappings() - 12*limit)
+	mappings.Add(others)
+	defer mappings.Add(-others)
 	atEachPageSize(t, func(t *testing.T, page int64) {
 		random, want, files := rand.New(rand.NewPCG(1, 2)), make([]byte, size), openFiles(t)
 		m := newMemory(t, size, t.TempDir())
@@ -92,7 +113,7 @@ func TestEverythingStaysBoundedOverManyForks(t *testing.T) {
 				m, child, g = child, m, newGuest(t, child, false)
 			}
 			child.Close()
-			if used, _ := diskUse(t, m); used > 3*size || openFiles(t) > files+maxLayers || round%10 == 0 && hostMappings(g.view) > maxRuns {
+			if used, _ := diskUse(t, m); used > 3*size || openFiles(t) > files+maxLayers || round%10 == 0 && hostMappings(g.view) > limit {
 				t.Fatalf("fork %d: %d bytes on disk, %d files, %d mappings", round, used, openFiles(t)-files, hostMappings(g.view))
 			}
 		}
@@ -150,13 +171,14 @@ func TestCrowdedProcessMapsOneCompactCopy(t *testing.T) {
 		want[at] = 2
 		write(t, m, at, []byte{2})
 	}
-	others := mappingLimit()/2 + 1
+	others := int64(spareMappings() - 100)
+	fork(t, m)
 	mappings.Add(others)
 	defer mappings.Add(-others)
 	for range 2 { // the second time, the first compact copy is gone
 		children := []*Memory{fork(t, m), fork(t, m)}
 		for _, child := range children {
-			if pieces := len(newGuest(t, child, true).mapped); pieces > crowdedRuns {
+			if pieces := len(newGuest(t, child, true).mapped); pieces > minRuns {
 				t.Errorf("a child has %d mappings", pieces)
 			}
 			expect(t, child, 0, want)

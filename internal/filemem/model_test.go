@@ -46,7 +46,12 @@ func TestForksMatchAModelAndNoLayerChanges(t *testing.T) {
 	}
 	atEachPageSize(t, func(t *testing.T, page int64) {
 		dir, files, mapped := t.TempDir(), openFiles(t), mappings.Load()
-		rapid.Check(t, func(t *rapid.T) { runModel(t, dir, page) })
+		rapid.Check(t, func(t *rapid.T) {
+			others := rapid.SampledFrom([]int64{0, int64(spareMappings() - 400)}).Draw(t, "other mappings")
+			mappings.Add(others)
+			defer mappings.Add(-others)
+			runModel(t, dir, page)
+		})
 		if openFiles(t) != files || mappings.Load() != mapped {
 			t.Errorf("%d files and %d mappings were left", openFiles(t)-files, mappings.Load()-mapped)
 		}
@@ -115,14 +120,6 @@ func runModel(t *rapid.T, dir string, page int64) {
 			for at, stride := extent(t).Offset, page*rapid.Int64Range(2, 40).Draw(t, "stride"); at < size; at += stride {
 				c.guest.write(at, data)
 				c.want[at] = data[0]
-			}
-		},
-		"discard": func(t *rapid.T) {
-			c, e := pick(t), extent(t)
-			check(t, c.Discard([]Extent{e}))
-			// The whole pages may now hold anything, but must keep to it.
-			if start, end := (e.Offset+page-1)/page*page, (e.Offset+e.Length)/page*page; start < end {
-				check(t, c.Gather(c.want[start:end], []Extent{{start, end - start}}))
 			}
 		},
 		"read": func(t *rapid.T) { pick(t).check(t) },

@@ -7,9 +7,12 @@ import (
 
 // An image is kept within these limits by copying unchanged pages to its newest layer.
 const (
-	maxRuns     = 512
-	crowdedRuns = 16 // in a process that is short of mappings
-	maxLayers   = 16
+	maxLayers = 16
+	maxRuns   = 8192
+	minRuns   = 16 // the limit in a process that has no mappings to spare
+	// Above manyRuns, a run of up to shortRun pages is copied, which is quicker than mapping it.
+	manyRuns = 512
+	shortRun = 2
 	// An image's layers may store this many bytes that it does not use, or as many as it does.
 	freeGarbage = 4 << 20
 	// A hole in a layer takes no disk space, but costs more than anonymous zeros once touched.
@@ -108,7 +111,7 @@ func joinRuns(runs []run, fresh *layer, limit int, cost func(run) int) []run {
 	}
 	left := len(runs)
 	for _, c := range candidates {
-		if saved := takenBeside(c.index); left > limit || c.cost == 0 && saved == 2 {
+		if saved := takenBeside(c.index); left > limit || saved == 2 && (c.cost == 0 || left > manyRuns && c.cost <= shortRun) {
 			taken[c.index], left = true, left-saved
 		}
 	}

@@ -14,7 +14,10 @@ import (
 // so views keep well below the host's limit.
 var mappings atomic.Int64
 
-func isCrowded() bool { return mappings.Load() > mappingLimit()/2 }
+func spareMappings() int { return int(mappingLimit()*3/4 - mappings.Load()) }
+
+// shareOfMappings is a limit on runs that leaves room for so many more views.
+func shareOfMappings(views int) int { return min(max(spareMappings()/views, minRuns), maxRuns) }
 
 // View is memory that is mapped in this process. It implements Holder.
 type View struct {
@@ -30,8 +33,8 @@ type View struct {
 }
 
 func newView(g geometry, pieces []Piece) (*View, error) {
-	if limit := mappingLimit(); mappings.Load()+int64(len(pieces)) > limit*3/4 {
-		return nil, fault.New(fault.Exhausted, "this process is near its limit of %d memory mappings; close some machines, raise vm.max_map_count, or set KOSA8_MEMORY=worker", limit)
+	if len(pieces) > spareMappings() {
+		return nil, fault.New(fault.Exhausted, "this process is near its limit of %d memory mappings; close some machines, raise vm.max_map_count, or set KOSA8_MEMORY=worker", mappingLimit())
 	}
 	v := &View{geometry: g, marks: make([]atomic.Uint64, len(g.empty()))}
 	if err := v.reserve(); err != nil {
@@ -110,22 +113,6 @@ func (v *View) goesByMarks() bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.mapper != nil || !hostTracksPages
-}
-
-// Discard implements Holder. Where a mapper has made a page writable, it must stay dirty.
-func (v *View) Discard(extents []Extent) error {
-	if v.goesByMarks() {
-		return nil
-	}
-	for _, e := range extents {
-		mask := v.pageSize - 1
-		if start, end := (e.Offset+mask)&^mask, (e.Offset+e.Length)&^mask; start < end {
-			if err := dropPrivate(v.data[start:end]); err != nil {
-				return fmt.Errorf("free memory: %w", err)
-			}
-		}
-	}
-	return nil
 }
 
 // Dirty implements Holder.

@@ -29,7 +29,6 @@ const (
 
 	opGather     // extents -> ; the bytes
 	opScatter    // extents; the bytes
-	opDiscard    // extents
 	opDirty      // -> pages
 	opZeros      // pages -> pages
 	opStore      // pages; ; the file

@@ -104,19 +104,6 @@ func (m remoteMemory) Scatter(data []byte, to []filemem.Extent) error {
 	})
 }
 
-func (m remoteMemory) Discard(extents []filemem.Extent) error {
-	for part := range slices.Chunk(extents, partExtents) {
-		request := message{op: opDiscard}
-		for _, e := range part {
-			request.words = append(request.words, uint64(e.Offset), uint64(e.Length))
-		}
-		if err := m.do(memorySocket, request); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (m remoteMemory) pages(request message) (filemem.Pages, error) {
 	reply, err := m.call(memorySocket, request, nil)
 	if err == nil && len(reply.words) != m.setWords {

@@ -137,9 +137,6 @@ func (s *server) access(view *filemem.View, request message) (reply message, err
 	case opScatter:
 		extents, _ := request.extents()
 		err = view.Scatter(request.data, extents)
-	case opDiscard:
-		extents, _ := request.extents()
-		err = view.Discard(extents)
 	case opDirty:
 		reply.words, err = view.Dirty()
 	case opZeros:
