@@ -1,0 +1,136 @@
+package mcp
+
+import (
+	"context"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/kosa8-vmm/kosa8/client"
+)
+
+// daemonTail is how much of each stream an outcome holds.
+const daemonTail = 4 << 10
+
+type variant struct {
+	Label   string            `json:"label,omitempty"`
+	Command string            `json:"command" jsonschema:"run with sh -c; the variant is ok if it exits with 0"`
+	Files   []fileInput       `json:"files,omitempty" jsonschema:"written to the branch first"`
+	Env     map[string]string `json:"env,omitempty"`
+	Timeout float64           `json:"timeout_seconds,omitempty"`
+}
+
+type exploreInput struct {
+	target
+	Variants       []variant         `json:"variants" jsonschema:"from 2 to 256"`
+	ScoreCommand   string            `json:"score_command,omitempty" jsonschema:"runs in each branch that is ok, and the last line that it prints is the score; by default ok scores 1"`
+	Env            map[string]string `json:"env,omitempty" jsonschema:"for every variant"`
+	Dir            string            `json:"cwd,omitempty" jsonschema:"default /workspace"`
+	Timeout        float64           `json:"timeout_seconds,omitempty" jsonschema:"for each variant; default 120"`
+	MaxConcurrency uint16            `json:"max_concurrency,omitempty" jsonschema:"how many branches run at once; default 4"`
+	FirstSuccess   bool              `json:"first_success,omitempty" jsonschema:"stop the others once one passes"`
+	KeepAll        bool              `json:"keep_all,omitempty" jsonschema:"keep the losers too"`
+	Promote        bool              `json:"promote,omitempty" jsonschema:"checkpoint the parent, and put the winner in its place, under its name"`
+	TTL            float64           `json:"ttl_seconds,omitempty" jsonschema:"delete the kept branches after this long"`
+}
+
+type branchOutput struct {
+	Index           int             `json:"index" jsonschema:"the variant's place, from 1"`
+	Name            string          `json:"name"`
+	Label           string          `json:"label"`
+	OK              bool            `json:"ok"`
+	Score           float64         `json:"score"`
+	ExitCode        *int            `json:"exit_code"`
+	TimedOut        bool            `json:"timed_out"`
+	DurationMS      float64         `json:"duration_ms"`
+	StdoutTail      string          `json:"stdout_tail"`
+	StderrTail      string          `json:"stderr_tail"`
+	OutputTruncated bool            `json:"output_truncated" jsonschema:"a tail reached its limit, so earlier output is missing"`
+	FilesChanged    []client.Change `json:"files_changed" jsonschema:"since the fork, with those that git ignores last"`
+	FilesTruncated  bool            `json:"files_truncated"`
+	Error           string          `json:"error,omitempty" jsonschema:"why it failed, other than by its exit code"`
+	Kept            bool            `json:"kept" jsonschema:"it is now a sandbox"`
+}
+
+type exploreOutput struct {
+	Winner   *string        `json:"winner" jsonschema:"the winning sandbox's name; null if no branch scored above 0"`
+	Promoted bool           `json:"promoted"`
+	ForkMS   float64        `json:"fork_ms"`
+	Branches []branchOutput `json:"branches" jsonschema:"best first"`
+	Warnings []string       `json:"warnings,omitempty"`
+}
+
+func (v variant) candidate() (client.Candidate, error) {
+	env, err := environment(v.Env)
+	if err != nil {
+		return client.Candidate{}, err
+	}
+	c := client.Candidate{Label: v.Label, Command: v.Command, Env: env, Timeout: seconds(v.Timeout)}
+	for _, f := range v.Files {
+		file, err := f.decode()
+		if err != nil {
+			return c, err
+		}
+		c.Files = append(c.Files, file)
+	}
+	return c, nil
+}
+
+func (s *server) explore(ctx context.Context, progress *reporter, in exploreInput) (exploreOutput, error) {
+	env, err := environment(in.Env)
+	if err != nil {
+		return exploreOutput{}, err
+	}
+	candidates := make([]client.Candidate, len(in.Variants))
+	for i, v := range in.Variants {
+		if candidates[i], err = v.candidate(); err != nil {
+			return exploreOutput{}, fmt.Errorf("variant %d: %w", i+1, err)
+		}
+	}
+	finished := 0
+	result, err := s.client.Sandbox(in.Name).Explore(ctx, candidates, client.ExploreOptions{
+		Env: env, Dir: in.Dir, Timeout: seconds(in.Timeout), MaxConcurrency: int(in.MaxConcurrency), ScoreCommand: in.ScoreCommand,
+		FirstSuccess: in.FirstSuccess, KeepAll: in.KeepAll, Promote: in.Promote, TTL: seconds(in.TTL),
+		Events: func(event client.ExploreEvent) {
+			switch event.Kind {
+			case "forked":
+				progress.say("forked %d branches in %.0fms", len(event.Branches), event.ForkMS)
+			case "finished":
+				finished++
+				progress.say("variant %d finished (%d of %d)", event.Index, finished, len(candidates))
+			}
+		},
+	})
+	if err != nil {
+		return exploreOutput{}, err
+	}
+	out := exploreOutput{Winner: result.Winner, Promoted: result.Promoted, ForkMS: result.ForkMS, Warnings: fitWarnings(result.Warnings)}
+	for _, outcome := range result.Branches {
+		out.Branches = append(out.Branches, summarize(outcome, len(result.Branches)))
+	}
+	return out, nil
+}
+
+// summarize gives an outcome its share of the limits.
+func summarize(o client.Outcome, branches int) branchOutput {
+	share := min(maxTails/(2*branches), daemonTail)
+	stdout, stdoutCut := tail(o.StdoutTail, share)
+	stderr, stderrCut := tail(o.StderrTail, share)
+	daemonCut := max(len(o.StdoutTail), len(o.StderrTail)) > daemonTail-utf8.UTFMax
+	files, filesCut := fitChanges(o.FilesChanged, maxChanges/branches)
+	return branchOutput{
+		Index: o.Index, Name: o.Name, Label: o.Label, OK: o.OK, Score: o.Score, ExitCode: o.ExitCode, TimedOut: o.TimedOut,
+		DurationMS: o.DurationMS, StdoutTail: stdout, StderrTail: stderr, OutputTruncated: stdoutCut || stderrCut || daemonCut,
+		FilesChanged: files, FilesTruncated: o.FilesTruncated || filesCut, Error: shorten(o.Error, min(share, maxMessage)), Kept: o.Kept,
+	}
+}
+
+func fitWarnings(warnings []string) (shown []string) {
+	const most = 5
+	for _, warning := range warnings[:min(len(warnings), most)] {
+		shown = append(shown, shorten(warning, maxMessage))
+	}
+	if len(warnings) > most {
+		shown = append(shown, fmt.Sprintf("%d more warnings were cut", len(warnings)-most))
+	}
+	return shown
+}
