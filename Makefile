@@ -11,16 +11,25 @@ LINT_VERSION := v2.15.0
 LINT := build/tools/golangci-lint-$(LINT_VERSION)
 PLATFORMS := linux/amd64 linux/arm64 darwin/arm64
 ARM64_PACKAGES ?= ./vmm
+# macOS lets only a program with this entitlement run a VM. An ad hoc signature is enough.
+SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements hvf/entitlements.plist $1)
 # The race detector needs cgo, and so a C compiler.
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: test test-plain test-vm test-arm64 soak bench demo lint vet install clean
+.PHONY: sdk lint-go lint-sdk test test-plain test-vm test-arm64 soak bench demo lint vet install clean
 
+# A Mac has no apt, so it can make a bundle only from the packages that BUNDLE_FLAGS names.
+ifeq ($(HOST_OS)$(BUNDLE_FLAGS),darwin)
+all: build
+	@echo "kosa8 also needs a guest bundle: see docs/macos.md"
+else
 all: build bundle
+endif
 
 build: agent lab
 	GOARCH=$(ARCH) $(BUILD) -o $(OUT)/bin/ ./cmd/kosa8
+	$(call SIGN,$(OUT)/bin/kosa8)
 
 # Without a commit stamp, the bundle's digest changes only when the agent does.
 agent:
@@ -37,6 +46,10 @@ endif
 # Without apt, name the packages: BUNDLE_FLAGS='--kernel FILE_OR_URL --busybox FILE_OR_URL'.
 bundle: agent
 	CGO_ENABLED=0 $(GO) run ./internal/bundle/mkbundle --arch $(ARCH) --agent $(OUT)/bin/kosa8-guest --out $(OUT)/share/kosa8/guest $(BUNDLE_FLAGS)
+
+# The Python wheel and the npm tarball, in build/sdk.
+sdk:
+	scripts/sdk build
 
 deps:
 	scripts/deps
@@ -75,6 +88,7 @@ soak: build bundle hypervisor
 
 bench: build bundle hypervisor
 	$(BUILD) -o build/tools/ ./bench
+	$(call SIGN,build/tools/bench)
 	PATH="$(CURDIR)/build/bin:$$PATH" KOSA8_BUNDLE="$(CURDIR)/build/share/kosa8/guest" build/tools/bench $(BENCH_FLAGS)
 
 demo: build bundle hypervisor
@@ -84,7 +98,12 @@ $(LINT):
 	CGO_ENABLED=0 GOBIN="$(CURDIR)/build/tools" $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv build/tools/golangci-lint $@
 
-lint: $(LINT)
+lint: lint-go lint-sdk
+
+lint-sdk: sdk
+	scripts/sdk lint
+
+lint-go: $(LINT)
 	for p in $(PLATFORMS); do CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} $(LINT) run ./... || exit; done
 
 vet:

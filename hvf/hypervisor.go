@@ -89,15 +89,22 @@ func open(on host) (*hypervisor, error) {
 	}
 	switch err := h.probe(); {
 	case errors.Is(err, statusDenied):
-		program, _ := os.Executable() // without it the advice is only less exact
-		return nil, fault.New(fault.Unavailable, "this program lacks the entitlement com.apple.security.hypervisor; build it with `make`, "+
-			"or run `codesign --force --sign - --entitlements hvf/entitlements.plist %q` in kosa8's source", cmp.Or(program, "kosa8"))
+		return nil, errUnsigned()
 	case errors.Is(err, statusUnsupported):
 		return nil, fault.New(fault.Unavailable, noNesting)
 	case err != nil:
 		return nil, fault.New(fault.Unavailable, "Hypervisor.framework is unusable: %w", err)
 	}
 	return h, nil
+}
+
+// errUnsigned gives commands that need no file of ours, so they also serve after go install.
+func errUnsigned() error {
+	const entitlement = "com.apple.security.hypervisor"
+	program, _ := os.Executable() // without it the advice is only less exact
+	return fault.New(fault.Unavailable, "this program lacks the entitlement %s; build it with `make`, or sign it and start it again: "+
+		"/usr/libexec/PlistBuddy -c 'Add :%[1]s bool true' kosa8.entitlements; codesign --force --sign - --entitlements kosa8.entitlements '%s'",
+		entitlement, strings.ReplaceAll(cmp.Or(program, "kosa8"), "'", `'\''`))
 }
 
 // probe learns from a VM that never runs, and leaves the process free to make another.

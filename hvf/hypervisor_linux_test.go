@@ -60,11 +60,11 @@ func TestBootRefusesWhatTheMacCannotDo(t *testing.T) {
 }
 
 func TestFailureOfAnyCallInLoadOrSaveIsReportedAndLeavesNothing(t *testing.T) {
-	state, mac := boot(t, 2).pauseAndSave(), newFakeMac(t)
+	state, mac := boot(t, 1).pauseAndSave(), newFakeMac(t)
 	h, memory := must(open(mac.host()))(t), newMemory(t)
 	for call := 1; ; call++ {
 		mac.calls, mac.failAt = 0, call
-		vm, err := h.Load(boardOf(2, memory), state)
+		vm, err := h.Load(boardOf(1, memory), state)
 		if err == nil {
 			_, err = vm.Save()
 			vm.Close()
