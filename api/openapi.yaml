@@ -1,0 +1,1987 @@
+# Made from the routes and types by: go test ./internal/wire -run OpenAPI -update
+openapi: 3.1.0
+info:
+  description: 'The daemon''s API. docs/api.md explains streams: x-stream gives a stream''s first and last frame, and x-frames the JSON in the others.'
+  license:
+    identifier: Apache-2.0
+    name: Apache-2.0
+  title: kosa8
+  version: "1"
+security:
+  - {}
+  - token: []
+paths:
+  /metrics:
+    get:
+      operationId: metrics
+      responses:
+        "200":
+          content:
+            text/plain:
+              schema:
+                type: string
+          description: The metrics
+      summary: Report Prometheus metrics
+  /v1/check:
+    get:
+      operationId: check
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Fail unless the daemon's host can run Linux guests
+  /v1/images:
+    get:
+      operationId: listImages
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: '#/components/schemas/Image'
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: List the stored images
+  /v1/images/import:
+    post:
+      operationId: importImage
+      parameters:
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Convert the input, an image from the client's files
+      x-stream:
+        request:
+          $ref: '#/components/schemas/RefRequest'
+        result:
+          $ref: '#/components/schemas/Image'
+  /v1/images/pull:
+    post:
+      operationId: pullImage
+      parameters:
+        - in: header
+          name: Upgrade
+          required: false
+          schema:
+            const: kosa8-stream
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RegistryRequest'
+      responses:
+        "101":
+          description: Frames follow
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Image'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Download and convert an image
+      x-stream:
+        request:
+          $ref: '#/components/schemas/RegistryRequest'
+        result:
+          $ref: '#/components/schemas/Image'
+  /v1/images/remove:
+    post:
+      operationId: removeImage
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RefRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Drop an image's name, and the image with its last name
+  /v1/prune:
+    post:
+      operationId: prune
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/PruneOptions'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/PruneResult'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Remove what is unused
+  /v1/sandboxes:
+    get:
+      operationId: listSandboxes
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: '#/components/schemas/Info'
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: List the sandboxes, oldest first
+    post:
+      operationId: createSandbox
+      parameters:
+        - in: header
+          name: Upgrade
+          required: false
+          schema:
+            const: kosa8-stream
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CreateRequest'
+      responses:
+        "101":
+          description: Frames follow
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Info'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Create a sandbox; the input is one tar archive for each entry of copy
+      x-stream:
+        request:
+          $ref: '#/components/schemas/CreateRequest'
+        result:
+          $ref: '#/components/schemas/Info'
+  /v1/sandboxes/{name}:
+    delete:
+      operationId: removeSandbox
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Delete a sandbox with its disk and checkpoints
+    get:
+      operationId: getSandbox
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Info'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Describe a sandbox briefly
+  /v1/sandboxes/{name}/changes:
+    post:
+      operationId: exportChanges
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send those changes in the form that kosa8 apply reads
+      x-stream:
+        request:
+          $ref: '#/components/schemas/DiffOptions'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/sandboxes/{name}/checkpoints:
+    get:
+      operationId: listCheckpoints
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: '#/components/schemas/Checkpoint'
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: List a sandbox's checkpoints, oldest first
+    post:
+      operationId: checkpoint
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CheckpointOptions'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Checkpoint'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Record a sandbox as it is now
+  /v1/sandboxes/{name}/containers:
+    get:
+      operationId: listContainers
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: '#/components/schemas/Container'
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: List a sandbox's containers
+  /v1/sandboxes/{name}/details:
+    get:
+      operationId: inspectSandbox
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Details'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Describe a sandbox in full
+  /v1/sandboxes/{name}/diff:
+    post:
+      operationId: diff
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/DiffOptions'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: '#/components/schemas/Change'
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: List the changes to the copied folder
+  /v1/sandboxes/{name}/download:
+    post:
+      operationId: download
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send a tar archive of a file or folder
+      x-stream:
+        request:
+          $ref: '#/components/schemas/PathRequest'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/sandboxes/{name}/exec:
+    post:
+      operationId: exec
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: false
+          schema:
+            const: kosa8-stream
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ExecRequest'
+      responses:
+        "101":
+          description: Frames follow
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ExecResult'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Run a command, in a new container if image is given
+      x-stream:
+        request:
+          $ref: '#/components/schemas/ExecRequest'
+        result:
+          $ref: '#/components/schemas/ExecResult'
+  /v1/sandboxes/{name}/explore:
+    post:
+      operationId: explore
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: false
+          schema:
+            const: kosa8-stream
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ExploreRequest'
+      responses:
+        "101":
+          description: Frames follow
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ExploreResult'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Try each candidate in a fork, and keep the best
+      x-stream:
+        request:
+          $ref: '#/components/schemas/ExploreRequest'
+        result:
+          $ref: '#/components/schemas/ExploreResult'
+  /v1/sandboxes/{name}/fork:
+    post:
+      operationId: fork
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ForkRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ForkResult'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Make running copies of a sandbox
+  /v1/sandboxes/{name}/kill:
+    post:
+      operationId: killContainer
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/KillRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Signal a container's processes
+  /v1/sandboxes/{name}/logs:
+    post:
+      operationId: containerLogs
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send a detached container's output
+      x-stream:
+        request:
+          $ref: '#/components/schemas/LogsRequest'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/sandboxes/{name}/patch:
+    post:
+      operationId: patch
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send those changes as a patch for git apply
+      x-stream:
+        request:
+          $ref: '#/components/schemas/DiffOptions'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/sandboxes/{name}/pause:
+    post:
+      operationId: pauseSandbox
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Info'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Stop a sandbox's CPUs
+  /v1/sandboxes/{name}/ports:
+    post:
+      operationId: publishPort
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/Port'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Port'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Open a loopback port on the daemon's host that leads into the guest
+  /v1/sandboxes/{name}/read:
+    post:
+      operationId: readFile
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send a file's contents
+      x-stream:
+        request:
+          $ref: '#/components/schemas/PathRequest'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/sandboxes/{name}/rename:
+    post:
+      operationId: renameSandbox
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/NameRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Info'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Change a sandbox's name
+  /v1/sandboxes/{name}/resume:
+    post:
+      operationId: resumeSandbox
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Info'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Undo a pause
+  /v1/sandboxes/{name}/rewind:
+    post:
+      operationId: rewind
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RewindRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Checkpoint'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Put a sandbox back to a checkpoint
+  /v1/sandboxes/{name}/snapshot:
+    post:
+      operationId: createSnapshot
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/NameRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Snapshot'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Store a sandbox as a snapshot
+  /v1/sandboxes/{name}/start:
+    post:
+      operationId: startSandbox
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Info'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Run a stopped or failed sandbox from its disk
+  /v1/sandboxes/{name}/stat:
+    post:
+      operationId: statFile
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/PathRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/FileInfo'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Describe a file
+  /v1/sandboxes/{name}/stop:
+    post:
+      operationId: stopSandbox
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Info'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: End a sandbox's processes and keep its disk
+  /v1/sandboxes/{name}/ttl:
+    post:
+      operationId: setTTL
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/TTLRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Info'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Set when a sandbox is removed
+  /v1/sandboxes/{name}/upload:
+    post:
+      operationId: upload
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Unpack the input, a tar archive, in the guest
+      x-stream:
+        request:
+          $ref: '#/components/schemas/PathRequest'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/sandboxes/{name}/write:
+    post:
+      operationId: writeFile
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Replace a file with the input, making its parent folders
+      x-stream:
+        request:
+          $ref: '#/components/schemas/WriteRequest'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/snapshots:
+    get:
+      operationId: listSnapshots
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: '#/components/schemas/Snapshot'
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: List the snapshots, oldest first
+  /v1/snapshots/{name}:
+    delete:
+      operationId: removeSnapshot
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Delete a snapshot
+  /v1/snapshots/{name}/export:
+    post:
+      operationId: exportSnapshot
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send a snapshot as one file
+      x-stream:
+        request:
+          $ref: '#/components/schemas/None'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/snapshots/{name}/import:
+    post:
+      operationId: importSnapshot
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Store the input, an exported snapshot
+      x-stream:
+        request:
+          $ref: '#/components/schemas/None'
+        result:
+          $ref: '#/components/schemas/Snapshot'
+  /v1/snapshots/{name}/pull:
+    post:
+      operationId: pullSnapshot
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: false
+          schema:
+            const: kosa8-stream
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RegistryRequest'
+      responses:
+        "101":
+          description: Frames follow
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Snapshot'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Download a snapshot from a registry
+      x-stream:
+        request:
+          $ref: '#/components/schemas/RegistryRequest'
+        result:
+          $ref: '#/components/schemas/Snapshot'
+  /v1/snapshots/{name}/push:
+    post:
+      operationId: pushSnapshot
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: false
+          schema:
+            const: kosa8-stream
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RegistryRequest'
+      responses:
+        "101":
+          description: Frames follow
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Upload a snapshot to a registry
+      x-stream:
+        request:
+          $ref: '#/components/schemas/RegistryRequest'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/snapshots/{name}/restore:
+    post:
+      operationId: restoreSnapshot
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RestoreRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Info'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Make a running sandbox from a snapshot
+  /v1/status:
+    get:
+      operationId: getStatus
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Status'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Describe the daemon
+  /v1/stop:
+    post:
+      operationId: stopDaemon
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Save every sandbox, answer, and exit
+x-frames:
+  C:
+    $ref: '#/components/schemas/Callback'
+  K:
+    $ref: '#/components/schemas/Signal'
+  L:
+    $ref: '#/components/schemas/LogHeader'
+  "N":
+    $ref: '#/components/schemas/Abandon'
+  P:
+    $ref: '#/components/schemas/Progress'
+  V:
+    $ref: '#/components/schemas/ExploreEvent'
+  W:
+    $ref: '#/components/schemas/TerminalSize'
+  X:
+    $ref: '#/components/schemas/Failure'
+  "Y":
+    $ref: '#/components/schemas/Reply'
+components:
+  parameters:
+    name:
+      in: path
+      name: name
+      required: true
+      schema:
+        type: string
+  responses:
+    Failure:
+      content:
+        application/json:
+          schema:
+            $ref: '#/components/schemas/Failure'
+      description: An error
+  schemas:
+    Abandon:
+      description: Abandon withdraws a Callback.
+      properties:
+        id:
+          type: integer
+      required:
+        - id
+      type: object
+    Callback:
+      description: Callback asks the client to run a function on a branch.
+      properties:
+        branch:
+          type: string
+        id:
+          type: integer
+        index:
+          description: the candidate's place, from 1
+          type: integer
+        kind:
+          description: candidate or score
+          type: string
+        outcome:
+          $ref: '#/components/schemas/Outcome'
+          description: with score
+      required:
+        - id
+        - kind
+        - index
+        - branch
+      type: object
+    Candidate:
+      description: 'Candidate is one approach to try: a command, or a callback.'
+      properties:
+        callback:
+          description: 'streams only: the client runs it'
+          type: boolean
+        command:
+          description: run with sh -c
+          type: string
+        env:
+          description: KEY=VALUE, for Command and the score command
+          items:
+            type: string
+          type: array
+        files:
+          description: written to the branch first
+          items:
+            $ref: '#/components/schemas/File'
+          type: array
+        label:
+          type: string
+        timeout_ms:
+          type: number
+      type: object
+    Cause:
+      description: Cause says what went wrong.
+      properties:
+        code:
+          type: string
+        message:
+          type: string
+      required:
+        - code
+        - message
+      type: object
+    Change:
+      description: Change is a file that differs.
+      properties:
+        change:
+          description: added, modified or deleted
+          type: string
+        ignored:
+          description: by git; set only in an Outcome
+          type: boolean
+        path:
+          type: string
+      required:
+        - path
+        - change
+      type: object
+    Checkpoint:
+      description: Checkpoint describes a point that a sandbox can be rewound to.
+      properties:
+        created:
+          format: date-time
+          type: string
+        durable:
+          description: it is on disk, and survives a crash
+          type: boolean
+        error:
+          description: why it will never be durable
+          type: string
+        id:
+          type: string
+        label:
+          type: string
+        warning:
+          description: as in ForkResult
+          type: string
+      required:
+        - id
+        - label
+        - created
+        - durable
+      type: object
+    CheckpointOptions:
+      description: CheckpointOptions configure Checkpoint.
+      properties:
+        label:
+          type: string
+        wait:
+          description: return only once it is durable
+          type: boolean
+      type: object
+    Child:
+      description: Child is a sandbox that a fork made.
+      properties:
+        ip:
+          type: string
+        name:
+          type: string
+        ports:
+          items:
+            $ref: '#/components/schemas/Port'
+          type: array
+      required:
+        - name
+        - ip
+        - ports
+      type: object
+    Container:
+      description: Container describes a container in a sandbox. All of them share /workspace and localhost.
+      properties:
+        args:
+          items:
+            type: string
+          type: array
+        created:
+          format: date-time
+          type: string
+        exit_code:
+          type: integer
+        id:
+          type: string
+        image:
+          type: string
+        state:
+          description: running or exited
+          type: string
+      required:
+        - id
+        - image
+        - state
+        - args
+        - exit_code
+        - created
+      type: object
+    CopyTarget:
+      description: CopyTarget is where one tar archive of the input goes.
+      properties:
+        guest:
+          description: default /workspace
+          type: string
+      type: object
+    CreateRequest:
+      description: CreateRequest describes a new sandbox.
+      properties:
+        copy:
+          description: streams only
+          items:
+            $ref: '#/components/schemas/CopyTarget'
+          type: array
+        cpus:
+          description: default 2
+          type: integer
+        disk_bytes:
+          description: default 16 GiB; rounded up to 2 MiB
+          type: integer
+        egress:
+          description: Egress is "any" (the public internet) or "deny". The default is "any", or "deny" if EgressAllow has entries.
+          type: string
+        egress_allow:
+          description: NAME, *.NAME, address or CIDR, each with an optional :PORT
+          items:
+            type: string
+          type: array
+        env:
+          description: KEY=VALUE, for every command
+          items:
+            type: string
+          type: array
+        host_ports:
+          description: loopback ports that the guest may reach at host.kosa8.internal
+          items:
+            type: integer
+          type: array
+        image:
+          description: A registry reference, a stored image's digest, or builtin. With exec and explore, commands run in a new container from it.
+          type: string
+        memory_bytes:
+          description: default 2 GiB; rounded up to 2 MiB
+          type: integer
+        name:
+          description: by default one is generated
+          type: string
+        ports:
+          description: guest ports to publish
+          items:
+            $ref: '#/components/schemas/Port'
+          type: array
+        registry:
+          $ref: '#/components/schemas/RegistryOptions'
+        ttl_ms:
+          description: remove the sandbox after this long
+          type: number
+      type: object
+    Details:
+      description: Details describe a sandbox in full.
+      properties:
+        checkpoints:
+          items:
+            $ref: '#/components/schemas/Checkpoint'
+          type: array
+        console:
+          description: the end of the guest kernel's output
+          type: string
+        cpus:
+          type: integer
+        created:
+          format: date-time
+          type: string
+        disk_bytes:
+          type: integer
+        egress:
+          type: string
+        egress_allow:
+          items:
+            type: string
+          type: array
+        env:
+          items:
+            type: string
+          type: array
+        expires:
+          format: date-time
+          type: string
+        generation:
+          description: how many forks, rewinds and restores lie behind it
+          type: integer
+        host_ports:
+          items:
+            type: integer
+          type: array
+        id:
+          type: string
+        image:
+          type: string
+        ip:
+          type: string
+        memory_bytes:
+          type: integer
+        name:
+          type: string
+        parent:
+          description: the name of the sandbox it was forked from, while that exists
+          type: string
+        ports:
+          items:
+            $ref: '#/components/schemas/Port'
+          type: array
+        reason:
+          description: why it failed, or stopped unasked
+          type: string
+        refusals:
+          description: newest last
+          items:
+            $ref: '#/components/schemas/Refusal'
+          type: array
+        state:
+          type: string
+        usage:
+          $ref: '#/components/schemas/Usage'
+      required:
+        - id
+        - name
+        - state
+        - parent
+        - image
+        - ip
+        - cpus
+        - memory_bytes
+        - disk_bytes
+        - generation
+        - created
+        - ports
+        - env
+        - egress
+        - egress_allow
+        - host_ports
+        - refusals
+        - usage
+        - checkpoints
+        - console
+      type: object
+    DiffOptions:
+      description: DiffOptions configure Diff, Patch and ExportChanges.
+      properties:
+        all:
+          description: include what .gitignore ignores
+          type: boolean
+      type: object
+    ExecRequest:
+      description: ExecRequest is a command to run.
+      properties:
+        args:
+          items:
+            type: string
+          type: array
+        container:
+          description: Container is the id of the container to run in. The default is the main one.
+          type: string
+        detach:
+          description: Detach returns once the command has started. With Image its output goes to Logs; otherwise it is dropped.
+          type: boolean
+        dir:
+          description: default /workspace, or the image's WorkingDir if nothing was copied there
+          type: string
+        env:
+          description: KEY=VALUE, added to the image's and the sandbox's
+          items:
+            type: string
+          type: array
+        image:
+          description: A registry reference, a stored image's digest, or builtin. With exec and explore, commands run in a new container from it.
+          type: string
+        registry:
+          $ref: '#/components/schemas/RegistryOptions'
+        stdin:
+          description: 'streams only: the input is the command''s stdin'
+          type: boolean
+        terminal:
+          $ref: '#/components/schemas/TerminalSize'
+          description: run on a terminal, with all output on Stdout
+        timeout_ms:
+          description: kill the process tree after this long
+          type: number
+        user:
+          description: NAME or UID, with an optional :GROUP; default the image's
+          type: string
+      type: object
+    ExecResult:
+      description: ExecResult says how a command ended. Only a plain call has its output here.
+      properties:
+        duration_ms:
+          type: number
+        error:
+          description: why it could not start; also written to Stderr
+          type: string
+        exit_code:
+          description: Code is the command's status, or as in a shell 124 (timed out), 126 or 127 (not started) or 128 plus a signal.
+          type: integer
+        id:
+          description: of a detached container
+          type: string
+        stderr:
+          type: string
+        stdout:
+          description: the last 1 MiB, as text
+          type: string
+        timed_out:
+          type: boolean
+        truncated:
+          type: boolean
+      required:
+        - exit_code
+        - timed_out
+        - duration_ms
+      type: object
+    ExploreEvent:
+      description: ExploreEvent reports progress.
+      properties:
+        branch:
+          type: string
+        branches:
+          description: with forked, in the candidates' order
+          items:
+            type: string
+          type: array
+        fork_ms:
+          description: with forked
+          type: number
+        index:
+          description: 1-based
+          type: integer
+        kind:
+          description: forked, and then for each branch started, scoring and finished
+          type: string
+        outcome:
+          $ref: '#/components/schemas/Outcome'
+          description: with finished
+      required:
+        - kind
+      type: object
+    ExploreRequest:
+      description: ExploreRequest describes an exploration.
+      properties:
+        candidates:
+          items:
+            $ref: '#/components/schemas/Candidate'
+          type: array
+        dir:
+          type: string
+        env:
+          items:
+            type: string
+          type: array
+        first_success:
+          description: FirstSuccess stops the other branches once one is ok and scores above 0.
+          type: boolean
+        image:
+          description: A registry reference, a stored image's digest, or builtin. With exec and explore, commands run in a new container from it.
+          type: string
+        keep:
+          description: Keep is the name, label or 1-based index of the branch to keep instead of the winner. If it matches nothing, all are kept.
+          type: string
+        keep_all:
+          type: boolean
+        logs:
+          description: 'streams only: send each branch''s whole output and patch'
+          type: boolean
+        max_concurrency:
+          description: MaxConcurrency limits how many branches run or are scored at once; 0 is all. The others wait, paused.
+          type: integer
+        promote:
+          description: Promote checkpoints the parent, and then puts the winner in its place, under its name and ports.
+          type: boolean
+        registry:
+          $ref: '#/components/schemas/RegistryOptions'
+        score_callback:
+          description: 'streams only: the client scores each branch'
+          type: boolean
+        score_command:
+          description: ScoreCommand runs in each branch that is ok. The last line that it prints is the score.
+          type: string
+        timeout_ms:
+          description: for each body and each scorer; default 2 minutes
+          type: number
+        ttl_ms:
+          description: of the branches that are kept
+          type: number
+      type: object
+    ExploreResult:
+      description: ExploreResult is what Explore found.
+      properties:
+        branches:
+          description: best first
+          items:
+            $ref: '#/components/schemas/Outcome'
+          type: array
+        fork_ms:
+          type: number
+        parent:
+          type: string
+        promoted:
+          description: false, with a warning and the winner kept, if promotion failed
+          type: boolean
+        warnings:
+          items:
+            type: string
+          type: array
+        winner:
+          anyOf:
+            - type: string
+            - type: "null"
+          description: its name, which after a promotion is the parent's; nil if there is none
+      required:
+        - parent
+        - fork_ms
+        - winner
+        - promoted
+        - branches
+        - warnings
+      type: object
+    Failure:
+      description: Failure is the body of every error.
+      properties:
+        error:
+          $ref: '#/components/schemas/Cause'
+      required:
+        - error
+      type: object
+    File:
+      description: File is a file to write, as WriteFile does.
+      properties:
+        data:
+          contentEncoding: base64
+          type: string
+        mode:
+          minimum: 0
+          type: integer
+        path:
+          type: string
+      type: object
+    FileInfo:
+      description: FileInfo describes a file in a sandbox.
+      properties:
+        is_dir:
+          type: boolean
+        mode:
+          minimum: 0
+          type: integer
+        modified:
+          format: date-time
+          type: string
+        size:
+          type: integer
+      required:
+        - size
+        - mode
+        - is_dir
+        - modified
+      type: object
+    ForkRequest:
+      description: ForkRequest configures a fork.
+      properties:
+        count:
+          description: at most 256
+          type: integer
+        prefix:
+          description: names the children Prefix1, Prefix2...; default PARENT-fork-N
+          type: string
+        ttl_ms:
+          description: by default the children get the parent's deadline
+          type: number
+      type: object
+    ForkResult:
+      description: ForkResult describes a fork.
+      properties:
+        duration_ms:
+          description: until every child took commands
+          type: number
+        parent:
+          type: string
+        pause_ms:
+          description: how long the parent's workloads were held
+          type: number
+        sandboxes:
+          items:
+            $ref: '#/components/schemas/Child'
+          type: array
+        warning:
+          type: string
+      required:
+        - parent
+        - pause_ms
+        - duration_ms
+        - sandboxes
+      type: object
+    Image:
+      description: Image describes an image that has been converted for use in sandboxes.
+      properties:
+        created:
+          description: when it was stored
+          format: date-time
+          type: string
+        digest:
+          description: of the converted image; it can be given wherever a reference can
+          type: string
+        refs:
+          items:
+            type: string
+          type: array
+        size_bytes:
+          type: integer
+      required:
+        - refs
+        - digest
+        - size_bytes
+        - created
+      type: object
+    Info:
+      description: Info describes a sandbox briefly.
+      properties:
+        cpus:
+          type: integer
+        created:
+          format: date-time
+          type: string
+        disk_bytes:
+          type: integer
+        expires:
+          format: date-time
+          type: string
+        generation:
+          description: how many forks, rewinds and restores lie behind it
+          type: integer
+        id:
+          type: string
+        image:
+          type: string
+        ip:
+          type: string
+        memory_bytes:
+          type: integer
+        name:
+          type: string
+        parent:
+          description: the name of the sandbox it was forked from, while that exists
+          type: string
+        ports:
+          items:
+            $ref: '#/components/schemas/Port'
+          type: array
+        reason:
+          description: why it failed, or stopped unasked
+          type: string
+        state:
+          type: string
+      required:
+        - id
+        - name
+        - state
+        - parent
+        - image
+        - ip
+        - cpus
+        - memory_bytes
+        - disk_bytes
+        - generation
+        - created
+        - ports
+      type: object
+    KillRequest:
+      description: KillRequest signals a container.
+      properties:
+        id:
+          type: string
+        signal:
+          description: in Linux's numbering; default SIGKILL
+          type: integer
+      type: object
+    LogHeader:
+      description: LogHeader is the first line of a frame that holds part of a branch's log.
+      properties:
+        branch:
+          type: string
+        end:
+          description: this is the log's last frame
+          type: boolean
+        stream:
+          description: stdout, stderr or patch
+          type: string
+      required:
+        - branch
+        - stream
+        - end
+      type: object
+    Login:
+      description: Login is a registry's credentials. It is never stored, logged or sent to a guest.
+      properties:
+        identity_token:
+          type: string
+        password:
+          type: string
+        registry_token:
+          type: string
+        username:
+          type: string
+      type: object
+    LogsRequest:
+      description: LogsRequest names a detached container.
+      properties:
+        follow:
+          description: go on until the container ends
+          type: boolean
+        id:
+          type: string
+      type: object
+    NameRequest:
+      description: NameRequest gives a new name.
+      properties:
+        name:
+          type: string
+      type: object
+    None:
+      description: None is an empty request or result.
+      type: object
+    Outcome:
+      description: Outcome is how one branch did. Its text comes from the guest, and is not escaped.
+      properties:
+        duration_ms:
+          description: of the body alone
+          type: number
+        error:
+          description: why the body or the scorer failed, other than by an exit code
+          type: string
+        exit_code:
+          anyOf:
+            - type: integer
+            - type: "null"
+          description: nil for a function, or a command that did not end
+        files_changed:
+          description: FilesChanged has up to 200 of the files changed since the fork, with those that git ignores last. Paths under /workspace are relative to it.
+          items:
+            $ref: '#/components/schemas/Change'
+          type: array
+        files_truncated:
+          type: boolean
+        index:
+          description: the candidate's place, from 1
+          type: integer
+        kept:
+          type: boolean
+        label:
+          type: string
+        name:
+          type: string
+        ok:
+          description: the body completed and, if it was a command, exited with 0
+          type: boolean
+        output:
+          description: the last 4 KiB of both streams together
+          type: string
+        score:
+          type: number
+        stderr_tail:
+          type: string
+        stdout_tail:
+          type: string
+        timed_out:
+          type: boolean
+        value:
+          description: what a function returned
+          type:
+            - "null"
+            - boolean
+            - number
+            - string
+            - array
+            - object
+        variant:
+          description: the command; empty for a function
+          type: string
+      required:
+        - index
+        - name
+        - label
+        - variant
+        - ok
+        - score
+        - exit_code
+        - timed_out
+        - duration_ms
+        - value
+        - error
+        - output
+        - stdout_tail
+        - stderr_tail
+        - files_changed
+        - files_truncated
+        - kept
+      type: object
+    PathRequest:
+      description: PathRequest names a file or folder in the guest.
+      properties:
+        path:
+          description: a relative one is under /workspace
+          type: string
+      type: object
+    Port:
+      description: Port leads from a TCP port on the host's loopback address to one in the guest.
+      properties:
+        guest:
+          type: integer
+        host:
+          description: 0 asks for any free port
+          type: integer
+      type: object
+    Progress:
+      description: Progress reports on one part of a transfer.
+      properties:
+        done:
+          type: integer
+        id:
+          description: a layer's digest, or a snapshot's name
+          type: string
+        stage:
+          description: downloading, converting, uploading or done
+          type: string
+        total:
+          description: bytes; 0 while unknown
+          type: integer
+      required:
+        - id
+        - stage
+        - done
+        - total
+      type: object
+    PruneOptions:
+      description: PruneOptions configure Prune.
+      properties:
+        all:
+          description: also remove stopped and failed sandboxes, with their disks and checkpoints
+          type: boolean
+      type: object
+    PruneResult:
+      description: PruneResult says what Prune removed.
+      properties:
+        freed_bytes:
+          type: integer
+        images:
+          items:
+            type: string
+          type: array
+        sandboxes:
+          items:
+            type: string
+          type: array
+      required:
+        - sandboxes
+        - images
+        - freed_bytes
+      type: object
+    RefRequest:
+      description: RefRequest names an image.
+      properties:
+        ref:
+          type: string
+      type: object
+    Refusal:
+      description: Refusal is traffic that the egress rules stopped.
+      properties:
+        count:
+          type: integer
+        last:
+          format: date-time
+          type: string
+        name:
+          description: the name that led to Target, if known
+          type: string
+        protocol:
+          description: tcp, udp or dns
+          type: string
+        reason:
+          type: string
+        target:
+          type: string
+      required:
+        - protocol
+        - target
+        - reason
+        - count
+        - last
+      type: object
+    RegistryOptions:
+      description: RegistryOptions configure a transfer of an image or snapshot. The zero value is valid.
+      properties:
+        login:
+          $ref: '#/components/schemas/Login'
+          description: By default the registry is asked anonymously.
+      type: object
+    RegistryRequest:
+      description: RegistryRequest names something in a registry.
+      properties:
+        ref:
+          type: string
+        registry:
+          $ref: '#/components/schemas/RegistryOptions'
+      type: object
+    Reply:
+      description: Reply answers a Callback.
+      properties:
+        error:
+          description: the function failed
+          type: string
+        id:
+          type: integer
+        score:
+          type: number
+        value:
+          description: of a candidate
+          type:
+            - "null"
+            - boolean
+            - number
+            - string
+            - array
+            - object
+      type: object
+    RestoreRequest:
+      description: RestoreRequest describes a sandbox to make from a snapshot.
+      properties:
+        host_ports:
+          description: as in Config; added to the snapshot's own
+          items:
+            type: integer
+          type: array
+        name:
+          description: by default one is generated
+          type: string
+        ttl_ms:
+          type: number
+      type: object
+    RewindRequest:
+      description: RewindRequest names a checkpoint.
+      properties:
+        to:
+          description: an id or label; default the latest
+          type: string
+      type: object
+    Signal:
+      description: Signal is sent to a command and its descendants.
+      properties:
+        signal:
+          description: in Linux's numbering
+          type: integer
+      type: object
+    Snapshot:
+      description: Snapshot describes a stored sandbox, which depends on nothing else and can be carried to another host.
+      properties:
+        cpus:
+          type: integer
+        created:
+          format: date-time
+          type: string
+        error:
+          description: why it can only be removed
+          type: string
+        image:
+          type: string
+        memory_bytes:
+          type: integer
+        name:
+          type: string
+        size_bytes:
+          description: of its memory, disk and images, before sharing and compression
+          type: integer
+        stored_bytes:
+          description: what it added to the store
+          type: integer
+        warning:
+          description: as in ForkResult
+          type: string
+      required:
+        - name
+        - image
+        - created
+        - cpus
+        - memory_bytes
+        - size_bytes
+        - stored_bytes
+      type: object
+    Status:
+      description: Status describes the daemon.
+      properties:
+        api:
+          description: the newest API version that it serves
+          type: integer
+        arch:
+          description: 'of its host and guests: amd64 or arm64'
+          type: string
+        home:
+          type: string
+        lab:
+          description: it runs under kosa8-lab
+          type: boolean
+        listen:
+          description: its TCP address, in the form of KOSA8_HOST
+          type: string
+        pid:
+          type: integer
+        running:
+          type: boolean
+        sandboxes:
+          type: integer
+        started:
+          format: date-time
+          type: string
+        version:
+          description: its release
+          type: string
+      required:
+        - running
+        - pid
+        - version
+        - api
+        - arch
+        - home
+        - sandboxes
+      type: object
+    TTLRequest:
+      description: TTLRequest sets a deadline.
+      properties:
+        ttl_ms:
+          description: from now; 0 is never
+          type: number
+      type: object
+    TerminalSize:
+      description: TerminalSize is in characters.
+      properties:
+        cols:
+          type: integer
+        rows:
+          type: integer
+      type: object
+    Usage:
+      description: Usage is the host memory that a sandbox's RAM takes.
+      properties:
+        page_table_bytes:
+          type: integer
+        private_bytes:
+          type: integer
+        shared_bytes:
+          description: with forks, checkpoints or a template
+          type: integer
+      required:
+        - shared_bytes
+        - private_bytes
+        - page_table_bytes
+      type: object
+    WriteRequest:
+      description: WriteRequest names a file to write in the guest.
+      properties:
+        mode:
+          description: by default the old mode, or else 0644
+          minimum: 0
+          type: integer
+        path:
+          description: a relative one is under /workspace
+          type: string
+      type: object
+  securitySchemes:
+    token:
+      description: Needed on TCP, and not on the socket
+      scheme: bearer
+      type: http
