@@ -101,6 +101,10 @@ func Open(options Options) (_ *Manager, err error) {
 	if err != nil {
 		return nil, err
 	}
+	_, notice, err := cow.DefaultStrategy()
+	if err != nil {
+		return nil, err
+	}
 	m := &Manager{
 		options:   options,
 		log:       cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
@@ -110,6 +114,9 @@ func Open(options Options) (_ *Manager, err error) {
 		templates: map[templateKey]*template{},
 		pins:      map[string]int{},
 		files:     map[string]*image.File{},
+	}
+	if notice != "" {
+		m.log.Warn(notice)
 	}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.close = sync.OnceValue(m.shutDown)

@@ -63,15 +63,38 @@ func wantNothing(t *testing.T, m *Manager) {
 	}
 }
 
-func listen(t *testing.T) (net.Listener, int) {
-	listener := get(net.Listen("tcp", "127.0.0.1:0"))(t)
-	t.Cleanup(func() { listener.Close() })
-	return listener, listener.Addr().(*net.TCPAddr).Port
+// footprint counts this process's children and descriptors, once the Manager is at rest.
+func footprint(t *testing.T, m *Manager) (counts struct{ processes, descriptors int }) {
+	t.Helper()
+	settle(t, m)
+	for _, file := range get(filepath.Glob("/proc/[0-9]*/status"))(t) {
+		if status, _ := os.ReadFile(file); bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", os.Getpid())) {
+			counts.processes++
+		}
+	}
+	counts.descriptors = len(get(os.ReadDir("/proc/self/fd"))(t))
+	return counts
+}
+
+// wantNoGrowth allows for housekeeping, which opens a file now and then.
+func wantNoGrowth(t *testing.T, m *Manager) (check func()) {
+	before := footprint(t, m)
+	return func() {
+		t.Helper()
+		eventually(t, fmt.Sprintf("the footprint is back to %+v", before), func() bool {
+			now := footprint(t, m)
+			return now.processes <= before.processes && now.descriptors <= before.descriptors
+		})
+	}
 }
 
 func TestVMFailedCreateLeavesNothing(t *testing.T) {
 	ctx, m := t.Context(), manager(t)
-	_, taken := listen(t)
+	must(t, create(t, "warm", Config{}).Remove(ctx))
+	listener := get(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer listener.Close()
+	taken := listener.Addr().(*net.TCPAddr).Port
+	defer wantNoGrowth(t, m)()
 	wantCode(t, errorOf(m.Create(ctx, "a", testConfig(Config{Ports: []Port{{Guest: 80}, {taken, 81}}}))), fault.Exists)
 	broken := errors.New("the upload broke")
 	if _, err := m.Create(ctx, "a", testConfig(Config{Copy: []Copy{{Tar: iotest.ErrReader(broken)}}})); !errors.Is(err, broken) {
@@ -117,7 +140,7 @@ func TestVMFailedForkLeavesNothing(t *testing.T) {
 	ctx, m := t.Context(), manager(t)
 	parent := create(t, "web", Config{})
 	startCounter(t, parent)
-	settle(t, m)
+	unchanged := wantNoGrowth(t, m)
 	// With the folder away, the children are alive by the time their records cannot be written.
 	records := m.path(recordsDir)
 	must(t, os.Rename(records, records+"-away"))
@@ -127,8 +150,20 @@ func TestVMFailedForkLeavesNothing(t *testing.T) {
 		t.Fatal("the fork was not recorded, yet succeeded")
 	}
 	wantNames(t, m, "web")
+	unchanged()
 	expect(t, parent, "count 1", "1")
+
+	var phases []string
+	m.options.Observer = func(timing Timing) {
+		for _, phase := range timing.Phases {
+			phases = append(phases, timing.Op+":"+phase.Name)
+		}
+	}
+	defer func() { m.options.Observer = nil }()
 	get(parent.Fork(ctx, ForkOptions{Prefix: "try"}))(t)
+	if got := strings.Join(phases, " "); got != "fork:admit fork:hold fork:capture fork:clone fork:wake" {
+		t.Errorf("the observer saw %s", got)
+	}
 	removeAll(m)
 	wantNothing(t, m)
 }
