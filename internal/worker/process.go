@@ -28,6 +28,9 @@ type process struct {
 	output  firstOutput
 	job     atomic.Pointer[job] // nil in a spare
 	served  chan struct{}       // closed after the last call to the bus
+	// Go's memory model knows nothing of sockets. Changing this around each call on either side
+	// shows it that the bus is called after Resume and before the end of Pause.
+	turns atomic.Uint32
 
 	ending sync.Once // guards cause
 	cause  error
@@ -143,6 +146,8 @@ func (p *process) checked(reply message, err error) (message, error) {
 }
 
 func (p *process) call(socket int, request message, buffer []byte) (message, error) {
+	p.turns.Add(1)
+	defer p.turns.Add(1)
 	return p.checked(p.conns[socket].call(request, buffer))
 }
 
@@ -160,7 +165,9 @@ func (p *process) serveBus() {
 		var reply message
 		if err == nil {
 			request.closeFiles()
+			p.turns.Add(1)
 			reply, err = p.job.Load().answer(request, buffer)
+			p.turns.Add(1)
 		}
 		if err == nil {
 			err = c.send(reply)

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -40,7 +41,9 @@ func serve(open func() (hv.Hypervisor, error)) int {
 	gone := make(chan error)
 	go func() { gone <- s.serveVM(s.conns[vmSocket]) }()
 	go func() { gone <- s.serveMemory(s.conns[memorySocket]) }()
-	<-gone
+	if err := <-gone; errors.Is(err, errProtocol) {
+		return 2
+	}
 	return 0
 }
 
