@@ -1,5 +1,5 @@
 // Turns arguments into the daemon's JSON, and back. The daemon checks their values.
-import { invalid } from "./errors.js";
+import { type ErrorCode, Kosa8Error, invalid } from "./errors.js";
 
 export function encode(body: object): Buffer {
   return Buffer.from(
@@ -7,6 +7,7 @@ export function encode(body: object): Buffer {
       // JSON would drop these or make them null, which the daemon reads as unset.
       const isOdd = typeof value === "number" ? !Number.isFinite(value) : /function|bigint|symbol/.test(typeof value);
       if (isOdd) throw invalid(`${key} cannot be ${typeof value === "number" ? value : `a ${typeof value}`}`);
+      if (typeof value === "string" && /\p{Cs}/u.test(value)) throw invalid(`${key} is not valid Unicode`);
       return value;
     }),
   );
@@ -28,9 +29,15 @@ export function refuseUnknown(rest: object): void {
   if (key !== undefined) throw invalid(`there is no option named ${JSON.stringify(key)}`);
 }
 
-export function segment(name: string): string {
-  if (typeof name !== "string" || name === "") throw invalid(`${JSON.stringify(name)} is not a name`);
-  return encodeURIComponent(Buffer.from(name).toString()).replaceAll(".", "%2E");
+/** Escapes a name for a URL. One that is only dots and slashes would mean something else there, however escaped. */
+export function segment(name: string, ifBlank: ErrorCode): string {
+  if (typeof name !== "string") throw invalid("a name must be a string");
+  if (/^[./]*$/.test(name)) throw new Kosa8Error(ifBlank, `nothing can be named ${JSON.stringify(name)}`);
+  return encodeURIComponent(wellFormed(name));
+}
+
+export function wellFormed(text: string): string {
+  return Buffer.from(text).toString();
 }
 
 export function milliseconds(seconds: number | undefined): number | undefined {

@@ -3,7 +3,7 @@ import { setMaxListeners } from "node:events";
 import { inspect } from "node:util";
 
 import type { Daemon } from "./daemon.js";
-import { decode, encode, environment, milliseconds, refuseUnknown } from "./encode.js";
+import { decode, encode, environment, milliseconds, refuseUnknown, wellFormed } from "./encode.js";
 import { invalid } from "./errors.js";
 import type { Sandbox } from "./sandbox.js";
 import type { Stream } from "./stream.js";
@@ -132,7 +132,7 @@ export async function explore<Value>(
     setMaxListeners(0, controller.signal);
     running.set(callback.id, controller);
     void answer(callback, controller.signal)
-      .catch((error: unknown) => ({ error: describe(error).slice(0, longestError) }))
+      .catch((error: unknown) => ({ error: wellFormed(describe(error).slice(0, longestError)) }))
       .then((reply) => {
         running.delete(callback.id);
         stream.send("Y", encode({ id: callback.id, ...reply }));

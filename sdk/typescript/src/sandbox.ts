@@ -27,7 +27,7 @@ export class Sandbox {
 
   private constructor(daemon: Daemon, name: string) {
     this.#daemon = daemon;
-    this.#route = `/v1/sandboxes/${segment(name)}`;
+    this.#route = `/v1/sandboxes/${segment(name, "not_found")}`;
     this.name = name;
     this.filesystem = filesystem(daemon, this.#route);
   }
@@ -71,7 +71,7 @@ export class Sandbox {
     refuseUnknown(rest);
     const daemon = new Daemon();
     const request = { name, ttl_ms: milliseconds(ttlSeconds) };
-    const info = await daemon.call<SandboxInfo>("POST", `/v1/snapshots/${segment(snapshot)}/restore`, request);
+    const info = await daemon.call<SandboxInfo>("POST", `${snapshotRoute(snapshot)}/restore`, request);
     return new Sandbox(daemon, info.name);
   }
 
@@ -203,5 +203,9 @@ export async function listSnapshots(): Promise<Snapshot[]> {
 
 /** Deletes a snapshot. Sandboxes that were restored from it are not affected. */
 export async function removeSnapshot(name: string): Promise<void> {
-  await new Daemon().call("DELETE", `/v1/snapshots/${segment(name)}`);
+  await new Daemon().call("DELETE", snapshotRoute(name));
+}
+
+function snapshotRoute(name: string): string {
+  return `/v1/snapshots/${segment(name, "invalid_argument")}`;
 }

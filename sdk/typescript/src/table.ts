@@ -2,6 +2,7 @@
 import type { Outcome } from "./explore.js";
 
 const titleWidth = 80;
+const scoreColumn = 2;
 const superseded = "stopped, since another branch passed first";
 // eslint-disable-next-line no-control-regex -- control characters are what it looks for
 const escapeSequence = /\x1b\[[ -?]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)/g;
@@ -11,8 +12,8 @@ export function renderTable(outcomes: readonly Outcome[], winner: string | null)
   const scored = outcomes.some((o) => o.score !== Number(o.ok));
   const rows = [
     ["BRANCH", "RESULT", "SCORE", "TIME", "VARIANT"],
-    ...outcomes
-      .toSorted((a, b) => a.index - b.index)
+    ...[...outcomes]
+      .sort((a, b) => a.index - b.index)
       .map((o) => [
         (o.name === winner ? "*" : " ") + o.name,
         result(o),
@@ -20,7 +21,7 @@ export function renderTable(outcomes: readonly Outcome[], winner: string | null)
         `${o.durationMs.toFixed(0)}ms`,
         title(o),
       ]),
-  ].map((row) => (scored ? row : row.toSpliced(2, 1)));
+  ].map((row) => row.filter((_, column) => scored || column !== scoreColumn));
   const width = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0)) + 3;
   const line = (row: string[]): string =>
     row.map((cell, column) => (column === row.length - 1 ? `${cell}\n` : cell.padEnd(width(column)))).join("");

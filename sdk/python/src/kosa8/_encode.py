@@ -7,12 +7,12 @@ import urllib.parse
 from collections.abc import Mapping
 from typing import Any
 
-from ._errors import Kosa8Error
+from ._errors import ErrorCode, Kosa8Error
 
 
 def request(body: Mapping[str, Any]) -> bytes:
     try:
-        return json.dumps(present(body), allow_nan=False).encode()
+        return json.dumps(present(body), allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError) as error:
         raise Kosa8Error("invalid_argument", f"an argument has the wrong type or value: {error}") from None
 
@@ -22,10 +22,13 @@ def present(body: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in body.items() if value is not None}
 
 
-def segment(name: str) -> str:
-    if not isinstance(name, str) or not name:
-        raise Kosa8Error("invalid_argument", f"{name!r} is not a name")
-    return urllib.parse.quote(name, safe="", errors="replace").replace(".", "%2E")
+def segment(name: str, if_blank: ErrorCode) -> str:
+    """Escapes a name for a URL. One that is only dots and slashes would mean something else there, however escaped."""
+    if not isinstance(name, str):
+        raise Kosa8Error("invalid_argument", f"a name must be a str, not {type(name).__name__}")
+    if not name.strip("./"):
+        raise Kosa8Error(if_blank, f"nothing can be named {name!r}")
+    return urllib.parse.quote(name, safe="", errors="replace")
 
 
 def milliseconds(seconds: float | None) -> float | None:

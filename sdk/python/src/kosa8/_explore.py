@@ -8,6 +8,7 @@ import json
 import math
 import socket
 import threading
+import traceback
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -178,7 +179,7 @@ class Exploration:
                 assert fn is not None
                 self._values[callback["index"]] = _not_coroutine(fn(branch))
         except BaseException as error:  # sys.exit too spoils only its own branch
-            reply["error"] = f"{type(error).__name__}: {error}"[:LONGEST_ERROR]
+            reply["error"] = _describe(error)
         with self._lock:
             if self._ringer is not None:
                 self._replies.append(reply)
@@ -199,3 +200,9 @@ def _not_coroutine(value: Any) -> Any:
         value.close()
         raise TypeError("explore does not await; wrap the async function in asyncio.run")
     return value
+
+
+def _describe(error: BaseException) -> str:
+    """Never fails, even for an error whose __str__ does, since the daemon waits for the reply."""
+    text = "".join(traceback.format_exception_only(type(error), error)).strip()
+    return text[:LONGEST_ERROR].encode(errors="replace").decode()

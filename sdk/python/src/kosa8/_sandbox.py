@@ -26,7 +26,7 @@ class Sandbox:
         if not isinstance(_daemon, Daemon):
             raise TypeError("use Sandbox.create, Sandbox.get or Sandbox.restore")
         self._daemon = _daemon
-        self._route = "/v1/sandboxes/" + _encode.segment(_name)
+        self._route = "/v1/sandboxes/" + _encode.segment(_name, "not_found")
         self.name = _name
         self.filesystem = Filesystem(_daemon, self._route)
 
@@ -236,7 +236,7 @@ def remove_snapshot(name: str) -> None:
 
 
 def _snapshot_route(name: str) -> str:
-    return "/v1/snapshots/" + _encode.segment(name)
+    return "/v1/snapshots/" + _encode.segment(name, "invalid_argument")
 
 
 def _info(data: Mapping[str, Any]) -> SandboxInfo:

@@ -1,0 +1,140 @@
+"""These need a daemon that can run guests, and KOSA8_TEST_NAME, KOSA8_TEST_IMAGE and KOSA8_TEST_PORT."""
+
+import json
+import os
+import signal
+import tempfile
+import threading
+import urllib.request
+from pathlib import Path
+
+from fake import TESTDATA, Case
+
+import kosa8
+from kosa8 import Candidate, Change, Sandbox
+
+NAME = os.environ.get("KOSA8_TEST_NAME", "python-sdk-test")
+LONG_NAME = "é" * 100
+
+
+def names(prefix):
+    return [info.name for info in kosa8.list_sandboxes() if info.name.startswith(prefix)]
+
+
+class Guest(Case):
+    @classmethod
+    def setUpClass(cls):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, LONG_NAME).write_text("copied\n", "utf-8")
+            Path(folder, "link").symlink_to(LONG_NAME)
+            os.mkfifo(Path(folder, "pipe"))
+            cls.sb = Sandbox.create(NAME, copy=Path(folder), env={"SHARED": "a=b"}, egress="deny")
+        cls.addClassCleanup(cls.sb.remove)
+
+    def test_commands(self):
+        seen = []
+        script = 'read -r line; echo "$line $SHARED $OWN $PWD"; echo warning >&2; exit 3'
+        result = self.sb.exec(script, stdin="é\n", env={"OWN": "1"}, cwd="/tmp", on_stderr=seen.append)
+        self.assertEqual((result.exit_code, result.stdout, seen), (3, "é a=b 1 /tmp\n", ["warning\n"]))
+        result = self.sb.exec(["sleep", "600"], timeout_seconds=0.2)
+        self.assertEqual((result.exit_code, result.timed_out), (124, True))
+        # The command never ends, so this output was streamed.
+        with self.assertRaises(ZeroDivisionError):
+            self.sb.exec("echo early; sleep 600", on_stdout=lambda _: 1 / 0)
+
+    def test_files(self):
+        files, data = self.sb.filesystem, os.urandom(1200000)
+        files.write("/tmp/new/folder/data", data)
+        self.assertTrue(files.read_bytes("/tmp/new/folder/data") == data)
+        self.assertEqual(files.read("link"), "copied\n")
+        files.write("notes/a.txt", "new\n", mode=0o755)
+        self.assertEqual(self.sb.diff(), [Change("notes/a.txt", "added")])
+        self.assertRegex(self.sb.patch(), rb"(?s)mode 100755.*\+new\n")
+
+    def test_copies_keep_a_running_server(self):
+        self.sb.filesystem.write("/tmp/www/page", "before")
+        self.assertTrue(self.sb.exec("httpd -p 8080 -h /tmp/www").ok)
+        with self.sb.fork(prefix=NAME + "-copy")[0] as copy:
+            point = copy.checkpoint("served")
+            copy.filesystem.write("/tmp/www/page", "after")
+            self.assertEqual(copy.rewind(point).label, "served")
+            self.assertEqual([c.id for c in copy.checkpoints()], [point.id])
+            self.assertEqual(copy.snapshot(NAME).name, NAME)
+        with Sandbox.restore(NAME, NAME + "-restored") as restored:
+            port = restored.publish(8080, int(os.environ.get("KOSA8_TEST_PORT", "0")))
+            self.assertEqual(restored.info().ports, [port])
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with direct.open(f"http://127.0.0.1:{port.host}/page") as response:
+                self.assertEqual(response.read(), b"before")
+        self.assertIn(NAME, [snapshot.name for snapshot in kosa8.list_snapshots()])
+        kosa8.remove_snapshot(NAME)
+        self.assertEqual(names(NAME + "-"), [])
+
+    def test_commands_and_functions_together(self):
+        source, fix = "broken\n", "fixed\n"
+        with Sandbox.create(image=os.environ.get("KOSA8_TEST_IMAGE")) as sb:
+            sb.filesystem.write("/workspace/app.py", source)
+            sb.filesystem.write("/bin/make", '#!/bin/sh\necho "$1 $STRICT"; exit 2\n', mode=0o755)
+            sb.filesystem.write("/bin/pytest", "#!/bin/sh\necho 1 passed\n", mode=0o755)
+
+            def attempt(branch):
+                branch.filesystem.write("/workspace/app.py", fix)
+                return branch.exec("pytest -q", timeout_seconds=60)
+
+            strict = Candidate.shell("strict", "make check", env={"STRICT": "1"}, timeout_s=120)
+            result = sb.explore(
+                ["make check", strict, Candidate.call("fix", attempt)],
+                score_fn=lambda branch, outcome: float(outcome.ok),
+                max_concurrency=4,
+            )
+        with result.winner:
+            self.assertEqual(result.winner.exec("cat app.py").stdout, fix)
+            self.assertEqual(names(sb.name), [result.winner.name])
+        best, *rest = result.outcomes
+        self.assertEqual((best.label, best.exit_code, best.value.stdout), ("fix", None, "1 passed\n"))
+        self.assertEqual(best.files_changed, [Change("app.py", "modified")])
+        self.assertEqual(sorted((o.exit_code, o.stdout_tail) for o in rest), [(2, "check \n"), (2, "check 1\n")])
+        self.assertIn("*" + result.winner.name, result.table())
+
+    def test_functions_and_scorers_run_at_once_and_fail_alone(self):
+        bodies, scorers = threading.Barrier(2, timeout=60), threading.Barrier(2, timeout=60)
+
+        def score(branch, outcome):
+            scorers.wait()
+            return -1 / outcome.value  # the barrier gave one body 0, and the other 1
+
+        meet = Candidate.call("meet", lambda _: bodies.wait())
+        result = self.sb.explore([meet, meet], score_fn=score)
+        self.assertEqual([(o.ok, o.value, o.score) for o in result.outcomes], [(True, 0, 0), (True, 1, -1)])
+        self.assertIn("ZeroDivisionError", result.outcomes[0].error)
+        self.assertEqual((result.winner, names(NAME + "-")), (None, []))
+
+    def test_ctrl_c_leaves_no_branch(self):
+        interrupt = Candidate.call("", lambda _: os.kill(os.getpid(), signal.SIGINT))
+        self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        with self.assertRaises(KeyboardInterrupt):
+            self.sb.explore(["sleep 600", interrupt])
+        self.assertEqual(names(NAME + "-"), [])
+
+    def test_bad_input(self):
+        sb = self.sb
+        calls = {
+            "create": Sandbox.create,
+            "create-cpus": lambda cpus: Sandbox.create(cpus=cpus),
+            "create-egress": lambda egress: Sandbox.create(egress=egress),
+            "create-image": lambda image: Sandbox.create(image=image),
+            "create-copy": lambda copy: Sandbox.create(copy=copy),
+            "restore": Sandbox.restore,
+            "remove": lambda name: Sandbox.get(name).remove(),
+            "exec-timeout": lambda seconds: sb.exec("true", timeout_seconds=seconds),
+            "read": sb.filesystem.read,
+            "fork": sb.fork,
+            "explore": lambda count: sb.explore(["true"] * count),
+            "rewind": sb.rewind,
+            "snapshot": sb.snapshot,
+            "publish": sb.publish,
+        }
+        text = (TESTDATA / "bad-input.json").read_text().replace("$SANDBOX", NAME).replace("$DIR", str(TESTDATA))
+        for case in json.loads(text):
+            with self.subTest(**case):
+                self.fails(case["code"], calls[case["call"]], case["argument"])

@@ -1,0 +1,144 @@
+// These need a daemon that can run guests, and take KOSA8_TEST_NAME, KOSA8_TEST_IMAGE and KOSA8_TEST_PORT.
+import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { after, before, describe, it } from "node:test";
+
+import { Sandbox, listSandboxes, listSnapshots, removeSnapshot } from "kosa8";
+
+import { event, fails, testdata } from "./fake.js";
+
+const name = process.env.KOSA8_TEST_NAME ?? "typescript-sdk-test";
+const names = async (prefix) => (await listSandboxes()).map((info) => info.name).filter((n) => n.startsWith(prefix));
+
+/** Makes two callers wait for each other, and gives one 0 and the other 1. */
+function barrier() {
+  const full = event();
+  let arrived = 0;
+  return async () => {
+    const place = arrived++;
+    if (place === 1) full.set();
+    await full;
+    return place;
+  };
+}
+
+describe("a guest", () => {
+  const folder = mkdtempSync(`${tmpdir()}/kosa8-test-`);
+  let sb;
+  before(async () => {
+    const long = `deep/${"é".repeat(100)}`;
+    mkdirSync(`${folder}/deep`);
+    writeFileSync(`${folder}/${long}`, "#!/bin/sh\necho copied\n", { mode: 0o755 });
+    writeFileSync(`${folder}/empty`, "");
+    symlinkSync(long, `${folder}/link`);
+    sb = await Sandbox.create({ name, copy: folder, env: { SHARED: "a=b" }, egress: "deny" });
+  });
+  after(async () => {
+    rmSync(folder, { recursive: true });
+    await sb?.remove();
+  });
+
+  it("runs commands", async () => {
+    const seen = [];
+    const script = 'read -r line; echo "$line $SHARED $OWN $PWD"; /workspace/link >&2; exit 3';
+    const options = { stdin: "é\n", env: { OWN: "1" }, cwd: "/tmp", onStderr: (text) => seen.push(text) };
+    const result = await sb.exec(script, options);
+    assert.deepEqual([result.exitCode, result.stdout, seen], [3, "é a=b 1 /tmp\n", ["copied\n"]]);
+    const late = await sb.exec(["sleep", "600"], { timeoutSeconds: 0.2 });
+    assert.deepEqual([late.exitCode, late.timedOut], [124, true]);
+    // The command never ends, so this output was streamed.
+    await assert.rejects(sb.exec("echo early; sleep 600", { onStdout: () => assert.fail("seen") }), /seen/);
+  });
+
+  it("has files", async () => {
+    const data = randomBytes(1200000);
+    await sb.filesystem.write("/tmp/new/folder/data", data);
+    assert.ok(data.equals(await sb.filesystem.readBytes("/tmp/new/folder/data")));
+    await sb.filesystem.write("notes/a.txt", "new\n", { mode: 0o755 });
+    assert.deepEqual(await sb.diff(), [{ path: "notes/a.txt", change: "added" }]);
+    assert.match(Buffer.from(await sb.patch()).toString(), /mode 100755.*\+new\n/s);
+  });
+
+  it("keeps a running server in its copies", async () => {
+    await sb.filesystem.write("/tmp/www/page", "before");
+    assert.ok((await sb.exec("httpd -p 8080 -h /tmp/www")).ok);
+    const [copy] = await sb.fork(1, { prefix: `${name}-copy` });
+    const point = await copy.checkpoint("served");
+    await copy.filesystem.write("/tmp/www/page", "after");
+    assert.equal((await copy.rewind(point)).label, "served");
+    assert.equal((await copy.checkpoints())[0].id, point.id);
+    assert.ok((await copy.snapshot(name)).sizeBytes > 0);
+    await copy.remove();
+    const restored = await Sandbox.restore(name, { name: `${name}-restored` });
+    const port = await restored.publish(8080, Number(process.env.KOSA8_TEST_PORT ?? 0));
+    assert.deepEqual((await restored.info()).ports, [port]);
+    assert.equal(await (await fetch(`http://127.0.0.1:${port.host}/page`)).text(), "before");
+    await restored.remove();
+    assert.ok((await listSnapshots()).some((snapshot) => snapshot.name === name));
+    await removeSnapshot(name);
+  });
+
+  it("explores commands and functions together", async () => {
+    const sb = await Sandbox.create({ image: process.env.KOSA8_TEST_IMAGE });
+    await sb.filesystem.write("/workspace/app.py", "broken\n");
+    await sb.filesystem.write("/bin/make", '#!/bin/sh\necho "$1 $STRICT"; exit 2\n', { mode: 0o755 });
+    const attempt = async (branch) => {
+      await branch.filesystem.write("/workspace/app.py", "fixed\n");
+      return branch.exec("echo 1 passed", { timeoutSeconds: 60 });
+    };
+    const strict = { label: "strict", command: "make check", env: { STRICT: "1" }, timeoutSeconds: 120 };
+    const result = await sb.explore(["make check", strict, { label: "fix", fn: attempt }], {
+      scoreFn: (branch, outcome) => Number(outcome.ok),
+      maxConcurrency: 4,
+    });
+    await sb.remove();
+    assert.equal((await result.winner.exec("cat app.py")).stdout, "fixed\n");
+    assert.deepEqual(await names(sb.name), [result.winner.name]);
+    await result.winner.remove();
+    const [best, ...rest] = result.outcomes;
+    assert.deepEqual([best.label, best.exitCode, best.value.stdout], ["fix", null, "1 passed\n"]);
+    assert.deepEqual(best.filesChanged, [{ path: "app.py", change: "modified" }]);
+    assert.deepEqual(rest.map((o) => `${o.exitCode} ${o.stdoutTail}`).sort(), ["2 check \n", "2 check 1\n"]);
+  });
+
+  it("runs functions and scorers at once, and each fails alone", async () => {
+    const [fn, scorers] = [barrier(), barrier()];
+    const scoreFn = async (branch, outcome) => (await scorers(), -1 / outcome.value);
+    const result = await sb.explore([{ fn }, { fn }], { scoreFn });
+    assert.deepEqual(
+      result.outcomes.map((o) => `${o.ok} ${o.value} ${o.score}`),
+      ["true 0 0", "true 1 -1"],
+    );
+    assert.match(result.outcomes[0].error, /not a finite number/);
+    assert.deepEqual([result.winner, await names(`${name}-explore`)], [null, []]);
+  });
+
+  it("leaves no branch after an abort", async () => {
+    const controller = new AbortController();
+    await fails("canceled", sb.explore(["sleep 600", { fn: () => controller.abort() }], { signal: controller.signal }));
+    assert.deepEqual(await names(`${name}-explore`), []);
+  });
+
+  const calls = {
+    create: (name) => Sandbox.create({ name }),
+    "create-cpus": (cpus) => Sandbox.create({ cpus }),
+    "create-egress": (egress) => Sandbox.create({ egress }),
+    "create-image": (image) => Sandbox.create({ image }),
+    "create-copy": (copy) => Sandbox.create({ copy }),
+    restore: (snapshot) => Sandbox.restore(snapshot),
+    remove: async (name) => (await Sandbox.get(name)).remove(),
+    "exec-timeout": (timeoutSeconds) => sb.exec("true", { timeoutSeconds }),
+    read: (path) => sb.filesystem.read(path),
+    fork: (count) => sb.fork(count),
+    explore: (count) => sb.explore(Array(count).fill("true")),
+    rewind: (to) => sb.rewind(to),
+    snapshot: (name) => sb.snapshot(name),
+    publish: (port) => sb.publish(port),
+  };
+  const cases = JSON.parse(testdata("bad-input.json").replaceAll("$SANDBOX", name).replaceAll("$DIR", folder));
+  for (const { call, argument, code } of cases) {
+    it(`gives ${code} for ${call} ${argument}`, () => fails(code, calls[call](argument)));
+  }
+});
