@@ -26,8 +26,20 @@ var arm64Names = map[string]string{
 	"addressOfDistributor": "KVM_VGIC_V3_ADDR_TYPE_DIST", "addressOfRedistributors": "KVM_VGIC_V3_ADDR_TYPE_REDIST", "controlInit": "KVM_DEV_ARM_VGIC_CTRL_INIT",
 }
 
-// This reads the source, so that it runs on any host. x86-64 and arm64 lay structures out alike.
+// sharedNames does the same for the constants of every architecture.
+var sharedNames = map[string]string{
+	"apiVersion": "KVM_API_VERSION", "memReadOnly": "KVM_MEM_READONLY", "runImmediateExit": "offsetof(struct kvm_run, immediate_exit)",
+	"runExitReason": "offsetof(struct kvm_run, exit_reason)", "runExit": "offsetof(struct kvm_run, mmio)", "exitIO": "KVM_EXIT_IO",
+	"exitMMIO": "KVM_EXIT_MMIO", "exitShutdown": "KVM_EXIT_SHUTDOWN", "exitSystemEvent": "KVM_EXIT_SYSTEM_EVENT",
+}
+
+// x86-64 and arm64 lay structures out alike, so either's compiler can check the other's header.
 func TestArm64ABIMatchesTheKernelsHeader(t *testing.T) {
+	checkABI(t, "abi_linux_arm64.go", arm64Names, "-nostdinc", "-I/usr/aarch64-linux-gnu/include")
+}
+
+// checkABI reads our source, and has the C compiler compare each ioctl and each named constant.
+func checkABI(t *testing.T, archFile string, archNames map[string]string, flags ...string) {
 	program := `#include <linux/kvm.h>
 #define offsetof __builtin_offsetof
 #define CORE(name) (KVM_REG_ARM64 | KVM_REG_SIZE_U64 | KVM_REG_ARM_CORE | KVM_REG_ARM_CORE_REG(name))
@@ -36,25 +48,27 @@ enum { none = _IOC_NONE, in = _IOC_WRITE, out = _IOC_READ, inOut = _IOC_READ | _
 	same := func(name, ours, theirs string) {
 		program += fmt.Sprintf("_Static_assert((%s) == (%s), %q);\n", ours, theirs, name)
 	}
-	for _, file := range []string{"abi_linux.go", "abi_linux_arm64.go"} {
+	for file, names := range map[string]map[string]string{"abi_linux.go": sharedNames, archFile: archNames} {
 		source, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)
 		}
+		found := 0
 		for _, m := range regexp.MustCompile(`(?m)^\t(\w+) += (?:define\("(\w+)", (\w+), (.*)\)|([^/\n]+))`).FindAllStringSubmatch(string(source), -1) {
 			if m[2] != "" {
 				same(m[1], fmt.Sprintf("_IOC((unsigned)%s, KVMIO, %s)", m[3], m[4]), "KVM_"+m[2])
-			} else if file == "abi_linux_arm64.go" {
-				same(m[1], m[5], arm64Names[m[1]])
+			} else if theirs := names[m[1]]; theirs != "" {
+				same(m[1], m[5], theirs)
+				found++
 			}
 		}
+		if found != len(names) {
+			t.Fatalf("%s has %d of the %d named constants:\n%s", file, found, len(names), program)
+		}
 	}
-	if strings.Count(program, "_Static_assert") <= len(arm64Names) {
-		t.Fatal("the definitions were not found:\n" + program)
-	}
-	cc := exec.Command("gcc", "-fsyntax-only", "-nostdinc", "-I/usr/aarch64-linux-gnu/include", "-xc", "-")
+	cc := exec.Command("gcc", append(flags, "-fsyntax-only", "-xc", "-")...)
 	cc.Stdin = strings.NewReader(program)
 	if output, err := cc.CombinedOutput(); err != nil {
-		t.Fatalf("gcc with linux-libc-dev-arm64-cross, which scripts/deps installs: %v\n%s", err, output)
+		t.Fatalf("gcc with the headers that scripts/deps installs: %v\n%s", err, output)
 	}
 }

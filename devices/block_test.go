@@ -1,0 +1,123 @@
+package devices
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"strings"
+	"testing"
+)
+
+// sectors is storage in a slice. It panics if the device lets a bad range through.
+type sectors []byte
+
+func (s sectors) Read(data []byte, offset int64) error {
+	copy(data, s[offset:][:len(data)])
+	return nil
+}
+
+func (s sectors) Write(data []byte, offset int64) error {
+	copy(s[offset:][:len(data)], data)
+	return nil
+}
+
+func (s sectors) Zero(offset, length int64) error {
+	clear(s[offset:][:length])
+	return nil
+}
+
+func (sectors) Flush() error { return nil }
+
+const testSectors = 64
+
+func startBlock(t testing.TB, readOnly bool, ringSize int) (*driver, sectors) {
+	d, wiring := newDriver(t)
+	disk := make(sectors, testSectors*sectorSize)
+	d.start(NewBlock(wiring, disk, int64(len(disk)), readOnly).Virtio, ringSize)
+	return d, disk
+}
+
+func blockHeader(kind uint32, sector uint64) []byte {
+	return le.AppendUint64(le.AppendUint64(nil, uint64(kind)), sector)
+}
+
+// A ring of 7 slots makes chains straddle its end at every offset.
+func TestBlockRequestsGoRoundTheRingAndAcrossCopies(t *testing.T) {
+	d, disk := startBlock(t, false, 7)
+	source := rand.NewChaCha8([32]byte{})
+	for round := range uint64(50) {
+		data := make([]byte, 2*sectorSize)
+		source.Read(data)
+		d.add(0, [][]byte{blockHeader(blockWrite, round), data[:100], data[100:]}, 1)
+		d.add(0, [][]byte{blockHeader(blockRead, round)}, 700, len(data)-700+1)
+
+		copied := NewBlock(d.device.wiring, disk, int64(len(disk)), false)
+		if err := copied.Load(d.device.Save()); err != nil {
+			t.Fatal(err)
+		}
+		d.device = copied.Virtio
+		replies := d.take(0)
+		if len(replies) != 2 || !bytes.Equal(replies[0], []byte{blockOK}) || !bytes.Equal(replies[1], append(data, blockOK)) {
+			t.Fatalf("round %d: got %d replies, or the wrong ones", round, len(replies))
+		}
+	}
+	if d.interrupts != 50 {
+		t.Errorf("50 batches raised %d interrupts", d.interrupts)
+	}
+}
+
+func TestBlockRefusesWhatIsOutOfRangeOrReadOnlyAndLeaksNothing(t *testing.T) {
+	sector := bytes.Repeat([]byte{7}, sectorSize)
+	for name, c := range map[string]struct {
+		readOnly bool
+		request  [][]byte
+		status   byte
+	}{
+		"read past the end":  {false, [][]byte{blockHeader(blockRead, testSectors)}, blockFailed},
+		"read that wraps":    {false, [][]byte{blockHeader(blockRead, 1<<55)}, blockFailed},
+		"write past the end": {false, [][]byte{blockHeader(blockWrite, testSectors-1), sector, sector}, blockFailed},
+		"zero past the end":  {false, [][]byte{blockHeader(blockWriteZeroes, 0), le.AppendUint64(le.AppendUint64(nil, 1), testSectors)}, blockFailed},
+		"read-only write":    {true, [][]byte{blockHeader(blockWrite, 0), sector}, blockFailed},
+		"unknown kind":       {false, [][]byte{blockHeader(99, 0)}, blockUnsupported},
+	} {
+		used := borrow(4 * sectorSize)
+		copy(used.data, bytes.Repeat([]byte("another guest's"), sectorSize))
+		used.release()
+		d, disk := startBlock(t, c.readOnly, 8)
+		d.add(0, c.request, sectorSize, 1)
+		if got := d.take(0); len(got) != 1 || !bytes.Equal(got[0], append(make([]byte, sectorSize), c.status)) {
+			t.Errorf("%s: got %q", name, got)
+		}
+		if bytes.Contains(disk, []byte{7}) {
+			t.Errorf("%s: the disk was written", name)
+		}
+	}
+}
+
+func TestBrokenChainsStopTheDeviceByName(t *testing.T) {
+	for want, damage := range map[string]func(slots []byte){
+		"does not end":       func(slots []byte) { slots[descriptorSize+descFlags] |= flagNext },
+		"indirect":           func(slots []byte) { slots[descFlags] |= flagIndirect },
+		"not in RAM":         func(slots []byte) { le.PutUint64(slots, 1<<63) },
+		"bytes to read":      func(slots []byte) { le.PutUint32(slots[descLength:], 1<<31) },
+		"follows a writable": func(slots []byte) { slots[descFlags] |= flagWrite; slots[descriptorSize+descFlags] &^= flagWrite },
+	} {
+		d, _ := startBlock(t, false, 2)
+		d.add(0, [][]byte{blockHeader(blockFlush, 0)}, 1)
+		damage(d.ram[ringsStart:])
+		if err := d.serve(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}
+
+func TestDriverWithoutPackedRingsIsRefused(t *testing.T) {
+	d, wiring := newDriver(t)
+	d.device = NewEntropy(wiring)
+	d.set(regDriverFeaturesSel, 1)
+	d.set(regDriverFeatures, 1)
+	d.set(regStatus, 3|statusFeaturesOK)
+	status := make([]byte, 4)
+	if d.device.Read(regStatus, status); status[0] != 3 {
+		t.Errorf("the status is %#x", status[0])
+	}
+}
