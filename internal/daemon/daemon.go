@@ -20,7 +20,6 @@ import (
 
 	"gopkg.in/natefinch/lumberjack.v2"
 
-	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/version"
 	"github.com/kosa8-vmm/kosa8/sandbox"
@@ -66,13 +65,6 @@ func Run(ctx context.Context, options Options) error {
 	file := &lumberjack.Logger{Filename: filepath.Join(home.dir, logName), MaxSize: logMegabytes, MaxBackups: oldLogs}
 	defer file.Close()
 	log := slog.New(slog.NewJSONHandler(io.MultiWriter(file, cmp.Or(options.LogTo, io.Discard)), &slog.HandlerOptions{Level: options.LogLevel}))
-
-	if strategy, notice, err := cow.DefaultStrategy(); err != nil {
-		// Everything but machines still works, and making one reports this.
-		log.Warn("cannot hold guest memory", "error", err)
-	} else if notice != "" {
-		log.Warn(notice, "strategy", strategy)
-	}
 
 	var listeners []net.Listener
 	var address string

@@ -3,8 +3,10 @@ package wire
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"math"
+	"os"
 	"testing"
 	"time"
 
@@ -74,6 +76,19 @@ func TestIsLoopback(t *testing.T) {
 	} {
 		if IsLoopback(host) != want {
 			t.Errorf("IsLoopback(%q) = %v", host, !want)
+		}
+	}
+}
+
+func TestManualListsEveryRoute(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/api.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	modes := map[Mode]string{Plain: "plain", Stream: "stream", Either: "either"}
+	for _, route := range Routes {
+		if row := fmt.Sprintf("| `%s %s` | %s |", route.Method, route.Path, modes[route.Mode]); !bytes.Contains(manual, []byte(row)) {
+			t.Errorf("the manual lacks the row %s", row)
 		}
 	}
 }
