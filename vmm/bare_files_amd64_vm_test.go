@@ -41,11 +41,11 @@ func childPIDs(t *testing.T, name string) (pids []int) {
 	return pids
 }
 
-func TestBareFileForksKeepRegistersAndShareNoWrites(t *testing.T) {
+func TestVMBareFileForksKeepRegistersAndShareNoWrites(t *testing.T) {
 	withEachFileStrategy(t, TestVMBareForksKeepRegistersAndShareNoWrites)
 }
 
-func TestBareFileForksGoDeepAndLeaveNothing(t *testing.T) {
+func TestVMBareFileForksGoDeepAndLeaveNothing(t *testing.T) {
 	const depth, stride = 25, 36 << 10
 	held := func() string {
 		maps := string(must(os.ReadFile("/proc/self/maps"))(t))
@@ -85,7 +85,7 @@ func pausedCopy(t *testing.T, m *Machine) *Machine {
 
 // The guest's place in its order is in its registers, so a page that a fork takes too early or
 // too late is counted twice or not at all.
-func TestBareFileForksOfABusyGuestLoseNoWrite(t *testing.T) {
+func TestVMBareFileForksOfABusyGuestLoseNoWrite(t *testing.T) {
 	const count, stride = 3000, 20 << 10
 	withEachFileStrategy(t, func(t *testing.T) {
 		parent, heard := bootBare(t, 64<<20), make(reports, 16)
@@ -114,7 +114,7 @@ func TestBareFileForksOfABusyGuestLoseNoWrite(t *testing.T) {
 	})
 }
 
-func TestBareFileMachineOutlivesAFailedFork(t *testing.T) {
+func TestVMBareFileMachineOutlivesAFailedFork(t *testing.T) {
 	withEachFileStrategy(t, func(t *testing.T) {
 		dir := filepath.Join(t.TempDir(), "memory")
 		check(t, os.Mkdir(dir, 0o700))
@@ -135,7 +135,7 @@ func TestBareFileMachineOutlivesAFailedFork(t *testing.T) {
 	})
 }
 
-func TestBareExpendableWorkerEndsOnlyItsMachine(t *testing.T) {
+func TestVMBareExpendableWorkerEndsOnlyItsMachine(t *testing.T) {
 	t.Setenv("KOSA8_MEMORY", "worker")
 	parent := bootBare(t, 8<<20)
 	checkpoint := must(parent.Checkpoint(nil))(t)
