@@ -244,7 +244,12 @@ func (f *fixture) testEveryRoute(t *testing.T) {
 	get(f.Images(ctx))(t)
 	get(f.Prune(ctx, client.PruneOptions{}))(t)
 
-	metrics := f.plain(t, http.MethodGet, wire.MetricsPath, "")
+	// A stream is counted only once its connection has closed.
+	var metrics string
+	eventually(t, "the pulls are counted", func() bool {
+		metrics = f.plain(t, http.MethodGet, wire.MetricsPath, "")
+		return strings.Contains(metrics, `{code="ok",route="pullImage"}`)
+	})
 	wanted := []string{`kosa8_sandboxes{state="running"} 1`, `kosa8_sandbox_memory_bytes{kind="private",sandbox="web"} `}
 	for _, route := range wire.Routes {
 		if route != wire.StopDaemon.Route {

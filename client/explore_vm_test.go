@@ -64,7 +64,7 @@ func (f *fixture) testExplore(t *testing.T) {
 			t.Errorf("the log %s is %q", name, log)
 		}
 	}
-	if len(result.Warnings) != 1 || !strings.Contains(result.Warnings[0], errBroken.Error()) {
+	if !strings.Contains(fmt.Sprint(result.Warnings), "incomplete: "+errBroken.Error()) {
 		t.Errorf("the warnings are %q", result.Warnings)
 	}
 	f.expectSandboxes(t, "web", best.Name)

@@ -83,17 +83,18 @@ func consume[T any](ctx context.Context, call func(context.Context, io.Writer) e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r, w := io.Pipe()
-	called := make(chan error, 1)
+	var failure error
+	called := make(chan struct{})
 	go func() {
-		err := call(ctx, w)
-		called <- err
-		w.CloseWithError(err)
+		failure = call(ctx, w)
+		close(called)
+		w.CloseWithError(failure)
 	}()
 	result, err := read(r)
 	select {
-	case first := <-called:
+	case <-called:
 		if err != nil {
-			err = cmp.Or(first, err)
+			err = cmp.Or(failure, err)
 		}
 	default:
 		// What the call says from here on only echoes the closed pipe.

@@ -123,7 +123,9 @@ func TestStalledClientsDoNotHoldUpAStop(t *testing.T) {
 	}
 	d.ask("POST /v1/stop", "").expect(t, "", "{}")
 	mute.last().expect(t, fault.Unavailable, "stopping")
-	await(t, "the blocked write ends", ended)
+	if await(t, "the blocked write ends", ended) == nil {
+		t.Error("the blocked write did not fail")
+	}
 	must(t, d.wait())
 }
 
