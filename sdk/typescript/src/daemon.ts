@@ -45,21 +45,22 @@ export class Daemon {
   /** Makes a streamed call. If it is aborted, or a handler throws, it settles once the daemon has cleaned up. */
   async stream<T>(path: string, body: object, { handlers = {}, input, signal }: StreamOptions): Promise<T> {
     const request = encode(body);
+    const signals = [this.#signal, signal].filter((each) => each !== undefined);
+    const fired = (): AbortSignal | undefined => signals.find((each) => each.aborted);
+    if (fired()) throw aborted(fired());
     const answer = await this.#request("POST", path, { Connection: "Upgrade", Upgrade: "kosa8-stream" });
     if ("status" in answer) throw refusal(answer);
-    const stream = new Stream(answer.socket, answer.head, handlers);
-    const signals = [this.#signal, signal].filter((each) => each !== undefined);
-    const abort = (): void => stream.stop(aborted(signals.find((each) => each.aborted)));
-    if (signals.some((each) => each.aborted)) {
-      abort();
+    if (fired()) {
       answer.socket.destroy();
-    } else {
-      stream.send("Q", request);
-      input?.(stream).then(
-        () => stream.send("Z"),
-        (error: unknown) => stream.stop(error),
-      );
+      throw aborted(fired());
     }
+    const stream = new Stream(answer.socket, answer.head, handlers);
+    stream.send("Q", request);
+    input?.(stream).then(
+      () => stream.send("Z"),
+      (error: unknown) => stream.stop(error),
+    );
+    const abort = (): void => stream.stop(aborted(fired()));
     for (const each of signals) each.addEventListener("abort", abort);
     try {
       return decode<T>(await stream.result);
@@ -86,8 +87,9 @@ export class Daemon {
   }
 
   async #request(method: string, path: string, headers: Record<string, string>, body?: Buffer): Promise<Answer> {
-    const socket = await this.#endpoint.connect();
     const signal = this.#signal;
+    if (signal?.aborted) throw aborted(signal);
+    const socket = await this.#endpoint.connect();
     const abort = (): void => void socket.destroy();
     signal?.addEventListener("abort", abort);
     try {

@@ -25,10 +25,13 @@ async function* frames(socket) {
   }
 }
 
+const homes = [];
+process.once("exit", () => homes.forEach((home) => rmSync(home, { recursive: true })));
+
 /** Points KOSA8_HOME at a new folder, by a path that is too long for a socket's address. */
 export function newHome(env = {}) {
   const home = mkdtempSync("/tmp/kosa8-test-");
-  process.once("exit", () => rmSync(home, { recursive: true }));
+  homes.push(home);
   symlinkSync(".", `${home}/${"h".repeat(110)}`);
   Object.assign(process.env, { KOSA8_HOME: `${home}/${"h".repeat(110)}`, KOSA8_HOST: "", KOSA8_BIN: "", ...env });
   return home;

@@ -79,6 +79,8 @@ class Daemon:
     def _open(
         self, method: str, path: str, headers: str, body: bytes
     ) -> Iterator[tuple[socket.socket, http.client.HTTPResponse]]:
+        if self._canceled:
+            raise self._lost(None)
         with self.endpoint.connect() as sock, http.client.HTTPResponse(sock) as response:
             with self._lock:
                 if self._canceled:
