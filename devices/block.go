@@ -40,6 +40,7 @@ type blockModel struct {
 	size     uint64
 	readOnly bool
 	storage  hv.Storage // guarded by Virtio.mu
+	room     roomWait   // likewise
 }
 
 // NewBlock makes a disk of size bytes.
@@ -59,6 +60,7 @@ func NewBlock(wiring hv.Wiring, storage hv.Storage, size int64, readOnly bool) *
 	}
 	b := &Block{blockModel: blockModel{size: uint64(size), readOnly: readOnly, storage: storage}}
 	b.Virtio = newVirtio(d, &b.blockModel, wiring)
+	b.room.wake = b.kick
 	return b
 }
 
@@ -82,6 +84,9 @@ func (b *blockModel) serve(queues []queue) (more bool, err error) {
 			break
 		}
 		cost, err := b.request(q.memory, &chains[i])
+		if errors.Is(err, errAwaitingRoom) {
+			return false, q.finish(chains[:i])
+		}
 		if err != nil {
 			return false, err
 		}
@@ -120,6 +125,9 @@ func (b *blockModel) request(memory hv.GuestMemory, c *chain) (cost int, err err
 		cost = maxBatchBytes / 16
 	default:
 		status = blockUnsupported
+	}
+	if b.room.again(failure) {
+		return 0, errAwaitingRoom
 	}
 	if failure != nil {
 		status = blockFailed

@@ -327,7 +327,7 @@ func (v *Virtio) Save() VirtioState {
 	v.model.save(&state)
 	v.schedule.Lock()
 	defer v.schedule.Unlock()
-	state.Kicked = v.kicked
+	state.Kicked = state.Kicked || v.kicked
 	return state
 }
 
