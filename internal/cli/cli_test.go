@@ -355,3 +355,13 @@ func TestEveryCommandIsDocumented(t *testing.T) {
 		})
 	})
 }
+
+func TestMCPOwnsStandardOutput(t *testing.T) {
+	home := emptyHome(t)
+	if r := kosa8(t, "--json", "mcp", "serve", "--allow-dir", home); r.status != 1 || r.stdout != "" || !strings.Contains(r.stderr, home) {
+		t.Errorf("with a folder that is missing: %+v", r)
+	}
+	if r := kosa8(t, "--json", "mcp", "serve", "--allow-publish", "0", "--allow-host-port", "5432"); r != (result{}) {
+		t.Errorf("with a client that hangs up: %+v", r)
+	}
+}
