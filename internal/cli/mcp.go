@@ -12,9 +12,9 @@ import (
 func (a *app) mcpCommand() *cobra.Command {
 	var options mcp.Options
 	serve := a.remote("serve", "Serve the Model Context Protocol on standard input and output", func(ctx context.Context, c *client.Client, _ []string) error {
-		a.json = false // standard output belongs to the protocol, even after a failure
 		return mcp.Serve(ctx, c, options, a.Stdin, a.Stdout)
 	})
+	serve.PreRun = func(*cobra.Command, []string) { a.json = false } // standard output is the protocol's, even after a failure
 	serve.Long = `Serve the Model Context Protocol on standard input and output, for an agent to start.
 The agent reaches no file and no port on this machine unless a flag allows it.`
 	serve.Example = "  kosa8 mcp serve --allow-dir ."
