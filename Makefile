@@ -25,6 +25,9 @@ all: build
 	@echo "kosa8 also needs a guest bundle: see docs/macos.md"
 else
 all: build bundle
+
+# Fewer timer ticks leave the lab more time for work: see docs/lab.md.
+test-vm soak: export KOSA8_LAB_SLOW_CLOCK ?= 4
 endif
 
 build: agent lab

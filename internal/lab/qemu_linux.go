@@ -38,7 +38,7 @@ func (o *Options) qemuArgs(kernel string) []string {
 	if o.Arch == "amd64" {
 		// Five-level paging lengthens every nested walk, and "fast" string moves are emulated a byte at a time.
 		args = []string{"-M", "q35,smm=off,sata=off,smbus=off,i8042=off", "-cpu", "max,la57=off,erms=off,fsrm=off,fsrs=off,fzrm=off,fsrc=off"}
-		cmdline += " console=ttyS0 reboot=t no_timer_check tsc=reliable " + clockArgs()
+		cmdline += " console=ttyS0 reboot=t no_timer_check tsc=reliable " + clockArgs(max(o.SlowClock, 1))
 	} else {
 		args = []string{"-M", "virt,virtualization=on,gic-version=3", "-cpu", "cortex-a72"}
 		cmdline += " console=ttyAMA0"

@@ -38,6 +38,7 @@ type Options struct {
 	Shares     []string // folders whose changes reach the outside
 	Network    bool     // the lab may reach whatever this machine can
 	Forwards   []Forward
+	SlowClock  int          // an amd64 lab's clock runs this many times slower than ours; 0 is 1
 	KernelArgs string       // added to the command line of the lab's kernel
 	Console    io.Writer    // gets the lab's console; may be nil
 	Progress   func(string) // may be nil
@@ -64,6 +65,8 @@ func (o *Options) check() error {
 		return fault.New(fault.Invalid, "unknown architecture %q: use amd64 or arm64", o.Arch)
 	case o.CPUs < 1 || o.CPUs > 64:
 		return fault.New(fault.Invalid, "a lab has 1 to 64 CPUs, not %d", o.CPUs)
+	case o.SlowClock < 0 || o.SlowClock > 16:
+		return fault.New(fault.Invalid, "a lab's clock can be slowed 1 to 16 times, not %d", o.SlowClock)
 	case o.Memory < 512<<20:
 		return fault.New(fault.Invalid, "a lab needs at least 512M of memory")
 	case len(o.Shares) > maxShares:

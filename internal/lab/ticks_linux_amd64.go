@@ -11,11 +11,17 @@ func ticks() uint64
 
 // clockArgs tells the lab's kernel the rate of its time stamp counter, which QEMU passes through from this CPU.
 // On a busy machine the kernel's own calibration fails, and it falls back to a clock that is slow to read.
-func clockArgs() string {
+//
+// Overstating the rate slows time for that kernel and its guests, so their timer ticks take less of the CPU.
+func clockArgs(slowdown int) string {
 	firstTicks, first := readClocks()
 	time.Sleep(20 * time.Millisecond)
 	lastTicks, last := readClocks()
-	return fmt.Sprintf("tsc_early_khz=%.0f", float64(lastTicks-firstTicks)/last.Sub(first).Seconds()/1000)
+	args := fmt.Sprintf("tsc_early_khz=%.0f", float64(slowdown)*float64(lastTicks-firstTicks)/last.Sub(first).Seconds()/1000)
+	if slowdown > 1 {
+		args += " pmtmr=0 hpet=disable" // the kernel would correct the rate by these
+	}
+	return args
 }
 
 // readClocks returns the closest of several pairs of readings, as any one may be interrupted.

@@ -3,4 +3,4 @@
 package lab
 
 // clockArgs leaves the lab's kernel to calibrate its own clock.
-func clockArgs() string { return "" }
+func clockArgs(int) string { return "" }
