@@ -10,14 +10,13 @@ SHARE = $(DESTDIR)$(PREFIX)/share/kosa8
 LINT_VERSION := v2.15.0
 LINT := build/tools/golangci-lint-$(LINT_VERSION)
 PLATFORMS := linux/amd64 linux/arm64 darwin/arm64
-ARM64_PACKAGES ?= ./vmm
 # macOS lets only a program with this entitlement run a VM. An ad hoc signature is enough.
 SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements hvf/entitlements.plist $1)
 # The race detector needs cgo, and so a C compiler.
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: sdk lint-go lint-sdk test test-plain test-vm test-arm64 soak bench demo lint vet install clean
+.PHONY: sdk lint-go lint-sdk test test-plain test-labs test-vm test-arm64 soak bench demo lint vet install clean
 
 # A Mac has no apt, so it can make a bundle only from the packages that BUNDLE_FLAGS names.
 ifeq ($(HOST_OS)$(BUNDLE_FLAGS),darwin)
@@ -69,7 +68,11 @@ hypervisor: checkkvm lab
 
 # The lab keeps one core busy, so the plain tests run beside it.
 test: deps
-	$(MAKE) --no-print-directory -k -j2 test-vm test-plain
+	$(MAKE) --no-print-directory -k -j2 test-labs test-plain
+
+# One lab at a time, and the second runs even if the first fails.
+test-labs:
+	$(MAKE) --no-print-directory test-vm; first=$$?; $(MAKE) --no-print-directory test-arm64 && exit $$first
 
 test-plain: images
 	CGO_ENABLED=$(if $(RACE),1,0) nice $(GO) test $(RACE) -timeout 30m ./...
@@ -85,7 +88,8 @@ test-vm: build bundle images checkkvm
 test-arm64: deps bundle checkkvm
 	$(MAKE) --no-print-directory ARCH=arm64 lab bundle
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -run '^TestArm64Lab' ./cmd/kosa8-lab
-	GOARCH=arm64 scripts/test-vm TestVM $(ARM64_PACKAGES)
+	GOARCH=arm64 SKIP=^TestVMWithFileMemory scripts/test-vm TestVM ./hvf ./kvm ./vmm
+	GOARCH=arm64 scripts/test-vm TestVMArm64 ./sandbox
 
 soak: build bundle hypervisor
 	KOSA8_SOAK=1 TIMEOUT=6h scripts/test-vm 'TestVM.*Soak'
