@@ -53,7 +53,7 @@ func TestVMExploreKeepsTheFastestByItsOwnTime(t *testing.T) {
 	sh(t, s, "count 100")
 	var events []string
 	// One at a time, so the slow success ends first, and the fast one has waited longest.
-	result, outcomes := explore(t, s, commands("count 1; sleep 6", "count 2; echo oops >&2; exit 3", "count 3"), ExploreOptions{
+	result, outcomes := explore(t, s, commands("count 1; sleep 2", "count 2; echo oops >&2; exit 3", "count 3"), ExploreOptions{
 		MaxConcurrency: 1,
 		Events: func(e ExploreEvent) {
 			events = append(events, fmt.Sprint(e.Kind, e.Index))

@@ -82,16 +82,17 @@ func pipe(ctx context.Context, produce func(context.Context, io.Writer) error, c
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r, w := io.Pipe()
-	produced := make(chan error, 1)
+	var failure error
+	produced := make(chan struct{})
 	go func() {
-		err := produce(ctx, w)
-		produced <- err
-		w.CloseWithError(err)
+		failure = produce(ctx, w)
+		close(produced)
+		w.CloseWithError(failure)
 	}()
 	consumed := consume(r)
 	select {
-	case err := <-produced:
-		return cmp.Or(err, consumed)
+	case <-produced:
+		return cmp.Or(failure, consumed)
 	default:
 		// What the producer says from here on only echoes the closed pipe.
 		cancel()

@@ -59,7 +59,7 @@ func (i *instance) state() State {
 // Stop ends a sandbox's processes, with SIGTERM and after 10 seconds SIGKILL, and frees its memory and host ports.
 // Its disk and checkpoints stay.
 func (s *Sandbox) Stop(ctx context.Context) error {
-	return s.change(ctx, func(ctx context.Context, inst *instance) error {
+	return s.change(ctx, func(_ context.Context, inst *instance) error {
 		if inst == nil {
 			return nil
 		}
