@@ -34,7 +34,8 @@ type ContainerStatus struct {
 	Created   time.Time
 }
 
-// StartContainer starts a container. If its Args cannot run, it exits with 126 or 127 and its log says why.
+// StartContainer starts a container. If its Args cannot run, it exits with 126 or 127 and its log says why. What
+// the main container's image has in Workspace becomes the first content and the baseline of that folder.
 func (c *Client) StartContainer(ctx context.Context, container Container) error {
 	return c.call(ctx, exchange{op: agentproto.OpStartContainer, request: (*agentproto.Container)(&container)})
 }

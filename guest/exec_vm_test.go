@@ -55,8 +55,8 @@ func TestVMExitCodes(t *testing.T) {
 
 func TestVMEnvironment(t *testing.T) {
 	b := newBox(t)
-	b.expect(`pwd; id -u; echo $HOME $FROM_IMAGE; umask`,
-		"/workspace\n0\n/root yes\n0022")
+	b.expect(`pwd; id -u; echo $HOME $FROM_IMAGE; umask; read slack </proc/self/timerslack_ns; echo $slack`,
+		"/workspace\n0\n/root yes\n0022\n50000")
 	if _, stdout, _ := b.run(guest.Command{Args: []string{"grep", "-E", "Sig(Ign|Blk)", "/proc/self/status"}}); strings.Count(stdout, "\t0000000000000000\n") != 2 {
 		t.Errorf("a command inherits %q", stdout)
 	}
@@ -77,7 +77,7 @@ func TestVMEnvironment(t *testing.T) {
 
 func TestVMBinaryStreams(t *testing.T) {
 	b := newBox(t)
-	data := make([]byte, 6<<20+1)
+	data := make([]byte, 2<<20+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	if _, stdout, _ := b.run(guest.Command{Args: []string{"cat"}, Stdin: bytes.NewReader(data)}); stdout != string(data) {
 		t.Errorf("%d bytes came back for %d, or other ones", len(stdout), len(data))

@@ -95,6 +95,17 @@ func TestVMCopyAndDiff(t *testing.T) {
 	b.refused(b.CopyOut(b.ctx, "", "missing", io.Discard), fault.NotFound)
 }
 
+func TestVMWorkspaceStartsAsInTheImage(t *testing.T) {
+	b := forkOf(t, templates(t).booted, guest.Wake{})
+	b.refused(b.StartContainer(b.ctx, guest.Container{ID: guest.MainContainer}), fault.WrongState)
+	b.must(b.Mount(b.ctx))
+	b.must(b.StartContainer(b.ctx, guest.Container{ID: guest.MainContainer, Slot: lastSlot, User: "1000"}))
+	b.expect("read line <seed; echo $line; echo >>seed; : >new", "from the image")
+	if got, want := b.diff(), "added new, modified seed"; got != want {
+		t.Errorf("the diff is %q, want %q", got, want)
+	}
+}
+
 func (b *box) changes(container string, limit int) (lines []string, truncated bool) {
 	b.t.Helper()
 	changes, truncated, err := b.Changes(b.ctx, container, limit)

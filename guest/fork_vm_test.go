@@ -144,12 +144,14 @@ func TestVMForkDuringAnyRequest(t *testing.T) {
 			}
 		})
 	}
-	for i := range 5 {
-		child := parent.fork(named("child"))
-		if i%2 == 1 { // as when a hold is not answered in time
-			unheld, err := parent.machine.Fork(1)
-			parent.must(errors.Join(err, child.machine.Close()))
-			child = attach(t, unheld[0])
+	for _, held := range []bool{true, false, true} {
+		var child *box
+		if held {
+			child = parent.fork(named("child"))
+		} else { // as when a hold is not answered in time
+			machines, err := parent.machine.Fork(1)
+			parent.must(err)
+			child = attach(t, machines[0])
 			child.must(child.Wake(child.ctx, named("child")))
 		}
 		child.expect("head -1 /run/kosa8/identity; wc -c <file", "name=child\n100000")

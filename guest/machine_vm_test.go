@@ -28,7 +28,9 @@ const (
 )
 
 // shared is the one guest that a test run boots. Every test works on forks of it.
-var shared struct {
+var shared checkpoints
+
+type checkpoints struct {
 	once     sync.Once
 	booted   *vmm.Checkpoint // nothing is mounted
 	template *vmm.Checkpoint // the main container runs
@@ -68,13 +70,18 @@ func attach(t *testing.T, machine *vmm.Machine) *box {
 	return b
 }
 
-func newBox(t *testing.T) *box {
+func templates(t *testing.T) *checkpoints {
 	t.Helper()
 	shared.once.Do(func() { boot(t) })
 	if shared.template == nil {
 		t.Fatal("the guest did not boot")
 	}
-	return forkOf(t, shared.template, guest.Wake{Identity: guest.Identity{Name: "test"}})
+	return &shared
+}
+
+func newBox(t *testing.T) *box {
+	t.Helper()
+	return forkOf(t, templates(t).template, guest.Wake{Identity: guest.Identity{Name: "test"}})
 }
 
 // forkOf does not wait for the wake, so every test's first request is sent along with it.
@@ -132,17 +139,28 @@ func boot(t *testing.T) {
 	keep(disk.Close, err)
 
 	bundle := vmtest.Bundle(t)
-	root, err := io.ReadAll(io.NewSectionReader(testimage.Convert(t, testimage.Build(t, "oci-archive:"+bundle.BuiltinImage(), image.Config{}, []testimage.File{
-		{Header: tar.Header{Name: "fixture/sub/file"}},
-		{Header: tar.Header{Name: "fixture-file"}},
-		{Header: tar.Header{Name: "etc/resolv.conf", Typeflag: tar.TypeSymlink, Linkname: "../run/missing/resolv.conf"}},
-	})), 0, image.MaxSize))
-	if err := errors.Join(err, ext4.Format(disk, disk.Size())); err != nil {
+	convert := func(files ...testimage.File) []byte {
+		file := testimage.Convert(t, testimage.Build(t, "oci-archive:"+bundle.BuiltinImage(), image.Config{}, files))
+		data, err := io.ReadAll(io.NewSectionReader(file, 0, file.Size))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return data
+	}
+	images := imageDisk{
+		0: convert(
+			testimage.File{Header: tar.Header{Name: "fixture/sub/file"}},
+			testimage.File{Header: tar.Header{Name: "fixture-file"}},
+			testimage.File{Header: tar.Header{Name: "etc/resolv.conf", Typeflag: tar.TypeSymlink, Linkname: "../run/missing/resolv.conf"}},
+		),
+		lastSlot: convert(testimage.File{Header: tar.Header{Name: "workspace/seed"}, Body: "from the image\n"}),
+	}
+	if err := ext4.Format(disk, disk.Size()); err != nil {
 		t.Fatal(err)
 	}
 	machine, err := vmm.Boot(t.Context(), vmm.Config{
 		Kernel: bundle.Kernel(), Initramfs: bundle.Initramfs(), Cmdline: guest.Cmdline, CPUs: 2, Memory: 512 << 20, Network: true,
-		Disks: []vmm.Disk{{Writable: disk, Size: deviceSize}, {ReadOnly: twoSlots(root), Size: deviceSize, Protected: true}},
+		Disks: []vmm.Disk{{Writable: disk, Size: deviceSize}, {ReadOnly: images, Size: deviceSize, Protected: true}},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -164,12 +182,12 @@ func boot(t *testing.T) {
 	b.must(machine.Close())
 }
 
-// twoSlots is an image disk with the same image in its first and last slots.
-type twoSlots []byte
+// imageDisk holds images by slot.
+type imageDisk map[int][]byte
 
-func (image twoSlots) ReadAt(p []byte, offset int64) (int, error) {
+func (d imageDisk) ReadAt(p []byte, offset int64) (int, error) {
 	clear(p)
-	for _, slot := range []int{0, lastSlot} {
+	for slot, image := range d {
 		if at := offset - guest.ImageOffset(slot); at >= 0 && at < int64(len(image)) {
 			copy(p, image[at:])
 		}

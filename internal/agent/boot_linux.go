@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/u-root/u-root/pkg/kmodule"
 	"github.com/u-root/u-root/pkg/libinit"
@@ -74,7 +75,7 @@ func boot() (*agent, error) {
 		return nil, err
 	}
 	memory := int64(system.Totalram) * int64(system.Unit)
-	if err := errors.Join(loadModules(), tuneKernel(memory), ignoreChildSignal()); err != nil {
+	if err := errors.Join(loadModules(), tuneKernel(memory), ignoreChildSignal(), slackenTimers()); err != nil {
 		return nil, err
 	}
 	if err := configureNetwork(); err != nil {
@@ -151,6 +152,18 @@ func tuneKernel(memory int64) error {
 		}
 	}
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20})
+}
+
+// slackenTimers lets the agent's timers ride on the kernel's tick. While the agent works, the runtime's monitor sleeps
+// for 20 µs at a time, and each sleep would otherwise leave the guest to set a timer and to take its interrupt. New
+// threads inherit the slack.
+func slackenTimers() error {
+	const slack = 5 * time.Millisecond
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		err = errors.Join(err, writeValue("/proc/"+thread.Name()+"/timerslack_ns", strconv.FormatInt(slack.Nanoseconds(), 10)))
+	}
+	return err
 }
 
 // writeValue writes to an existing file of /proc or /sys.

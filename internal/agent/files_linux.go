@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"io"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/agentproto"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 
 // resolve makes a path absolute. It does not clean it, since a final "/" or "/." has a meaning in a copy.
@@ -168,78 +166,4 @@ func aboutFile(path string, err error) error {
 		return &fs.PathError{Op: "write", Path: path, Err: errno}
 	}
 	return err
-}
-
-func (a *agent) copyIn(c *call, request *agentproto.CopyIn) error {
-	defer a.heap.bulk()()
-	options := workspace.UnpackOptions{Parents: request.Parents}
-	if request.Baseline {
-		if err := a.registry.usable(); err != nil {
-			return err
-		}
-		if cmp.Or(request.Container, agentproto.MainContainer) != agentproto.MainContainer {
-			return fault.New(fault.Invalid, "only a copy into the main container can have a baseline")
-		}
-		var err error
-		if options.Baseline, err = newBaseline(); err != nil {
-			return err
-		}
-		defer options.Baseline.Close()
-	}
-	err := a.at(request.Target, func(path string, user account) error {
-		options.Owner = &workspace.Owner{UID: int(user.uid), GID: int(user.gid)}
-		stream := c.Reader()
-		if err := workspace.Unpack(stream, path, options); err != nil {
-			return err
-		}
-		// An archive may end before its stream does, and the sender may still fail.
-		return relay(io.Discard, stream)
-	})
-	if err != nil || !request.Baseline {
-		return err
-	}
-	return os.Symlink(filepath.Clean(resolve(request.Path)), baselineLink)
-}
-
-// newBaseline empties the baseline. It counts again only once baselineLink is back.
-func newBaseline() (*os.Root, error) {
-	if err := errors.Join(os.RemoveAll(baselineLink), os.RemoveAll(baselineDir), os.Mkdir(baselineDir, 0o700)); err != nil {
-		return nil, err
-	}
-	return os.OpenRoot(baselineDir)
-}
-
-func (a *agent) copyOut(c *call, target *agentproto.Target) error {
-	defer a.heap.bulk()()
-	return a.at(*target, func(path string, _ account) error {
-		return buffered(c, func(w io.Writer) error { return workspace.Pack(w, path) })
-	})
-}
-
-func (a *agent) diff(c *call, request *agentproto.Diff) error {
-	defer a.heap.bulk()()
-	var baseline *os.Root // nil stands for an empty folder
-	dir, err := os.Readlink(baselineLink)
-	if err == nil {
-		if baseline, err = os.OpenRoot(baselineDir); err != nil {
-			return err
-		}
-		defer baseline.Close()
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return a.at(agentproto.Target{Path: dir}, func(path string, _ account) error {
-		return buffered(c, func(w io.Writer) error {
-			return workspace.WriteChanges(w, path, baseline, workspace.ChangeOptions{All: request.All, Contents: request.Contents})
-		})
-	})
-}
-
-// buffered gathers an archive's many small writes into whole frames.
-func buffered(c *call, write func(io.Writer) error) error {
-	w := bufio.NewWriterSize(c.Writer(agentproto.Data), agentproto.MaxChunk)
-	if err := write(w); err != nil {
-		return err
-	}
-	return w.Flush()
 }

@@ -88,6 +88,10 @@ func (in *instance) settle() error {
 	joined := make(chan error)
 	go func() {
 		err := in.join(containerNamespaces)
+		if err == nil {
+			const usualSlack = 50_000 // commands inherit this thread's, in nanoseconds
+			err = unix.Prctl(unix.PR_SET_TIMERSLACK, usualSlack, 0, 0, 0)
+		}
 		joined <- err
 		for err == nil {
 			select {

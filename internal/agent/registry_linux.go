@@ -129,7 +129,7 @@ func (r *registry) start(_ *call, spec *agentproto.Container) error {
 	}
 	_ = in.adoptHostname() // a rename since the namespace was made could not yet find it
 	if spec.ID == agentproto.MainContainer {
-		return os.Chown(workspaceDir, int(in.account.uid), int(in.account.gid))
+		return seedWorkspace(spec.Slot, in.account)
 	}
 	return nil
 }
