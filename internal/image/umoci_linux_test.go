@@ -118,7 +118,7 @@ func readFolder(root string) map[string]erofstest.Entry {
 		var s unix.Stat_t
 		check(unix.Lstat(name, &s))
 		e := erofstest.Entry{
-			Mode: s.Mode, UID: s.Uid, GID: s.Gid, Links: uint32(s.Nlink), Inode: s.Ino,
+			Mode: s.Mode, UID: s.Uid, GID: s.Gid, Links: linkCount(s.Nlink), Inode: s.Ino,
 			Major: unix.Major(s.Rdev), Minor: unix.Minor(s.Rdev), ModTime: time.Unix(s.Mtim.Unix()),
 		}
 		switch d.Type() {
@@ -140,3 +140,6 @@ func readFolder(root string) map[string]erofstest.Entry {
 	}))
 	return entries
 }
+
+// linkCount takes the width of either architecture.
+func linkCount[T uint32 | uint64](links T) uint32 { return uint32(links) }
