@@ -46,7 +46,7 @@ func TestBlockRequestsGoRoundTheRingAndAcrossCopies(t *testing.T) {
 	source := rand.NewChaCha8([32]byte{})
 	for round := range uint64(50) {
 		data := make([]byte, 2*sectorSize)
-		source.Read(data)
+		_, _ = source.Read(data)
 		d.add(0, [][]byte{blockHeader(blockWrite, round), data[:100], data[100:]}, 1)
 		d.add(0, [][]byte{blockHeader(blockRead, round)}, 700, len(data)-700+1)
 

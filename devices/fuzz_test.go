@@ -35,7 +35,7 @@ func FuzzDevices(f *testing.F) {
 			d.start(card.Virtio, 8)
 		case 2:
 			driver, _, conn := startVsock(t)
-			conn.Write(buffers[:min(len(buffers), windowSize)])
+			_, _ = conn.Write(buffers[:min(len(buffers), windowSize)])
 			d = driver
 			d.add(0, nil, 100)
 			d.take(0)

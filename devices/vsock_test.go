@@ -52,7 +52,7 @@ func (d *driver) hear() (ops []byte, data []byte) {
 func TestVsockSendsNoMoreThanTheGuestHasRoomFor(t *testing.T) {
 	d, _, conn := startVsock(t)
 	message := bytes.Repeat([]byte("0123456789"), 10_000)
-	conn.Write(message)
+	_, _ = conn.Write(message)
 	conn.Close()
 	ops, got := d.hear()
 	if ops[0] != opRequest || len(got) != earlyCredit {
@@ -103,9 +103,9 @@ func TestVsockCopyResetsInheritedConnectionsAndReusesNoPort(t *testing.T) {
 
 func TestVsockDeadlinesWakeReadersAndWriters(t *testing.T) {
 	_, _, conn := startVsock(t)
-	conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
+	_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
 	_, readErr := conn.Read(make([]byte, 1))
-	conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
+	_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
 	_, writeErr := conn.Write(make([]byte, windowSize+1))
 	if !errors.Is(readErr, os.ErrDeadlineExceeded) || !errors.Is(writeErr, os.ErrDeadlineExceeded) {
 		t.Errorf("got %v and %v", readErr, writeErr)

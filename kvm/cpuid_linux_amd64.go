@@ -111,7 +111,7 @@ func (t cpuid) forCPU(id, count uint32) cpuid {
 	const significantIndex, hyperThreading = 1, 1 << 28
 	coreBits := uint32(bits.Len32(count - 1))
 	t = slices.Concat(t, cpuid{
-		{0xb, 0, significantIndex, [4]uint32{0, 1, 1<<8 | 0, id}},
+		{0xb, 0, significantIndex, [4]uint32{0, 1, 1 << 8, id}},
 		{0xb, 1, significantIndex, [4]uint32{coreBits, count, 2<<8 | 1, id}},
 		{0xb, 2, significantIndex, [4]uint32{0, 0, 2, id}},
 	})

@@ -106,7 +106,7 @@ func TestVMStreamsAndDiskRequestsSurviveForks(t *testing.T) {
 	sent, received := sha256.New(), sha256.New()
 	sending := make(chan error, 1)
 	go func() {
-		defer stream.CloseWrite()
+		defer func() { _ = stream.CloseWrite() }()
 		source := rand.NewChaCha8([32]byte{})
 		for {
 			select {

@@ -89,7 +89,7 @@ func answer(verb, arg string, input io.Reader, output io.Writer) (err error) {
 		command := exec.Command("/busybox", "sh", "-c", arg)
 		command.Stdout, command.Stderr = &text, &text
 		err = command.Run()
-		output.Write(text.Bytes())
+		_, _ = output.Write(text.Bytes())
 	default:
 		err = fmt.Errorf("unknown verb %q", verb)
 	}
