@@ -29,7 +29,7 @@ $`, "@", name))
 
 func TestCLIExploreWithNoWinner(t *testing.T) {
 	name := newSandbox(t)
-	r := kosa8(t, "explore", name, "--timeout", "10s", "--variant", `printf 'first \033[2Jclue\n' >&2; exit 3`, "--variant", "echo second clue; sleep 1000")
+	r := kosa8(t, "explore", name, "--timeout", "4s", "--variant", `printf 'first \033[2Jclue\n' >&2; exit 3`, "--variant", "echo second clue; sleep 1000")
 	expectMatch(t, r.stdout, `failed .*\n.* timeout .*\nno winner: all variants failed\n$`)
 	expectMatch(t, r.stderr, `1: exit status 3\n    first clue\n\n.*2: .*\n    second clue\n$`)
 	if r.code != 1 || sandboxNames(t, name+"-") != nil {
