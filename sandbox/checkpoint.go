@@ -113,7 +113,7 @@ func (s *Sandbox) checkpoint(ctx context.Context, inst *instance, label string) 
 		return nil, err
 	}
 	watch.lap("admit")
-	st, err := inst.capture(ctx, holdPatience, watch)
+	st, err := inst.capture(ctx, s.m.holdPatience, watch)
 	if err != nil {
 		return nil, err
 	}

@@ -159,7 +159,7 @@ func (i *instance) release() {
 
 // pause holds the workloads first, so that a paused machine can be copied, and resumes to the right time of day.
 func (i *instance) pause(ctx context.Context) error {
-	held := i.hold(ctx, holdPatience)
+	held := i.hold(ctx, i.m.holdPatience)
 	err := cause(ctx)
 	if err == nil {
 		err = i.explain(ctx, i.vm.Pause())

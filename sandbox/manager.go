@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -53,8 +54,9 @@ type Manager struct {
 	images  *image.Store
 
 	// Tests replace these.
-	available func() (int64, error)
-	outside   network.Outside
+	available    func() (int64, error)
+	outside      network.Outside
+	holdPatience time.Duration
 
 	ctx     context.Context // ends when Close begins
 	cancel  context.CancelCauseFunc
@@ -106,14 +108,15 @@ func Open(options Options) (_ *Manager, err error) {
 		return nil, err
 	}
 	m := &Manager{
-		options:   options,
-		log:       cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		available: hostmem.Available,
-		names:     map[string]*Sandbox{},
-		byID:      map[string]*Sandbox{},
-		templates: map[templateKey]*template{},
-		pins:      map[string]int{},
-		files:     map[string]*image.File{},
+		options:      options,
+		log:          cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		available:    hostmem.Available,
+		holdPatience: holdPatience,
+		names:        map[string]*Sandbox{},
+		byID:         map[string]*Sandbox{},
+		templates:    map[templateKey]*template{},
+		pins:         map[string]int{},
+		files:        map[string]*image.File{},
 	}
 	if notice != "" {
 		m.log.Warn(notice)

@@ -67,7 +67,7 @@ func (s *Sandbox) saveMachine(state State) error {
 	if !s.inst.paused {
 		return errors.New("it could not be paused")
 	}
-	st, err := s.inst.capture(s.ctx, holdPatience, nil)
+	st, err := s.inst.capture(s.ctx, s.m.holdPatience, nil)
 	if err != nil {
 		return err
 	}

@@ -101,7 +101,7 @@ func (i *instance) capture(ctx context.Context, patience time.Duration, watch *s
 func (s *Sandbox) capture(ctx context.Context, watch *stopwatch) (st *still, r record, err error) {
 	err = s.transition(ctx, func(ctx context.Context, inst *instance) error {
 		r = s.record()
-		st, err = inst.capture(ctx, holdPatience, watch)
+		st, err = inst.capture(ctx, s.m.holdPatience, watch)
 		return err
 	}, Running, Paused)
 	return st, r, err
