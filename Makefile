@@ -16,7 +16,7 @@ SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: sdk lint-go lint-sdk test test-plain test-labs test-vm test-arm64 soak bench demo lint vet install clean
+.PHONY: sdk lint-go lint-sdk test test-plain test-labs test-vm test-arm64 soak bench demo lint vet install dist clean
 
 # A Mac has no apt, so it can make a bundle only from the packages that BUNDLE_FLAGS names.
 ifeq ($(HOST_OS)$(BUNDLE_FLAGS),darwin)
@@ -126,6 +126,10 @@ install: build bundle
 	install -m 644 LICENSE "$(SHARE)"
 	install -m 644 $(OUT)/share/kosa8/guest/licenses/* "$(SHARE)/guest/licenses"
 	install -m 644 $(addprefix $(OUT)/share/kosa8/guest/,kernel initramfs builtin.tar bundle.json) "$(SHARE)/guest"
+
+# Release archives and Debian packages: see docs/install.md.
+dist:
+	GO="$(GO)" scripts/dist
 
 clean:
 	rm -rf build dist
