@@ -70,8 +70,8 @@ func (g *grants) takeTurn(ctx context.Context) (release func(), _ error) {
 	}
 }
 
-// hostPath returns path without links, if that is in a granted folder. Its error says nothing of what is outside.
-// The caller holds the turn.
+// hostPath returns path without links, if that is in a granted folder. It need not exist, and the error says
+// nothing of what is outside. The caller holds the turn.
 func (g *grants) hostPath(path string) (string, error) {
 	absolute, err := filepath.Abs(path)
 	if err != nil || path == "" {
@@ -89,13 +89,10 @@ func (g *grants) hostPath(path string) (string, error) {
 		relative, err := filepath.Rel(dir, resolved)
 		return err == nil && filepath.IsLocal(relative)
 	}
-	switch {
-	case err != nil || !slices.ContainsFunc(g.Dirs, holds):
+	if err != nil || !slices.ContainsFunc(g.Dirs, holds) {
 		return "", fault.New(fault.Forbidden, "%q is not in a folder that this server may use; its user can allow one with kosa8 mcp serve --allow-dir DIR", path)
-	case existing != absolute:
-		return "", fault.New(fault.NotFound, "%q does not exist on the host", path)
 	}
-	return resolved, nil
+	return filepath.Join(resolved, absolute[len(existing):]), nil
 }
 
 // imageRef checks a reference to local files, and returns it as it must be opened. The caller holds the turn.

@@ -181,13 +181,12 @@ func TestOnlyWhatWasGivenIsAllowed(t *testing.T) {
 	checkRefusals(t, connect(t, Options{Dirs: []string{top + "/alias"}, HostPorts: []int{5432}, PublishPorts: []int{8080}}), []refusal{
 		{"create", arguments{"copy": given}, fault.Unavailable},
 		{"create", arguments{"copy": given + "/in"}, fault.Unavailable},
-		{"create", arguments{"copy": given + "/missing"}, fault.NotFound},
+		{"create", arguments{"copy": given + "/missing"}, fault.Invalid},
 		{"create", arguments{"copy": other}, fault.Forbidden},
 		{"create", arguments{"copy": given + "/.."}, fault.Forbidden},
 		{"create", arguments{"copy": given + "/out"}, fault.Forbidden},
 		{"create", arguments{"copy": given + "/out/missing"}, fault.Forbidden},
 		{"create", arguments{"copy": given + "/dangling"}, fault.Forbidden},
-		{"create", arguments{"image": "oci:" + given + "/missing"}, fault.NotFound},
 		{"create", arguments{"image": "oci:" + given + "/out:tag"}, fault.Forbidden},
 		{"create", arguments{"image": "oci:" + given + "/inner:tag"}, fault.Forbidden},
 		{"create", arguments{"host_ports": []int{5432}}, fault.Unavailable},
@@ -195,10 +194,21 @@ func TestOnlyWhatWasGivenIsAllowed(t *testing.T) {
 		{"apply", arguments{"name": "web", "dir": given}, fault.NotFound},
 		{"apply", arguments{"name": "web", "dir": given + "/out"}, fault.Forbidden},
 		{"apply", arguments{"name": "web", "dir": given + "/.git/hooks"}, fault.Forbidden},
+		{"apply", arguments{"name": "web", "dir": given + "/inner/.git"}, fault.Forbidden},
 		{"port", arguments{"name": "web", "guest_port": 80, "host_port": 8080}, fault.NotFound},
 		{"port", arguments{"name": "web", "guest_port": 80, "host_port": 5432}, fault.Forbidden},
 		{"port", arguments{"name": "web", "guest_port": 80}, fault.Forbidden},
 	})
+}
+
+func TestAnImageInAGivenFolderKeepsItsTag(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	g, err := newGrants(Options{Dirs: []string{"."}})
+	check(t, err)
+	if ref, err := g.imageRef("oci:" + dir + ":v1"); err != nil || ref != "oci:"+dir+":v1" {
+		t.Fatal(ref, err)
+	}
 }
 
 func TestBadOptionsAreRefusedAtOnce(t *testing.T) {

@@ -28,7 +28,9 @@ class Guest(Case):
             Path(folder, LONG_NAME).write_text("copied\n", "utf-8")
             Path(folder, "link").symlink_to(LONG_NAME)
             os.mkfifo(Path(folder, "pipe"))
-            cls.sb = Sandbox.create(NAME, copy=Path(folder), env={"SHARED": "a=b"}, egress="deny")
+            shape = {"cpus": 2, "memory_bytes": 2 << 30, "disk_bytes": 16 << 30, "ttl_seconds": 3600}
+            network = {"egress": "deny", "egress_allow": [], "host_ports": []}
+            cls.sb = Sandbox.create(NAME, copy=Path(folder), env={"SHARED": "a=b"}, **shape, **network)
         cls.addClassCleanup(cls.sb.remove)
 
     def test_commands(self):
@@ -108,6 +110,19 @@ class Guest(Case):
         self.assertEqual([(o.ok, o.value, o.score) for o in result.outcomes], [(True, 0, 0), (True, 1, -1)])
         self.assertIn("ZeroDivisionError", result.outcomes[0].error)
         self.assertEqual((result.winner, names(NAME + "-")), (None, []))
+
+    def test_options_of_an_explore(self):
+        options = {"env": {"SCORE": "2.5"}, "cwd": "/tmp", "timeout_seconds": 60, "ttl_seconds": 3600}
+        result = self.sb.explore(
+            ['[ "$PWD" = /tmp ]', "sleep 600"],
+            score_command="echo $SCORE",
+            first_success=True,
+            keep_all=True,
+            **options,
+        )
+        for outcome in result.outcomes:
+            outcome.sandbox.remove()
+        self.assertRegex(result.table(), r"ok +2\.5 .*\n.* stopped +0 ")
 
     def test_ctrl_c_leaves_no_branch(self):
         interrupt = Candidate.call("", lambda _: os.kill(os.getpid(), signal.SIGINT))

@@ -1,8 +1,10 @@
 import json
+import os
 import pickle
 import struct
 import subprocess
 import threading
+from pathlib import Path
 
 from fake import TESTDATA, Case
 
@@ -137,6 +139,21 @@ class Connecting(Case):
         self.addCleanup(subprocess.run, ["kosa8", "daemon", "stop"], check=True, capture_output=True)
         self.assertEqual((kosa8.list_sandboxes(), kosa8.list_snapshots()), ([], []))
         self.fails("not_found", Sandbox.get, "missing")
+
+    def test_the_command_pulls_an_image_that_needs_a_login(self):
+        def script(peer):
+            if peer.request["image"] == "sha256:abc":
+                return peer.send("R", {"name": "pulled"})
+            peer.send("X", {"error": {"code": "unauthorized", "message": "log in"}})
+
+        self.fake(script)
+        program = Path(os.environ["KOSA8_HOME"], "kosa8")
+        program.write_text(
+            """#!/bin/sh\n[ "$*" = "--json image pull -- private" ] && echo '{"digest": "sha256:abc"}'"""
+        )
+        program.chmod(0o700)
+        self.setenv(KOSA8_BIN=str(program))
+        self.assertEqual(Sandbox.create(image="private").name, "pulled")
 
     def test_a_missing_command_says_what_to_do(self):
         self.setenv(KOSA8_BIN=self.new_home() + "/missing")

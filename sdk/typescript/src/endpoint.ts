@@ -90,12 +90,16 @@ function parseHost(host: string): URL {
 async function dialTcp(url: URL, caFile: string | undefined): Promise<net.Socket> {
   const secure = url.protocol === "https:";
   const address = { host: url.hostname.replace(/[[\]]/g, ""), port: Number(url.port) || (secure ? 443 : 80) };
-  const ca = secure && caFile ? [...tls.rootCertificates, await readFile(caFile, "utf8")] : undefined;
+  const ca = secure && caFile ? await readFile(caFile).catch(unreadable) : undefined;
   const servername = net.isIP(address.host) ? undefined : address.host;
   const socket = secure ? tls.connect({ ...address, servername, ca }) : net.connect(address);
   socket.setTimeout(connectTimeoutMs, () => socket.destroy(new Error("timed out")));
   await once(socket, secure ? "secureConnect" : "connect");
   return socket.setTimeout(0).setNoDelay();
+}
+
+function unreadable(error: Error): never {
+  throw invalid(`cannot read KOSA8_CA_CERT: ${error.message}`);
 }
 
 async function dialUnix(file: string): Promise<net.Socket> {

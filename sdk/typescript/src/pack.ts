@@ -1,19 +1,16 @@
 // Sends a folder's contents as a POSIX tar archive. Paths are Buffers, since a file's name need not be UTF-8.
 import { type BigIntStats, constants } from "node:fs";
-import { lstat, open, opendir, readdir, readlink, realpath } from "node:fs/promises";
+import { lstat, open, readdir, readlink, realpath, stat } from "node:fs/promises";
 
-import { Kosa8Error, hostError } from "./errors.js";
+import { Kosa8Error, hostError, invalid } from "./errors.js";
 import type { Stream } from "./stream.js";
 
 const block = 512;
 const slash = Buffer.from("/");
 
 export async function checkFolder(folder: string): Promise<void> {
-  try {
-    await (await opendir(folder)).close();
-  } catch (error) {
-    throw hostError(error);
-  }
+  const stats = await stat(folder).catch(() => undefined);
+  if (!stats?.isDirectory()) throw invalid(`cannot copy ${JSON.stringify(folder)}: it is not a folder`);
 }
 
 /** Links inside the folder are not followed. Sockets, pipes and devices are left out. */

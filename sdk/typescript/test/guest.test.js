@@ -33,7 +33,9 @@ describe("a guest", () => {
     writeFileSync(`${folder}/${long}`, "#!/bin/sh\necho copied\n", { mode: 0o755 });
     writeFileSync(`${folder}/empty`, "");
     symlinkSync(long, `${folder}/link`);
-    sb = await Sandbox.create({ name, copy: folder, env: { SHARED: "a=b" }, egress: "deny" });
+    const shape = { cpus: 2, memoryBytes: 2 * 2 ** 30, diskBytes: 16 * 2 ** 30, ttlSeconds: 3600 };
+    const network = { egress: "deny", egressAllow: [], hostPorts: [] };
+    sb = await Sandbox.create({ name, copy: folder, env: { SHARED: "a=b" }, ...shape, ...network });
   });
   after(async () => {
     rmSync(folder, { recursive: true });
@@ -113,6 +115,14 @@ describe("a guest", () => {
     );
     assert.match(result.outcomes[0].error, /not a finite number/);
     assert.deepEqual([result.winner, await names(`${name}-explore`)], [null, []]);
+  });
+
+  it("takes the options of an explore", async () => {
+    const options = { env: { SCORE: "2.5" }, cwd: "/tmp", timeoutSeconds: 60, ttlSeconds: 3600, promote: false };
+    const choice = { scoreCommand: "echo $SCORE", firstSuccess: true, keepAll: true };
+    const result = await sb.explore(['[ "$PWD" = /tmp ]', "sleep 600"], { ...options, ...choice });
+    await Promise.all(result.outcomes.map((o) => o.sandbox.remove()));
+    assert.match(result.table(), /ok +2\.5 .*\n.* stopped +0 /);
   });
 
   it("leaves no branch after an abort", async () => {

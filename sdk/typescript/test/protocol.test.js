@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { test } from "node:test";
 import { setImmediate } from "node:timers/promises";
@@ -129,6 +130,16 @@ test("the daemon is started when it is needed", async (t) => {
   t.after(() => execFileSync("kosa8", ["daemon", "stop"], { stdio: "pipe" }));
   assert.deepEqual(await Promise.all([listSandboxes(), listSnapshots()]), [[], []]);
   await fails("not_found", Sandbox.get("missing"));
+});
+
+test("the command pulls an image that needs a login", async (t) => {
+  await fake(t, async ({ request, send }) => {
+    if (request.image === "sha256:abc") send("R", { name: "pulled" });
+    else send("X", { error: { code: "unauthorized", message: "log in" } });
+  });
+  const script = `#!/bin/sh\n[ "$*" = "--json image pull -- private" ] && echo '{"digest": "sha256:abc"}'`;
+  writeFileSync((process.env.KOSA8_BIN = `${process.env.KOSA8_HOME}/kosa8`), script, { mode: 0o700 });
+  assert.equal((await Sandbox.create({ image: "private" })).name, "pulled");
 });
 
 test("a missing command says what to do", async () => {

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import ipaddress
 import json
 import os
 import socket
+import ssl
 import subprocess
 import tempfile
 import urllib.parse
@@ -73,17 +75,19 @@ class Endpoint:
         try:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._tls:
-                import ssl  # slow to load, and seldom needed
-
-                context = ssl.create_default_context()
-                if self._environ.get("KOSA8_CA_CERT"):
-                    context.load_verify_locations(self._environ["KOSA8_CA_CERT"])
-                sock = context.wrap_socket(sock, server_hostname=self._address[0])
+                sock = self._tls_context.wrap_socket(sock, server_hostname=self._address[0])
             sock.settimeout(None)
         except BaseException:
             sock.close()
             raise
         return sock
+
+    @functools.cached_property
+    def _tls_context(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self._environ.get("KOSA8_CA_CERT") or None)
+        except OSError as error:
+            raise Kosa8Error("invalid_argument", f"cannot read KOSA8_CA_CERT: {error}") from error
 
     def command(self, *args: str) -> Any:
         """Runs the kosa8 command, for what only it can do, and returns its JSON."""

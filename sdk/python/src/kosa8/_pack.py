@@ -6,15 +6,13 @@ import os
 import tarfile
 from typing import IO, cast
 
-from ._errors import host_error
+from ._errors import Kosa8Error, host_error
 from ._stream import INPUT_FRAME, Stream
 
 
 def check_folder(folder: str) -> None:
-    try:
-        os.scandir(folder).close()
-    except OSError as error:
-        raise host_error(error) from error
+    if not os.path.isdir(folder):
+        raise Kosa8Error("invalid_argument", f"cannot copy {folder!r}: it is not a folder")
 
 
 class _Sink:
