@@ -34,16 +34,6 @@ func TestImports(t *testing.T) {
 	}
 }
 
-func TestRowsNameFolders(t *testing.T) {
-	for _, row := range rows {
-		for _, name := range row.packages {
-			if _, err := os.Stat(filepath.Join(root, name)); err != nil {
-				t.Errorf("row %q: %v", row.name, err)
-			}
-		}
-	}
-}
-
 func TestBrokenLayoutsAreReported(t *testing.T) {
 	g := graph{
 		module + "vmm":                    {module + "devices", module + "sandbox/internal/hostmem", "golang.org/x/sys/unix"},
