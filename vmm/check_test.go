@@ -1,3 +1,5 @@
+//go:build amd64 || (vm && linux)
+
 package vmm
 
 import "testing"
