@@ -2,6 +2,9 @@ module github.com/kosa8-vmm/kosa8
 
 go 1.26.0
 
+// Some npm packages carry Go files.
+ignore node_modules
+
 require (
 	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/bobuhiro11/gokvm v0.0.8-0.20231003020000-f53faca69d28
