@@ -32,7 +32,9 @@ const (
 )
 
 // The TSC watchdog would wake an idle guest twice a second to check a clock that it does not use.
-const baseCmdline = "console=ttyS0 quiet panic=-1 pci=off tsc=nowatchdog"
+// Left to choose, a kernel without legacy hardware reboots through EFI and then the BIOS. With
+// neither here it would run whatever lies at the reset vector, and a panic could go unnoticed.
+const baseCmdline = "console=ttyS0 quiet panic=-1 reboot=acpi pci=off tsc=nowatchdog"
 
 // mirrorRegion shows the devices' copies of their registers in place of the registers.
 var mirrorRegion = hv.Region{Address: virtioBase, Offset: mirrorBase, Size: generationAddress - mirrorBase}
