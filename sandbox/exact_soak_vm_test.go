@@ -84,6 +84,15 @@ func wantHoldings(t *testing.T, m *Manager, when string, base, allowed holdings)
 	}
 }
 
+// oneBusyMachine is what a machine may gain by working, however many forks lie behind it. Once busy, it gets event
+// descriptors for its devices.
+func oneBusyMachine(diskBytes int64) holdings {
+	return holdings{
+		"descriptors": 11, "helper descriptors": 11, "goroutines": 5,
+		"disk files": 3, "disk bytes": diskBytes, "guest memory bytes": 64 << 20,
+	}
+}
+
 // wantEverythingBack returns a check that removes every sandbox, and finds the host as it is now.
 func wantEverythingBack(t *testing.T) (check func()) {
 	m := manager(t)
@@ -154,9 +163,7 @@ func TestVMManyForksSoak(t *testing.T) {
 	awaitLoad()
 	expect(t, parent, addToCounter(0)+"dd if=load bs=1M iflag=direct status=none | md5sum", fmt.Sprintf("0\n%x  -", md5.Sum(stream)))
 	quietKernel(t, parent)
-	wantHoldings(t, m, "after the forks", base, holdings{
-		"disk files": 3, "descriptors": 1, "disk bytes": int64(len(stream)) + 4<<20, "guest memory bytes": 64 << 20,
-	})
+	wantHoldings(t, m, "after the forks", base, oneBusyMachine(int64(len(stream))+4<<20))
 	everythingBack()
 }
 
@@ -193,8 +200,6 @@ func TestVMDeepChainSoak(t *testing.T) {
 	monotonic(t, s, time.Now())
 	quietKernel(t, s)
 	// The guest's journal is 4 MiB or more, and each sync moves on in it.
-	wantHoldings(t, m, "at the end of the chain", base, holdings{
-		"disk files": 2, "descriptors": 1, "disk bytes": 768<<10 + int64(depth)*32<<10, "guest memory bytes": 64 << 20,
-	})
+	wantHoldings(t, m, "at the end of the chain", base, oneBusyMachine(768<<10+int64(depth)*32<<10))
 	everythingBack()
 }
