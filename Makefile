@@ -26,7 +26,7 @@ else
 all: build bundle
 
 # Fewer timer ticks leave the lab more time for work: see docs/lab.md.
-test-vm soak: export KOSA8_LAB_SLOW_CLOCK ?= 4
+test-vm soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
 endif
 
 build: agent lab
@@ -96,6 +96,7 @@ soak: build bundle hypervisor
 
 bench: build bundle hypervisor
 	$(BUILD) -o build/tools/ ./bench
+	GOOS=linux $(BUILD) -ldflags='-s -w' -o build/tools/ ./bench/workload
 	$(call SIGN,build/tools/bench)
 	PATH="$(CURDIR)/build/bin:$$PATH" KOSA8_BUNDLE="$(CURDIR)/build/share/kosa8/guest" build/tools/bench $(BENCH_FLAGS)
 

@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/internal/bare"
+)
+
+// The suites of the bare guest.
+const (
+	suiteBare  = "bare"       // vmm, with memory in spaces
+	suiteFile  = "bare-file"  // vmm, with the file strategy
+	suiteLimit = "bare-limit" // the host kernel's part alone
+)
+
+// The measures that all forks have.
+const (
+	measurePause = "pause"
+	measureMade  = "children made"
+	measureRuns  = "child runs"
+)
+
+type bareCase struct {
+	dirty    int64
+	aged     bool // forked, and since then has written to each of its huge pages
+	children int
+	depth    int // each generation before the parent rewrote 64 MiB
+	withFile bool
+}
+
+func (c bareCase) String() string {
+	name := fmt.Sprintf("dirty=%dMiB/children=%d/depth=%d", c.dirty>>20, c.children, c.depth)
+	if c.aged {
+		name += "/aged"
+	}
+	return name
+}
+
+var bareCases = []bareCase{
+	{dirty: 0, children: 1, depth: 1, withFile: true},
+	{dirty: 256 << 20, children: 1, depth: 1, withFile: true},
+	{dirty: 1 << 30, children: 1, depth: 1, withFile: true},
+	{dirty: 4 << 30, children: 1, depth: 1},
+	{dirty: 256 << 20, children: 1, depth: 1, aged: true},
+	{dirty: 1 << 30, children: 1, depth: 1, aged: true, withFile: true},
+	{dirty: 4 << 30, children: 1, depth: 1, aged: true},
+	{dirty: 1 << 30, children: 3, depth: 1},
+	{dirty: 1 << 30, children: 16, depth: 1},
+	{dirty: 1 << 30, children: 100, depth: 1},
+	{dirty: 1 << 30, children: 1, depth: 10},
+	{dirty: 1 << 30, children: 1, depth: 50},
+}
+
+func runBare(ctx context.Context, o options, results *Results) error {
+	dir, err := os.MkdirTemp("", "kosa8-bench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	kernel, err := bare.WriteKernel(dir)
+	if err != nil {
+		return err
+	}
+	for _, c := range bareCases {
+		if !o.wants(suiteBare, c.String()) {
+			continue
+		}
+		size := max(c.dirty, 1<<30) + bare.DataAddress
+		contenders := []contender{
+			{suiteBare, func() (bareGuest, error) { return bootBare(ctx, kernel, size, cow.Spaces) }},
+			{suiteLimit, func() (bareGuest, error) { return bootLimit(size) }},
+		}
+		err := c.run(results, max(o.samples/c.children, 5), contenders)
+		if err == nil && c.withFile && o.wants(suiteFile, c.String()) {
+			err = c.run(results, 5, []contender{{suiteFile, func() (bareGuest, error) { return bootBare(ctx, kernel, size, cow.Files) }}})
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", c, err)
+		}
+	}
+	return nil
+}
+
+type contender struct {
+	suite string
+	boot  func() (bareGuest, error)
+}
+
+// run samples the contenders in turn, so that the host's moods hit all of them alike.
+func (c bareCase) run(results *Results, samples int, contenders []contender) error {
+	parents := make([]bareGuest, len(contenders))
+	for i, contender := range contenders {
+		parent, err := contender.boot()
+		if err == nil {
+			parent, err = c.prepare(parent)
+		}
+		if err != nil {
+			return err
+		}
+		defer parent.close()
+		parents[i] = parent
+	}
+	for range samples {
+		for i, parent := range parents {
+			// A file fork writes what changed since the last one, so each needs fresh work.
+			if contenders[i].suite == suiteFile {
+				if err := c.dirtyAgain(parent); err != nil {
+					return err
+				}
+			}
+			f, err := checkedFork(parent, c.children)
+			f.close()
+			if err != nil {
+				return err
+			}
+			r := recorder{results, contenders[i].suite, c.String()}
+			r.time(measurePause, f.pause)
+			r.time(measureMade, f.made)
+			r.time(measureRuns, f.ran)
+			if err := parent.work(1, 0); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c bareCase) dirtyAgain(g bareGuest) error {
+	if c.aged {
+		return g.work(uint64(c.dirty/hugePage), hugePage)
+	}
+	return g.work(uint64(max(c.dirty/page, 1)), page)
+}
+
+// prepare returns the parent to measure, which is g or a descendant that has replaced it.
+func (c bareCase) prepare(g bareGuest) (_ bareGuest, err error) {
+	defer func() {
+		if err != nil {
+			g.close()
+		}
+	}()
+	if err := g.work(uint64(max(c.dirty/page, 1)), page); err != nil {
+		return nil, err
+	}
+	for range c.depth - 1 {
+		f, err := checkedFork(g, 1)
+		if err != nil {
+			return nil, err
+		}
+		old := g
+		g, err = f.children[0], f.children[0].work(64<<20/page, page)
+		if old.close(); err != nil {
+			return nil, err
+		}
+	}
+	if c.aged {
+		f, err := checkedFork(g, 1)
+		if err != nil {
+			return nil, err
+		}
+		defer f.close() // only writes to memory that is still shared split its huge pages
+		return g, c.dirtyAgain(g)
+	}
+	return g, nil
+}

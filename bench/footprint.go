@@ -1,0 +1,69 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	measureMemory = "memory per child"
+	measureCPU    = "share of a core per child"
+)
+
+// footprint is what this process and its helpers have of the host.
+type footprint struct {
+	at     time.Time
+	memory int64 // proportional set sizes and page tables
+	cpu    time.Duration
+}
+
+func measureFootprint() (footprint, error) {
+	debug.FreeOSMemory()
+	lists, err := filepath.Glob("/proc/self/task/*/children")
+	pids := []string{"self"}
+	for _, list := range lists {
+		children, _ := os.ReadFile(list) // the thread may have ended
+		pids = append(pids, strings.Fields(string(children))...)
+	}
+	f := footprint{at: time.Now()}
+	for _, pid := range pids { // first, as reading the sizes takes time of its own
+		threads, _ := filepath.Glob("/proc/" + pid + "/task/*/schedstat")
+		for _, thread := range threads {
+			f.cpu += time.Duration(numberAfter(thread, ""))
+		}
+	}
+	for _, pid := range pids {
+		f.memory += (numberAfter("/proc/"+pid+"/smaps_rollup", "\nPss:") + numberAfter("/proc/"+pid+"/status", "\nVmPTE:")) << 10
+	}
+	return f, err
+}
+
+// numberAfter gives 0 for a process that has ended.
+func numberAfter(path, label string) int64 {
+	data, _ := os.ReadFile(path)
+	_, rest, _ := strings.Cut(string(data), label)
+	number, _ := strconv.ParseInt(append(strings.Fields(rest), "")[0], 10, 64)
+	return number
+}
+
+// awaitQuiet returns once this process has done its background work, such as storing a
+// checkpoint or reaping machines, which would otherwise be charged to the next sample.
+func awaitQuiet() error {
+	const window = 25 * time.Millisecond
+	for before := -time.Hour; ; time.Sleep(window) {
+		var usage syscall.Rusage
+		if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+			return err
+		}
+		used := time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+		if used-before < window/8 {
+			return nil
+		}
+		before = used
+	}
+}

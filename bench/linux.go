@@ -1,0 +1,219 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kosa8-vmm/kosa8/sandbox"
+)
+
+const (
+	suiteLinux = "linux"
+
+	measureOutput = "first output"
+	measureParent = "parent's next command"
+	measureWarm   = "command"
+)
+
+// linuxRun measures sandboxes with the built-in image, through package sandbox.
+type linuxRun struct {
+	options
+	ctx     context.Context
+	results *Results
+	manager *sandbox.Manager
+	serial  int // makes marks and names unique
+
+	mu       sync.Mutex
+	lastFork sandbox.Timing
+}
+
+func (l *linuxRun) record(name string) recorder { return recorder{l.results, suiteLinux, name} }
+
+func (l *linuxRun) observe(t sandbox.Timing) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t.Op == "fork" {
+		l.lastFork = t
+	}
+}
+
+func (l *linuxRun) unique(prefix string) string {
+	l.serial++
+	return fmt.Sprint(prefix, l.serial)
+}
+
+// firstWrite is output that remembers when it began.
+type firstWrite struct {
+	strings.Builder
+	at time.Time
+}
+
+func (w *firstWrite) Write(data []byte) (int, error) {
+	if w.at.IsZero() {
+		w.at = time.Now()
+	}
+	return w.Builder.Write(data)
+}
+
+func (l *linuxRun) exec(s *sandbox.Sandbox, args ...string) (*firstWrite, error) {
+	var output firstWrite
+	var complaints strings.Builder
+	exit, err := s.Exec(l.ctx, sandbox.Command{Args: args, Stdout: &output, Stderr: &complaints})
+	if err == nil && exit.Code != 0 {
+		err = fmt.Errorf("%q exited with %d: %s", args, exit.Code, &complaints)
+	}
+	return &output, err
+}
+
+// A copy is right if it holds the mark that its parent had, whatever other copies have written.
+const (
+	markFile  = "/dev/shm/mark"
+	checkMark = "[ ! -e " + markFile + " ] || read mark <" + markFile + "; echo $mark; echo spoilt >" + markFile
+)
+
+func (l *linuxRun) mark(s *sandbox.Sandbox) (string, error) {
+	mark := l.unique("mark") + "\n"
+	return mark, s.WriteFile(l.ctx, markFile, strings.NewReader(mark), 0)
+}
+
+// check is the command that every case times. It returns when its output began.
+func (l *linuxRun) check(s *sandbox.Sandbox, mark string) (time.Time, error) {
+	output, err := l.exec(s, "sh", "-c", checkMark)
+	if err == nil && output.String() != mark {
+		err = fmt.Errorf("%s holds %q, and should hold %q", s.Name(), output, mark)
+	}
+	return output.at, err
+}
+
+// workload runs a verb of the workload program, and returns the guest's own timing.
+func (l *linuxRun) workload(s *sandbox.Sandbox, verb string, mebibytes int, where string) (time.Duration, error) {
+	output, err := l.exec(s, "/bin/workload", verb, strconv.Itoa(mebibytes), where)
+	if err != nil {
+		return 0, err
+	}
+	return parseTook(output.String())
+}
+
+func parseTook(line string) (time.Duration, error) {
+	return time.ParseDuration(strings.TrimSpace(strings.TrimPrefix(line, "took ")) + "s")
+}
+
+func (l *linuxRun) create(config sandbox.Config) (*sandbox.Sandbox, error) {
+	s, err := l.manager.Create(l.ctx, l.unique("box"), config)
+	if err != nil {
+		return nil, err
+	}
+	program, err := os.Open(l.workloadPath)
+	if err != nil {
+		return nil, err
+	}
+	defer program.Close()
+	return s, s.WriteFile(l.ctx, "/bin/workload", program, 0o755)
+}
+
+// remove also waits for the machines to be gone, which would otherwise slow the next sample.
+func (l *linuxRun) remove(sandboxes ...*sandbox.Sandbox) (err error) {
+	for _, s := range sandboxes {
+		err = errors.Join(err, s.Remove(l.ctx))
+	}
+	return errors.Join(err, awaitQuiet())
+}
+
+// fork takes one sample, unless r has no results, and returns the children, checked.
+func (l *linuxRun) fork(r recorder, parent *sandbox.Sandbox, count int) ([]*sandbox.Sandbox, error) {
+	mark, err := l.mark(parent)
+	if err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	forked, err := parent.Fork(l.ctx, sandbox.ForkOptions{Count: count, Prefix: l.unique("fork") + "-"})
+	if err != nil {
+		return nil, err
+	}
+	children, outputs := make([]*sandbox.Sandbox, count), make([]time.Time, count)
+	var group errgroup.Group
+	for i, child := range forked.Sandboxes {
+		children[i] = child.Sandbox
+		group.Go(func() (err error) {
+			outputs[i], err = l.check(child.Sandbox, mark)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil || r.results == nil {
+		return children, err
+	}
+	var slowest time.Duration
+	for _, at := range outputs {
+		slowest = max(slowest, at.Sub(start))
+	}
+	r.add(measurePause, "ms", forked.PauseMS)
+	r.add(measureRuns, "ms", forked.DurationMS)
+	r.time(measureOutput, slowest)
+	l.mu.Lock()
+	for _, phase := range l.lastFork.Phases {
+		r.time("phase: "+phase.Name, phase.Duration)
+	}
+	l.mu.Unlock()
+	start = time.Now()
+	at, err := l.check(parent, mark)
+	r.time(measureParent, at.Sub(start))
+	return children, err
+}
+
+// forks samples a case. Between samples, and with the children still alive, the parent works.
+func (l *linuxRun) forks(name string, parent *sandbox.Sandbox, count int, work func() error) error {
+	if !l.wants(suiteLinux, name) {
+		return nil
+	}
+	for n := range 1 + max(l.samples/count, 1) {
+		r := l.record(name)
+		if n == 0 && work == nil {
+			continue
+		} else if n == 0 {
+			r = recorder{} // the parent has yet to work
+		}
+		children, err := l.fork(r, parent, count)
+		if err == nil && work != nil {
+			err = work()
+		}
+		if err = errors.Join(err, l.remove(children...)); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// timeToOutput samples an operation that leads to a sandbox with a known mark.
+func (l *linuxRun) timeToOutput(name, measure string, prepare func() (mark string, err error), operate func() (*sandbox.Sandbox, error), keep *sandbox.Sandbox) error {
+	if !l.wants(suiteLinux, name) {
+		return nil
+	}
+	for range l.samples {
+		mark, err := prepare()
+		if err = errors.Join(err, awaitQuiet()); err != nil {
+			return err
+		}
+		start := time.Now()
+		s, err := operate()
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		at, err := l.check(s, mark)
+		if err == nil && s != keep {
+			err = l.remove(s)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		l.record(name).time(measure, at.Sub(start))
+	}
+	return nil
+}

@@ -1,0 +1,285 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/sandbox"
+)
+
+// The cases that targets and plots refer to.
+const (
+	caseWarm    = "warm"
+	caseCreate  = "create"
+	caseRewind  = "rewind"
+	caseIdle    = "fork/dirty=0MiB"
+	caseDirty   = "fork/dirty=1024MiB"
+	caseAged    = caseDirty + "/aged"
+	caseDeep    = "fork/depth=50"
+	caseOld     = "fork/500th"
+	caseCrowd   = "idle-children=100"
+	caseIO      = "io"
+	caseDeepIO  = "io/depth=50"
+	ioMebibytes = 64
+)
+
+func runLinux(ctx context.Context, o options, results *Results) (err error) {
+	home, err := os.MkdirTemp("", "kosa8-bench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(home)
+	l := &linuxRun{options: o, ctx: ctx, results: results}
+	if l.manager, err = sandbox.Open(sandbox.Options{Home: home, Observer: l.observe}); err != nil {
+		return err
+	}
+	defer func() {
+		for _, info := range l.manager.List() { // or Close would save them
+			if s, err := l.manager.Get(info.Name); err == nil {
+				_ = s.Remove(context.WithoutCancel(ctx))
+			}
+		}
+		err = errors.Join(err, l.manager.Close())
+	}()
+	server, err := startTrafficServer()
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+
+	usual := sandbox.Config{Egress: "deny", HostPorts: []int{server.port()}}
+	for _, group := range []struct {
+		config sandbox.Config
+		cases  []string
+		run    func(*sandbox.Sandbox) error
+	}{
+		{usual, []string{caseWarm, caseIdle, caseCreate, "explore", "checkpoint", caseRewind, "restore"}, l.basics},
+		{usual, []string{"fork/dirty=256MiB", caseDirty, caseAged, "slowdown"}, l.dirty},
+		{usual, []string{caseIO, "fork/depth=10", caseDeep, caseDeepIO}, func(s *sandbox.Sandbox) error { return l.deep(s, server.port()) }},
+		{usual, []string{"fork/children=3", "fork/children=16", "fork/children=100", caseCrowd}, l.crowds},
+		{usual, []string{caseOld}, l.old},
+		{sandbox.Config{CPUs: 1}, []string{"fork/cpus=1"}, func(s *sandbox.Sandbox) error { return l.forks("fork/cpus=1", s, 1, nil) }},
+		{sandbox.Config{CPUs: 4}, []string{"fork/cpus=4"}, func(s *sandbox.Sandbox) error { return l.forks("fork/cpus=4", s, 1, nil) }},
+		{sandbox.Config{Memory: 5 << 30}, []string{"fork/dirty=4096MiB"}, func(s *sandbox.Sandbox) error { return l.withDirty(s, 4096) }},
+	} {
+		if !o.matchesAny(suiteLinux, group.cases...) {
+			continue
+		}
+		s, err := l.create(group.config)
+		if err == nil {
+			err = errors.Join(awaitQuiet(), group.run(s))
+		}
+		if err == nil {
+			err = l.remove(s)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func inTurn(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *linuxRun) basics(s *sandbox.Sandbox) error {
+	marked := func() (string, error) { return l.mark(s) }
+	var stored string // the mark in the checkpoint or snapshot
+	once := func(store func() error) func() (string, error) {
+		stored = ""
+		return func() (_ string, err error) {
+			if stored == "" {
+				stored, err = marked()
+				err = errors.Join(err, store())
+			}
+			return stored, err
+		}
+	}
+	checkpoint := func(wait bool) error {
+		_, err := s.Checkpoint(l.ctx, sandbox.CheckpointOptions{Wait: wait})
+		return err
+	}
+	return inTurn(
+		func() error {
+			return l.timeToOutput(caseWarm, measureWarm, marked, func() (*sandbox.Sandbox, error) { return s, nil }, s)
+		},
+		func() error { return l.forks(caseIdle, s, 1, nil) },
+		func() error {
+			unmarked := func() (string, error) { return "\n", nil }
+			return l.timeToOutput(caseCreate, measureOutput, unmarked, func() (*sandbox.Sandbox, error) {
+				return l.manager.Create(l.ctx, l.unique("new"), sandbox.Config{})
+			}, nil)
+		},
+		func() error { return l.timeCall("explore", func() error { return l.explore(s) }) },
+		func() error { return l.timeCall("checkpoint", func() error { return checkpoint(false) }) },
+		func() error {
+			return l.timeToOutput(caseRewind, measureOutput, once(func() error { return checkpoint(true) }), func() (*sandbox.Sandbox, error) {
+				_, err := s.Rewind(l.ctx, "")
+				return s, err
+			}, s)
+		},
+		func() error {
+			snapshot := func() error {
+				_, err := s.Snapshot(l.ctx, "stored")
+				return err
+			}
+			return l.timeToOutput("restore", measureOutput, once(snapshot), func() (*sandbox.Sandbox, error) {
+				return l.manager.Restore(l.ctx, "stored", l.unique("restored"), sandbox.RestoreOptions{})
+			}, nil)
+		},
+	)
+}
+
+func (l *linuxRun) timeCall(name string, call func() error) error {
+	if !l.wants(suiteLinux, name) {
+		return nil
+	}
+	for range l.samples {
+		start := time.Now()
+		if err := call(); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		l.record(name).time("whole call", time.Since(start))
+		if err := awaitQuiet(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *linuxRun) explore(s *sandbox.Sandbox) error {
+	result, err := s.Explore(l.ctx, []sandbox.Candidate{{Command: "false"}, {Command: "true"}, {Command: "exit 2"}}, sandbox.ExploreOptions{})
+	if err != nil {
+		return err
+	}
+	if best := result.Best(); best == nil || best.Index != 2 {
+		return fmt.Errorf("the second variant should win:\n%s", result.Table())
+	}
+	return result.Best().Sandbox.Remove(l.ctx)
+}
+
+func (l *linuxRun) withDirty(s *sandbox.Sandbox, mebibytes int) error {
+	if _, err := l.workload(s, "fill", mebibytes, ""); err != nil {
+		return err
+	}
+	return l.forks(fmt.Sprintf("fork/dirty=%dMiB", mebibytes), s, 1, nil)
+}
+
+func (l *linuxRun) dirty(s *sandbox.Sandbox) error {
+	age := func() error {
+		_, err := l.workload(s, "age", 1024, "")
+		return err
+	}
+	return inTurn(
+		func() error { return l.withDirty(s, 256) },
+		func() error { return l.withDirty(s, 1024) },
+		func() error { return l.forks(caseAged, s, 1, age) },
+		func() error { return l.slowdown(s) },
+	)
+}
+
+// slowdown times rewriting 16 MiB: in the steady state, and just after a fork on both sides.
+func (l *linuxRun) slowdown(s *sandbox.Sandbox) error {
+	if !l.wants(suiteLinux, "slowdown") {
+		return nil
+	}
+	rewrite := func(measure string, s *sandbox.Sandbox) error {
+		took, err := l.workload(s, "fill", 16, "")
+		l.record("slowdown").time("rewrite 16 MiB: "+measure, took)
+		return err
+	}
+	for range min(l.samples, 3) {
+		children, err := l.fork(recorder{}, s, 1)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(rewrite("child", children[0]), rewrite("parent", s), rewrite("steady", s), l.remove(children...)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deep makes a chain whose every link has written to the disk, and is still alive.
+func (l *linuxRun) deep(s *sandbox.Sandbox, port int) error {
+	throughput := func(name string, s *sandbox.Sandbox, address string) error {
+		if !l.wants(suiteLinux, name) {
+			return nil
+		}
+		return measureThroughput(l.record(name), address, func(verb, where string) (time.Duration, error) {
+			return l.workload(s, verb, ioMebibytes, where)
+		})
+	}
+	if err := throughput(caseIO, s, fmt.Sprint("host.kosa8.internal:", port)); err != nil || !l.matchesAny(suiteLinux, "fork/depth=10", caseDeep, caseDeepIO) {
+		return err
+	}
+	var chain []*sandbox.Sandbox
+	for depth := 2; depth <= 50; depth++ {
+		children, err := l.fork(recorder{}, s, 1)
+		if err != nil {
+			return err
+		}
+		s, chain = children[0], append(chain, children[0])
+		if _, err = l.exec(s, "dd", "if=/bin/workload", "of="+ioFile, "bs=64k", "count=1", fmt.Sprint("seek=", depth*16), "oflag=direct", "conv=notrunc"); err == nil && depth%40 == 10 {
+			err = l.forks(fmt.Sprint("fork/depth=", depth), s, 1, nil)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return errors.Join(throughput(caseDeepIO, s, ""), l.remove(chain...))
+}
+
+func (l *linuxRun) crowds(s *sandbox.Sandbox) error {
+	for _, count := range []int{3, 16, 100} {
+		if err := l.forks(fmt.Sprint("fork/children=", count), s, count, nil); err != nil {
+			return err
+		}
+	}
+	if !l.wants(suiteLinux, caseCrowd) {
+		return nil
+	}
+	const count, watched = 100, 3 * time.Second
+	alone, err := measureFootprint()
+	if err != nil {
+		return err
+	}
+	forked, err := s.Fork(l.ctx, sandbox.ForkOptions{Count: count})
+	if err != nil {
+		return err
+	}
+	time.Sleep(watched) // what a new child does once is not its idle cost
+	first, firstErr := measureFootprint()
+	time.Sleep(watched)
+	last, lastErr := measureFootprint()
+	r := l.record(caseCrowd)
+	r.add(measureMemory, "MiB", float64(last.memory-alone.memory)/count/(1<<20))
+	r.add(measureCPU, "%", 100*(last.cpu-first.cpu).Seconds()/last.at.Sub(first.at).Seconds()/count)
+	var children []*sandbox.Sandbox
+	for _, child := range forked.Sandboxes {
+		children = append(children, child.Sandbox)
+	}
+	return errors.Join(firstErr, lastErr, l.remove(children...))
+}
+
+func (l *linuxRun) old(s *sandbox.Sandbox) error {
+	for range 499 {
+		children, err := l.fork(recorder{}, s, 1)
+		if err == nil {
+			err = children[0].Remove(l.ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return errors.Join(awaitQuiet(), l.forks(caseOld, s, 1, nil))
+}
