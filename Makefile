@@ -24,10 +24,10 @@ all: build
 	@echo "kosa8 also needs a guest bundle: see docs/macos.md"
 else
 all: build bundle
+endif
 
 # Fewer timer ticks leave the lab more time for work: see docs/lab.md.
 test-vm soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
-endif
 
 build: agent lab
 	GOARCH=$(ARCH) $(BUILD) -o $(OUT)/bin/ ./cmd/kosa8
