@@ -31,7 +31,7 @@ func (f *labFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.Network, "network", false, "let the lab reach whatever this machine can")
 	flags.StringSliceVar(&f.publish, "publish", nil, "make the lab's loopback `PORTS` (80, or 8000-8009) reachable on this machine's")
 	flags.StringSliceVar(&f.hostPorts, "host-port", nil, "make this machine's loopback `PORTS` reachable on the lab's")
-	flags.StringVar(&f.slowClock, "slow-clock", cmp.Or(os.Getenv("KOSA8_LAB_SLOW_CLOCK"), "1"), "run an amd64 lab's clock `N` times slower, which makes its guests faster ($KOSA8_LAB_SLOW_CLOCK)")
+	flags.StringVar(&f.slowClock, "slow-clock", os.Getenv("KOSA8_LAB_SLOW_CLOCK"), "run an amd64 lab's clock `N` times slower, which makes its guests faster ($KOSA8_LAB_SLOW_CLOCK)")
 	flags.StringVar(&f.console, "console", "", "write the lab's console to `FILE`")
 	flags.StringVar(&f.KernelArgs, "kernel-args", "", "add `WORDS` to the command line of the lab's kernel")
 }
@@ -42,7 +42,7 @@ func (f *labFlags) options() (o lab.Options, err error) {
 	if o.Memory, err = units.ParseSize(f.memory); err != nil {
 		return o, fmt.Errorf("--memory: %w", err)
 	}
-	if o.SlowClock, err = strconv.Atoi(f.slowClock); err != nil {
+	if o.SlowClock, err = strconv.Atoi(cmp.Or(f.slowClock, "1")); err != nil {
 		return o, fault.New(fault.Invalid, "--slow-clock: %q is not a whole number", f.slowClock)
 	}
 	seen := map[int]bool{}
