@@ -80,7 +80,8 @@ test-plain: images
 # The last two start labs of their own.
 test-vm: build bundle images checkkvm
 	build/bin/kosa8-lab prepare
-	SKIP=^TestVMConcurrent scripts/test-vm TestVM
+	$(if $(filter amd64,$(HOST_ARCH)),scripts/test-vm TestVMBare)
+	SKIP='^TestVM(Bare|Concurrent)' scripts/test-vm TestVM
 	RACE=$(RACE) scripts/test-vm TestVMConcurrent
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -run '^TestLab' ./cmd/kosa8-lab
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m ./test/e2e
