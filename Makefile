@@ -11,7 +11,7 @@ LINT_VERSION := v2.15.0
 LINT := build/tools/golangci-lint-$(LINT_VERSION)
 PLATFORMS := linux/amd64 linux/arm64 darwin/arm64
 # macOS lets only a program with this entitlement run a VM. An ad hoc signature is enough.
-SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements hvf/entitlements.plist $1)
+SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements packaging/entitlements.plist $1)
 # The race detector needs cgo, and so a C compiler.
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
@@ -89,7 +89,7 @@ test-vm: build bundle images checkkvm
 test-arm64: deps bundle checkkvm
 	$(MAKE) --no-print-directory ARCH=arm64 lab bundle
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -run '^TestArm64Lab' ./cmd/kosa8-lab
-	GOARCH=arm64 SKIP=^TestVMWithFileMemory scripts/test-vm TestVM ./hvf ./kvm ./vmm
+	GOARCH=arm64 SKIP=^TestVMWithFileMemory scripts/test-vm TestVM ./internal/hvf ./internal/kvm ./vmm
 	GOARCH=arm64 scripts/test-vm TestVMArm64 ./sandbox
 
 soak: build bundle hypervisor

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/snapshot"
+	"github.com/kosa8-vmm/kosa8/internal/snapshot"
 )
 
 // inRAM lists the labels of the checkpoints that a rewind need not load.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/snapshot"
+	"github.com/kosa8-vmm/kosa8/internal/snapshot"
 )
 
 func wantRefusal(t *testing.T, err error, code fault.Code, cause string) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/image"
-	"github.com/kosa8-vmm/kosa8/snapshot"
+	"github.com/kosa8-vmm/kosa8/internal/snapshot"
 )
 
 const housekeepingInterval = time.Second

@@ -20,8 +20,8 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/image"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/snapshot"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/hostmem"
-	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 // The folders of a home.

@@ -2,8 +2,8 @@ package sandbox
 
 import (
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/snapshot"
 	"github.com/kosa8-vmm/kosa8/internal/units"
-	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 // Guest memory is overcommitted: a new machine is charged a small allowance, and not its size.

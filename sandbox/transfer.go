@@ -10,8 +10,8 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/image"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/snapshot"
 	"github.com/kosa8-vmm/kosa8/internal/snapshotoci"
-	"github.com/kosa8-vmm/kosa8/snapshot"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 

@@ -1,7 +1,7 @@
 package vmm
 
 import (
-	"github.com/kosa8-vmm/kosa8/hvf"
+	"github.com/kosa8-vmm/kosa8/internal/hvf"
 	"github.com/kosa8-vmm/kosa8/internal/worker"
 )
 

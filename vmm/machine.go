@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/devices"
+	"github.com/kosa8-vmm/kosa8/internal/devices"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/hv"
 	"github.com/kosa8-vmm/kosa8/internal/termtext"

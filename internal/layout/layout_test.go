@@ -36,8 +36,8 @@ func TestImports(t *testing.T) {
 
 func TestBrokenLayoutsAreReported(t *testing.T) {
 	g := graph{
-		module + "vmm":                    {module + "devices", module + "sandbox/internal/hostmem", "golang.org/x/sys/unix"},
-		module + "devices":                {module + "cow", module + "internal/network"},
+		module + "vmm":                    {module + "internal/devices", module + "sandbox/internal/hostmem", "golang.org/x/sys/unix"},
+		module + "internal/devices":       {module + "cow", module + "internal/network"},
 		module + "internal/network":       {"gvisor.dev/gvisor/pkg/tcpip"},
 		module + "sandbox":                {module + "vmm", module + "internal/wire"},
 		module + "internal/imagestranger": nil,
@@ -52,7 +52,7 @@ func TestBrokenLayoutsAreReported(t *testing.T) {
 		t.Errorf("upward imports are %q, want %q", got, want)
 	}
 	want = []string{
-		"vmm > devices > internal/network > gvisor.dev/gvisor/pkg/tcpip",
+		"vmm > internal/devices > internal/network > gvisor.dev/gvisor/pkg/tcpip",
 		"vmm > golang.org/x/sys/unix > golang.org/x/system",
 	}
 	if got := g.heavyImports(module + "vmm"); !slices.Equal(got, want) {

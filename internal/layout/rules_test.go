@@ -20,7 +20,7 @@ var rows = []struct {
 	{"sandboxes", []string{"sandbox"}},
 	{"machines", []string{"vmm"}},
 	{"parts", []string{
-		"kvm", "hvf", "devices", "snapshot", "guest", "internal/image", "internal/network",
+		"internal/kvm", "internal/hvf", "internal/devices", "internal/snapshot", "internal/guest", "internal/image", "internal/network",
 		"internal/acpi", "internal/armboot", "internal/bare", "internal/hv", "internal/worker",
 		"internal/agent", "internal/agentproto", "internal/workspace",
 		"internal/erofs", "internal/ext4", "internal/snapshotoci",

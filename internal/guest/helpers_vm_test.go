@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 )
 
 // patience bounds each wait. It is far more than any takes, also on an emulated host.

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 )
 
 func TestVMExitCodes(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 )
 
 func (b *box) status(id string) guest.ContainerStatus {

@@ -14,8 +14,8 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/ext4"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/image"
 	"github.com/kosa8-vmm/kosa8/internal/testimage"
 	"github.com/kosa8-vmm/kosa8/internal/vmtest"
