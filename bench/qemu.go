@@ -43,10 +43,10 @@ func (s qemuSetup) start(ctx context.Context, extra ...string) (_ *qemu, err err
 	defer near.Close()
 	defer far.Close()
 	q := &qemu{process: exec.CommandContext(ctx, "qemu-system-x86_64", append([]string{
-		"-M", "microvm,acpi=on", "-accel", "kvm", "-cpu", "host", "-smp", "2", "-m", "2G",
+		"-M", "microvm,acpi=on,pit=off,pic=off,rtc=off", "-accel", "kvm", "-cpu", "host", "-smp", "2", "-m", "2G",
 		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio", "-global", "virtio-mmio.force-legacy=false",
 		"-chardev", "socket,id=monitor,fd=3", "-mon", "chardev=monitor,mode=control",
-		"-kernel", s.kernel, "-initrd", s.initramfs, "-append", "console=ttyS0 quiet panic=-1 cryptomgr.notests tsc=nowatchdog workload_init=1",
+		"-kernel", s.kernel, "-initrd", s.initramfs, "-append", "console=ttyS0 quiet panic=-1 cryptomgr.notests tsc=nowatchdog reboot=t workload_init=1",
 	}, extra...)...)}
 	q.process.ExtraFiles, q.process.Stderr = []*os.File{far}, os.Stderr
 	keyboard, inErr := q.process.StdinPipe()
@@ -113,7 +113,7 @@ func (q *qemu) took() (time.Duration, error) {
 			return parseTook(report)
 		}
 		if seen += line; err != nil {
-			return 0, fmt.Errorf("QEMU's guest ended with: %q", seen)
+			return 0, fmt.Errorf("QEMU's guest ended with: %q", seen[max(len(seen)-1000, 0):])
 		}
 	}
 }
@@ -174,6 +174,9 @@ func (s qemuSetup) clone(ctx context.Context, r recorder, parent *qemu) error {
 }
 
 func runQEMU(ctx context.Context, o options, results *Results) error {
+	// A guest that hangs must not take the other results with it.
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(o.samples)*20*time.Second)
+	defer cancel()
 	s, err := newQEMUSetup(o.workloadPath)
 	defer os.RemoveAll(s.dir)
 	if err == nil && o.wants(suiteQEMU, caseDirty) {
@@ -228,5 +231,7 @@ func newQEMUSetup(workloadPath string) (s qemuSetup, err error) {
 		return s, err
 	}
 	s.kernel, s.initramfs = b.Kernel(), filepath.Join(s.dir, "initramfs")
-	return s, os.WriteFile(s.initramfs, append(original, addition...), 0o600)
+	// QEMU's microvm loads this over the ACPI tables at the very end of RAM, unless it stops early in its last page.
+	joined := append(original, addition...)
+	return s, os.WriteFile(s.initramfs, append(joined, make([]byte, page-len(joined)%page+4)...), 0o600)
 }

@@ -39,8 +39,9 @@ func main() {
 // run does VERB MEBIBYTES [WHERE], and prints how many seconds that took.
 func run(args []string) error {
 	args = append(args, "", "", "")
-	count, _ := strconv.Atoi(args[1])                                                                             // "nothing" takes none
-	block, err := unix.Mmap(-1, 0, mebibyte, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS) // aligned for O_DIRECT
+	count, _ := strconv.Atoi(args[1]) // "nothing" takes none
+	// A mapping is aligned, as O_DIRECT needs.
+	block, err := unix.Mmap(-1, 0, mebibyte, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return err
 	}
@@ -56,7 +57,7 @@ func run(args []string) error {
 	if err := verb(block, count, args[2]); err != nil {
 		return err
 	}
-	fmt.Println("took", time.Since(start).Seconds())
+	fmt.Printf("took %.9f\n", time.Since(start).Seconds())
 	return nil
 }
 
