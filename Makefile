@@ -16,7 +16,7 @@ SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: sdk lint-go lint-sdk test test-plain test-labs test-vm test-arm64 soak bench demo lint vet install dist clean
+.PHONY: sdk lint-go lint-sdk test test-plain test-labs test-vm test-arm64 soak fuzz bench demo lint vet install dist clean
 
 # A Mac has no apt, so it can make a bundle only from the packages that BUNDLE_FLAGS names.
 ifeq ($(HOST_OS)$(BUNDLE_FLAGS),darwin)
@@ -94,6 +94,9 @@ test-arm64: deps bundle checkkvm
 
 soak: build bundle hypervisor
 	KOSA8_SOAK=1 TIMEOUT=6h scripts/test-vm 'TestVM.*Soak'
+
+fuzz:
+	scripts/fuzz
 
 bench: build bundle hypervisor
 	$(BUILD) -o build/tools/ ./bench
