@@ -1,5 +1,5 @@
 // Command bench measures kosa8, beside the limit that the host kernel sets and beside QEMU.
-// `make bench` builds and runs it, and docs/performance.md gives the method.
+// `make bench` builds and runs it, and docs/performance.md gives the method. Its one mutex is a leaf.
 package main
 
 import (

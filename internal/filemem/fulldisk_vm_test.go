@@ -4,31 +4,17 @@ package filemem
 
 import (
 	"os"
-	"os/exec"
-	"syscall"
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/vmtest"
 )
 
-// The test runs itself again in a user namespace, where it may mount a small file system.
 func TestVMFullDiskFailsOnlyTheFork(t *testing.T) {
-	const variable = "KOSA8_TEST_MEMORY_MOUNT"
-	dir := os.Getenv(variable)
+	dir := vmtest.SmallDisk(t, "4m")
 	if dir == "" {
-		child := exec.Command(os.Args[0], "-test.run=^TestVMFullDiskFailsOnlyTheFork$")
-		child.Env = append(os.Environ(), variable+"="+t.TempDir())
-		child.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-		}
-		if out, err := child.CombinedOutput(); err != nil {
-			t.Fatalf("%v\n%s", err, out)
-		}
 		return
 	}
-	check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=4m"))
 	m, err := New(8<<20, dir, nil)
 	check(t, err)
 	defer m.Close()

@@ -3,32 +3,17 @@
 package snapshot
 
 import (
-	"os"
-	"os/exec"
-	"syscall"
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/vmtest"
 )
 
-// The test runs itself again in a user namespace, where it may mount a small file system.
 func TestVMRealFullDisk(t *testing.T) {
-	const variable = "KOSA8_TEST_SNAPSHOT_MOUNT"
-	dir := os.Getenv(variable)
+	dir := vmtest.SmallDisk(t, "2m")
 	if dir == "" {
-		child := exec.Command(os.Args[0], "-test.run=^TestVMRealFullDisk$")
-		child.Env = append(os.Environ(), variable+"="+t.TempDir())
-		child.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-		}
-		if out, err := child.CombinedOutput(); err != nil {
-			t.Fatalf("%v\n%s", err, out)
-		}
 		return
 	}
-	must(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=2m"))
 	s := open(t, dir)
 	first := noise(1, 300)
 	save(t, s, "first", first)
