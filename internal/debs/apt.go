@@ -30,8 +30,8 @@ type Request struct {
 	Progress func(string) // may be nil
 }
 
-// CacheDir returns the folder that holds what was fetched for arch.
-func CacheDir(arch string) (string, error) {
+// cacheDir returns the folder that holds what was fetched for arch.
+func cacheDir(arch string) (string, error) {
 	base, err := os.UserCacheDir()
 	if err != nil {
 		return "", fault.New(fault.Unavailable, "no cache folder: %w", err)
@@ -42,7 +42,7 @@ func CacheDir(arch string) (string, error) {
 
 // Fetch returns a folder with the files of the requested packages, as Unpack leaves them.
 func Fetch(ctx context.Context, r Request) (string, error) {
-	cache, err := CacheDir(r.Arch)
+	cache, err := cacheDir(r.Arch)
 	if err != nil {
 		return "", err
 	}

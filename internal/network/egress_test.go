@@ -171,13 +171,10 @@ func FuzzRules(f *testing.F) {
 	for text := range badRules {
 		f.Add(text)
 	}
-	for _, text := range []string{"*.a.test:443", "0.0.0.0/0", "127.0.0.0/7", "8080:80"} {
+	for _, text := range []string{"*.a.test:443", "0.0.0.0/0", "127.0.0.0/7"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if spec, err := ParsePort(text); err == nil && spec != must(ParsePort(fmt.Sprintf("%d:%d", spec.Host, spec.Guest))) {
-			t.Fatalf("%+v does not survive a round trip", spec)
-		}
 		if _, err := allow(text).Compile(); err != nil {
 			if strings.ContainsAny(err.Error(), "\x1b\r\n") {
 				t.Fatalf("error %q is not safe to print", err)

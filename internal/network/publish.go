@@ -5,9 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,32 +20,8 @@ const (
 
 // PortSpec pairs a port of the host's loopback with one of the guest.
 type PortSpec struct {
-	Host  uint16 `json:"host"` // 0 for any free port
-	Guest uint16 `json:"guest"`
-}
-
-// ParsePort reads [HOSTPORT:]PORT. Docker's spellings with 127.0.0.1: in front or /tcp behind mean the same.
-func ParsePort(text string) (spec PortSpec, err error) {
-	ports := strings.TrimPrefix(strings.TrimSuffix(text, "/tcp"), "127.0.0.1:")
-	host, guest, hasHost := strings.Cut(ports, ":")
-	if !hasHost {
-		host, guest = "", host
-	}
-	switch {
-	case strings.HasSuffix(ports, "/udp"):
-		err = errors.New("only TCP ports can be published")
-	case strings.Contains(guest, ":"):
-		err = errors.New("ports are published on 127.0.0.1 only")
-	case host != "" && host != "0":
-		spec.Host, err = parsePortNumber(host)
-	}
-	if err == nil {
-		spec.Guest, err = parsePortNumber(guest)
-	}
-	if err != nil {
-		return PortSpec{}, fault.New(fault.Invalid, "port %.100q: %w; write PORT or HOSTPORT:PORT", text, err)
-	}
-	return spec, nil
+	Host  uint16 // 0 for any free port
+	Guest uint16
 }
 
 // GuestDialer connects to a TCP port inside a guest. The context bounds only the dial. Half-closes are passed to
@@ -58,7 +32,7 @@ type GuestDialer func(ctx context.Context, port uint16) (net.Conn, error)
 type Port struct {
 	spec     PortSpec
 	listener net.Listener
-	dial     atomic.Pointer[GuestDialer]
+	dial     GuestDialer
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
 	closing  sync.Once
@@ -80,17 +54,13 @@ func Publish(spec PortSpec, dial GuestDialer) (*Port, error) {
 	}
 	spec.Host = portOf(listener)
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &Port{spec: spec, listener: listener, cancel: cancel}
-	p.SetDialer(dial)
+	p := &Port{spec: spec, listener: listener, dial: dial, cancel: cancel}
 	p.workers.Go(func() { p.serve(ctx) })
 	return p, nil
 }
 
 // Spec returns the ports, with the host port that was really taken.
 func (p *Port) Spec() PortSpec { return p.spec }
-
-// SetDialer sends new connections to another guest. With nil they are reset, and the host port stays taken.
-func (p *Port) SetDialer(dial GuestDialer) { p.dial.Store(&dial) }
 
 // Close frees the host port and resets its connections.
 func (p *Port) Close() {
@@ -123,13 +93,8 @@ func (p *Port) serve(ctx context.Context) {
 }
 
 func (p *Port) forward(ctx context.Context, client net.Conn) {
-	dial := *p.dial.Load()
-	if dial == nil {
-		abort(client)
-		return
-	}
 	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
-	guest, err := dial(dialCtx, p.spec.Guest)
+	guest, err := p.dial(dialCtx, p.spec.Guest)
 	cancel()
 	if err != nil {
 		abort(client)

@@ -14,19 +14,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 )
 
-func TestParsePort(t *testing.T) {
-	for text, want := range map[string]PortSpec{"80": {0, 80}, "8080:80": {8080, 80}, "0:80": {0, 80}, "127.0.0.1:1:65535/tcp": {1, 65535}} {
-		if got, err := ParsePort(text); err != nil || got != want {
-			t.Errorf("%s: %+v, %v", text, got, err)
-		}
-	}
-	for _, text := range []string{"", "0", "80:", "65536", "-1", "+80", "http", "x:80", "0.0.0.0:80:80", "53/udp", "80-90"} {
-		if got, err := ParsePort(text); fault.CodeOf(err) != fault.Invalid {
-			t.Errorf("%q: %+v, %v", text, got, err)
-		}
-	}
-}
-
 func dialerTo(server string) GuestDialer {
 	return func(_ context.Context, port uint16) (net.Conn, error) {
 		if port != 80 {
@@ -61,21 +48,14 @@ func TestPublishedPort(t *testing.T) {
 		t.Errorf("publishing it twice: %v", err)
 	}
 	old := must(connect(t, port))
-	expectEcho(t, old, "first guest")
+	expectEcho(t, old, "hello")
 
-	for _, dial := range []GuestDialer{nil, func(context.Context, uint16) (net.Conn, error) { return nil, io.EOF }} {
-		port.SetDialer(dial)
-		if conn, err := connect(t, port); err == nil {
-			expectReset(t, conn)
-		} else if !errors.Is(err, syscall.ECONNRESET) {
-			t.Fatal(err)
-		}
+	unreachable := publish(t, func(context.Context, uint16) (net.Conn, error) { return nil, io.EOF })
+	if conn, err := connect(t, unreachable); err == nil {
+		expectReset(t, conn)
+	} else if !errors.Is(err, syscall.ECONNRESET) {
+		t.Fatal(err)
 	}
-	port.SetDialer(dialerTo(serve(t, func(conn *net.TCPConn) { _, _ = conn.Write([]byte("second guest")) })))
-	if got := must(io.ReadAll(must(connect(t, port)))); string(got) != "second guest" {
-		t.Errorf("after the swap: %q", got)
-	}
-	expectEcho(t, old, "still the first")
 	port.Close()
 	expectReset(t, old)
 	must(Publish(port.Spec(), nil)).Close()
