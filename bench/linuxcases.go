@@ -36,14 +36,7 @@ func runLinux(ctx context.Context, o options, results *Results) (err error) {
 	if l.manager, err = sandbox.Open(sandbox.Options{Home: home, Observer: l.observe}); err != nil {
 		return err
 	}
-	defer func() {
-		for _, info := range l.manager.List() { // or Close would save them
-			if s, err := l.manager.Get(info.Name); err == nil {
-				_ = s.Remove(context.WithoutCancel(ctx))
-			}
-		}
-		err = errors.Join(err, l.manager.Close())
-	}()
+	defer func() { err = errors.Join(err, l.manager.Close()) }()
 	server, err := startTrafficServer()
 	if err != nil {
 		return err
@@ -68,18 +61,28 @@ func runLinux(ctx context.Context, o options, results *Results) (err error) {
 		if !o.matchesAny(suiteLinux, group.cases...) {
 			continue
 		}
-		s, err := l.create(group.config)
-		if err == nil {
-			err = errors.Join(awaitQuiet(), group.run(s))
+		s, groupErr := l.create(group.config)
+		if groupErr == nil {
+			groupErr = errors.Join(awaitQuiet(), group.run(s))
 		}
-		if err == nil {
-			err = l.remove(s)
-		}
-		if err != nil {
-			return err
+		// One group's failure need not cost the others' figures.
+		if err = errors.Join(err, groupErr, l.removeAll()); ctx.Err() != nil {
+			break
 		}
 	}
-	return nil
+	return err
+}
+
+// removeAll works after an interrupt too, as Close would save what is left.
+func (l *linuxRun) removeAll() (err error) {
+	for _, info := range l.manager.List() {
+		s, getErr := l.manager.Get(info.Name)
+		if getErr == nil {
+			getErr = s.Remove(context.WithoutCancel(l.ctx))
+		}
+		err = errors.Join(err, getErr)
+	}
+	return errors.Join(err, awaitQuiet())
 }
 
 func inTurn(steps ...func() error) error {

@@ -20,7 +20,10 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/initramfs"
 )
 
-const suiteQEMU = "qemu"
+const (
+	suiteQEMU   = "qemu"
+	qemuProgram = "qemu-system-x86_64"
+)
 
 // qemu is one QEMU on KVM, with our guest kernel and the workload as init.
 type qemu struct {
@@ -42,7 +45,7 @@ func (s qemuSetup) start(ctx context.Context, extra ...string) (_ *qemu, err err
 	near, far := os.NewFile(uintptr(pair[0]), "monitor"), os.NewFile(uintptr(pair[1]), "monitor")
 	defer near.Close()
 	defer far.Close()
-	q := &qemu{process: exec.CommandContext(ctx, "qemu-system-x86_64", append([]string{
+	q := &qemu{process: exec.CommandContext(ctx, qemuProgram, append([]string{
 		"-M", "microvm,acpi=on,pit=off,pic=off,rtc=off", "-accel", "kvm", "-cpu", "host", "-smp", "2", "-m", "2G",
 		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio", "-global", "virtio-mmio.force-legacy=false",
 		"-chardev", "socket,id=monitor,fd=3", "-mon", "chardev=monitor,mode=control",
@@ -174,15 +177,22 @@ func (s qemuSetup) clone(ctx context.Context, r recorder, parent *qemu) error {
 }
 
 func runQEMU(ctx context.Context, o options, results *Results) error {
+	if !o.matchesAny(suiteQEMU, caseDirty, caseIO) {
+		return nil
+	}
+	if _, err := exec.LookPath(qemuProgram); err != nil {
+		fmt.Fprintf(os.Stderr, "bench: %s is not installed, so it is left out\n", qemuProgram)
+		return nil //nolint:nilerr // the comparison is optional
+	}
 	// A guest that hangs must not take the other results with it.
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(o.samples)*20*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute+time.Duration(o.samples)*time.Second)
 	defer cancel()
 	s, err := newQEMUSetup(o.workloadPath)
 	defer os.RemoveAll(s.dir)
 	if err == nil && o.wants(suiteQEMU, caseDirty) {
 		err = s.boot(ctx, func(parent *qemu) error {
 			_, err := parent.workload("fill", 1024)
-			for n := 0; err == nil && n < max(o.samples/20, 1); n++ {
+			for n := 0; err == nil && n < max(o.samples/20, 3); n++ {
 				err = s.clone(ctx, recorder{results, suiteQEMU, caseDirty}, parent)
 			}
 			return err
