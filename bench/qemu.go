@@ -180,9 +180,9 @@ func runQEMU(ctx context.Context, o options, results *Results) error {
 	if !o.matchesAny(suiteQEMU, caseDirty, caseIO) {
 		return nil
 	}
-	if _, err := exec.LookPath(qemuProgram); err != nil {
+	if path, _ := exec.LookPath(qemuProgram); path == "" {
 		fmt.Fprintf(os.Stderr, "bench: %s is not installed, so it is left out\n", qemuProgram)
-		return nil //nolint:nilerr // the comparison is optional
+		return nil
 	}
 	// A guest that hangs must not take the other results with it.
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute+time.Duration(o.samples)*time.Second)
