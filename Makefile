@@ -16,7 +16,7 @@ SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: sdk lint-go lint-sdk test test-plain test-labs test-vm test-arm64 soak fuzz bench demo lint vet install dist clean
+.PHONY: sdk lint-go lint-sdk test test-plain test-vm test-arm64 soak fuzz bench demo lint vet install dist clean
 
 # A Mac has no apt, so it can make a bundle only from the packages that BUNDLE_FLAGS names.
 ifeq ($(HOST_OS)$(BUNDLE_FLAGS),darwin)
@@ -68,23 +68,20 @@ hypervisor: checkkvm lab
 
 # The lab keeps one core busy, so the plain tests run beside it.
 test: deps
-	$(MAKE) --no-print-directory -k -j2 test-labs test-plain
-
-# One lab at a time, and the second runs even if the first fails.
-test-labs:
-	$(MAKE) --no-print-directory test-vm; first=$$?; $(MAKE) --no-print-directory test-arm64 && exit $$first
+	$(MAKE) --no-print-directory -k -j2 test-vm test-plain
 
 test-plain: images
 	CGO_ENABLED=$(if $(RACE),1,0) nice $(GO) test $(RACE) -timeout 30m ./...
 
-# The last two start labs of their own.
-test-vm: build bundle images checkkvm
+# The first two start labs of their own. They need no images, which test-plain makes meanwhile.
+test-vm: build bundle checkkvm
 	build/bin/kosa8-lab prepare
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -run '^TestLab' ./cmd/kosa8-lab
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m ./test/e2e
+	$(MAKE) --no-print-directory images
 	$(if $(filter amd64,$(HOST_ARCH)),scripts/test-vm TestVMBare)
 	SKIP='^TestVM(Bare|Concurrent)' scripts/test-vm TestVM
 	RACE=$(RACE) scripts/test-vm TestVMConcurrent
-	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -run '^TestLab' ./cmd/kosa8-lab
-	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m ./test/e2e
 
 test-arm64: deps bundle checkkvm
 	$(MAKE) --no-print-directory ARCH=arm64 lab bundle
