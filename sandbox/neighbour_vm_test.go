@@ -44,9 +44,10 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 	everythingBack := wantEverythingBack(t)
 	neighbour := get(m.Create(ctx, "neighbour", testConfig(Config{})))(t)
 	startCounter(t, neighbour)
+	round := 0
 
 	// Each script goes on for ever, and prints its sign once it has reached the limit.
-	for round, abuse := range []struct{ name, script, sign string }{
+	for _, abuse := range []struct{ name, script, sign string }{
 		{"fork bomb", fewPids + "bomb() { while :; do bomb & done; }; bomb & exec sleep 1000", "can't fork"},
 		{"memory hog", "hog() { while :; do dd if=/dev/zero of=/dev/null bs=300M; echo status $?; done; }; hog & hog", "status 137"},
 		{"console flood", "mknod /tmp/console c 4 64; exec 3>/tmp/console; while :; do printf '\\033[2Jflood %02000d' 0 >&3; echo sent; done", "sent"},
@@ -67,9 +68,10 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 			}()
 			eventually(t, "the hostile sandbox prints "+abuse.sign, sign.happened)
 
-			expect(t, neighbour, fmt.Sprintf("echo %d >file; sync file; %s", round, addToCounter(1)), fmt.Sprint(round+1))
+			round++
+			expect(t, neighbour, fmt.Sprintf("echo %d >file; sync file; %s", round, addToCounter(1)), fmt.Sprint(round))
 			child := fork(t, neighbour, 1)[0]
-			expect(t, child, "cat file; "+addToCounter(10), fmt.Sprintf("%d\n%d", round, round+11))
+			expect(t, child, "cat file; "+addToCounter(10), fmt.Sprintf("%d\n%d", round, round+10))
 			must(t, child.Remove(ctx))
 
 			details := get(hostile.Inspect(ctx))(t)
