@@ -5,6 +5,7 @@ package sandbox
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"testing"
@@ -35,7 +36,7 @@ func (s *sighting) happened() bool {
 }
 
 func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
-	const hostileDisk = 64 << 20
+	const hostileDisk, flood = 64 << 20, "00000000000000000000000"
 	// A lower limit brings the bomb to full strength sooner.
 	const fewPids = "mount -o remount,bind,rw /sys/fs/cgroup; echo 100 >/sys/fs/cgroup/workloads/pids.max; "
 	ctx, m := t.Context(), manager(t)
@@ -50,7 +51,7 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 	for _, abuse := range []struct{ name, script, sign string }{
 		{"fork bomb", fewPids + "bomb() { while :; do bomb & done; }; bomb & exec sleep 1000", "can't fork"},
 		{"memory hog", "hog() { while :; do dd if=/dev/zero of=/dev/null bs=300M; echo status $?; done; }; hog & hog", "status 137"},
-		{"console flood", "mknod /tmp/console c 4 64; exec 3>/tmp/console; while :; do printf '\\033[2Jflood %02000d' 0 >&3; echo sent; done", "sent"},
+		{"console flood", "mknod /tmp/console c 4 64; exec 3>/tmp/console; while :; do printf '\\033[2Jflood %02000d' 0 >&3; done", flood},
 		{"full disk", "while :; do dd if=/dev/zero of=junk$((n+=1)) bs=1M oflag=direct; sleep 0.1; done", "No space left"},
 	} {
 		t.Run(abuse.name, func(t *testing.T) {
@@ -58,15 +59,20 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 			t.Cleanup(func() { m.reap(hostile) })
 			before := measureHoldings(t, m)
 			sign := &sighting{text: abuse.sign}
-			command := Shell(abuse.script)
-			command.Stdout, command.Stderr = sign, sign
+			// A flood's serial interrupts can starve the guest's own agent, so nothing may wait for that once it has begun.
+			command := Shell("read begin; " + abuse.script)
+			input, begin := io.Pipe()
+			command.Stdin, command.Stdout, command.Stderr = input, sign, sign
 			process := get(hostile.Spawn(ctx, command))(t)
+			must(t, begin.Close())
 			ended := make(chan struct{})
 			go func() {
 				defer close(ended)
 				_, _ = process.Wait() // it ends with its sandbox
 			}()
-			eventually(t, "the hostile sandbox prints "+abuse.sign, sign.happened)
+			eventually(t, "the hostile sandbox prints "+abuse.sign, func() bool {
+				return sign.happened() || abuse.sign == flood && strings.Contains(get(hostile.Inspect(ctx))(t).Console, flood)
+			})
 
 			round++
 			expect(t, neighbour, fmt.Sprintf("echo %d >file; sync file; %s", round, addToCounter(1)), fmt.Sprint(round))
@@ -78,7 +84,7 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 			if details.State != Running || len(details.Console) > 16<<10 || details.Usage.Private > testMemory+8<<20 {
 				t.Errorf("it is %s, with %d bytes of console and %+v", details.State, len(details.Console), details.Usage)
 			}
-			if flooded := strings.Contains(details.Console, "00000000000000000000000"); flooded != (abuse.name == "console flood") {
+			if flooded := strings.Contains(details.Console, flood); flooded != (abuse.sign == flood) {
 				t.Errorf("its console ends with %q", details.Console[max(len(details.Console)-200, 0):])
 			}
 			now := measureHoldings(t, m)
