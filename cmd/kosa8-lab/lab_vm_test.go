@@ -89,10 +89,23 @@ func standInDaemon() error {
 			return err
 		}
 		defer l.Close()
-		go func() { _ = http.Serve(l, nil) }()
+		go func() { _ = (&http.Server{ConnState: refuseOtherUsers}).Serve(l) }()
 	}
 	<-ctx.Done()
 	return os.WriteFile(home+"/stops", append(stops, '.'), 0o600)
+}
+
+// refuseOtherUsers does as the daemon does.
+func refuseOtherUsers(conn net.Conn, state http.ConnState) {
+	if local, ok := conn.(*net.UnixConn); ok && state == http.StateNew {
+		raw, err := local.SyscallConn()
+		must(err)
+		must(raw.Control(func(fd uintptr) {
+			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err != nil || int(peer.Uid) != os.Getuid() {
+				must(unix.Shutdown(int(fd), unix.SHUT_RDWR))
+			}
+		}))
+	}
 }
 
 func get(client *http.Client, url string) string {
@@ -135,7 +148,7 @@ func finish(t *testing.T, cmd *exec.Cmd) (stdout, stderr string, status int) {
 	return out.String(), errs.String(), cmd.ProcessState.ExitCode()
 }
 
-// dropRoot makes cmd run as nobody, with a copy of the cache, if this test runs as root.
+// dropRoot makes cmd run as nobody, with copies of the cache and the bundle, if this test runs as root.
 func dropRoot(t *testing.T, cmd *exec.Cmd) (uid int) {
 	if os.Getuid() != 0 {
 		return os.Getuid()
@@ -145,11 +158,11 @@ func dropRoot(t *testing.T, cmd *exec.Cmd) (uid int) {
 	cache, err := os.UserCacheDir()
 	check(t, err)
 	kernel := "kosa8/packages-v1/" + runtime.GOARCH + "/host-kernel"
-	script := `mkdir -p "$(dirname "$2")" && cp -r "$1" "$2" && chown -R 65534:65534 .`
-	setUp := exec.Command("sh", "-c", script, "sh", filepath.Join(cache, kernel), filepath.Join("cache", kernel))
+	script := `mkdir -p "$(dirname "$2")" && cp -r "$1" "$2" && cp -r "$3" bundle && chown -R 65534:65534 .`
+	setUp := exec.Command("sh", "-c", script, "sh", filepath.Join(cache, kernel), filepath.Join("cache", kernel), vmtest.Bundle(t).Dir)
 	setUp.Dir = cmd.Dir
 	check(t, setUp.Run())
-	cmd.Env = append(cmd.Env, "XDG_CACHE_HOME="+cmd.Dir+"/cache")
+	cmd.Env = append(cmd.Env, "XDG_CACHE_HOME="+cmd.Dir+"/cache", "KOSA8_BUNDLE="+cmd.Dir+"/bundle")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	return nobody
 }
@@ -238,7 +251,7 @@ func childOf(t *testing.T, parent int) int {
 	return 0
 }
 
-func TestLabUpServesAndKeepsState(t *testing.T) {
+func TestLabUpServesAnOrdinaryUserAndKeepsState(t *testing.T) {
 	dir := install(t)
 	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "outside") }))
 	defer outside.Close()
@@ -251,13 +264,17 @@ func TestLabUpServesAndKeepsState(t *testing.T) {
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
 		return net.Dial("unix", socket)
 	}}}
+	cleanUp := labCommand(t, dir, "down", "--force")
+	dropRoot(t, cleanUp)
+	defer func() { _ = cleanUp.Run() }()
 	expect := func(want string, args ...string) {
 		t.Helper()
-		if stdout, stderr, status := finish(t, labCommand(t, dir, args...)); status != 0 || !strings.Contains(stdout, want) {
+		cmd := labCommand(t, dir, args...)
+		cmd.Env, cmd.SysProcAttr = cleanUp.Env, cleanUp.SysProcAttr
+		if stdout, stderr, status := finish(t, cmd); status != 0 || !strings.Contains(stdout, want) {
 			t.Fatalf("%q: status %d\n%s%s", args, status, stdout, stderr)
 		}
 	}
-	defer func() { _ = labCommand(t, dir, "down", "--force").Run() }()
 
 	// The second round reaches the same server through QEMU's own address for this machine's loopback.
 	for round, way := range [][2]string{{"--host-port=" + outsidePort, "127.0.0.1"}, {"--network", "10.0.2.2"}} {

@@ -55,7 +55,7 @@ func Init() error {
 	}
 
 	var last event
-	tunnel := newTunnel(session, in.Forwards, true)
+	tunnel := newTunnel(session, in.Forwards, true, int(in.User.Uid))
 	if err = in.setUp(tunnel); err == nil {
 		last.Status, err = in.execute()
 		tunnel.drain()

@@ -224,7 +224,7 @@ func (r *run) converse(link net.Conn) (event, error) {
 	if err := control.Encode(j); err != nil {
 		return event{}, err
 	}
-	tunnel := newTunnel(session, r.Forwards, false)
+	tunnel := newTunnel(session, r.Forwards, false, os.Geteuid())
 	for to, from := range map[*io.Writer]io.Reader{&r.Stdout: s.stdout, &r.Stderr: s.stderr} {
 		output.Go(func() {
 			if _, err := io.Copy(*to, from); err != nil {

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"os"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -33,6 +35,26 @@ func (f Forward) listen(ctx context.Context) (net.Listener, error) {
 	return config.Listen(ctx, f.Network, f.Listen)
 }
 
+// dial connects to a Unix socket as user, since the daemon refuses every other peer, the lab's init included.
+func (f Forward) dial(user int) (conn net.Conn, err error) {
+	if f.Network != "unix" || user == os.Geteuid() {
+		return net.Dial(f.Network, f.Dial)
+	}
+	var dialing sync.WaitGroup
+	dialing.Go(func() {
+		runtime.LockOSThread() // for good, so that nothing else runs on the changed thread
+		const unchanged = ^uintptr(0)
+		// syscall.Seteuid would change every thread.
+		if _, _, errno := syscall.RawSyscall(syscall.SYS_SETRESUID, unchanged, uintptr(user), unchanged); errno != 0 {
+			err = os.NewSyscallError("setresuid", errno)
+			return
+		}
+		conn, err = net.Dial(f.Network, f.Dial)
+	})
+	dialing.Wait()
+	return conn, err
+}
+
 func accepts(socket string) bool {
 	conn, err := net.Dial("unix", socket)
 	if err == nil {
@@ -54,6 +76,7 @@ type tunnel struct {
 	session  *yamux.Session
 	forwards []Forward
 	inside   bool
+	user     int // whose connections they are
 
 	outward sync.RWMutex // held for reading by each copy towards the outside
 
@@ -61,8 +84,8 @@ type tunnel struct {
 	conns map[uint32]net.Conn // by stream
 }
 
-func newTunnel(session *yamux.Session, forwards []Forward, inside bool) *tunnel {
-	t := &tunnel{session: session, forwards: forwards, inside: inside, conns: map[uint32]net.Conn{}}
+func newTunnel(session *yamux.Session, forwards []Forward, inside bool, user int) *tunnel {
+	t := &tunnel{session: session, forwards: forwards, inside: inside, user: user, conns: map[uint32]net.Conn{}}
 	go func() {
 		for {
 			stream, err := session.AcceptStream()
@@ -112,7 +135,7 @@ func (t *tunnel) answer(stream *yamux.Stream) {
 		return
 	}
 	if int64(r.Number) < int64(len(t.forwards)) && t.forwards[r.Number].Inward == t.inside {
-		if conn, err := net.Dial(t.forwards[r.Number].Network, t.forwards[r.Number].Dial); err == nil {
+		if conn, err := t.forwards[r.Number].dial(t.user); err == nil {
 			defer conn.Close()
 			defer t.track(stream, conn)()
 			t.splice(stream, conn)
