@@ -87,10 +87,15 @@ func wantHoldings(t *testing.T, m *Manager, when string, base, allowed holdings)
 // oneBusyMachine is what a machine may gain by working, however many forks lie behind it. Once busy, it gets event
 // descriptors for its devices.
 func oneBusyMachine(diskBytes int64) holdings {
-	return holdings{
+	h := holdings{
 		"descriptors": 11, "helper descriptors": 11, "goroutines": 5,
 		"disk files": 3, "disk bytes": diskBytes, "guest memory bytes": 64 << 20,
 	}
+	if inFileMemory() { // there is no helper, and memory has the layers and mappings that docs/memory.md allows
+		h["descriptors"] += h["helper descriptors"] + 16
+		h["mappings"] = 8192
+	}
+	return h
 }
 
 // wantEverythingBack returns a check that removes every sandbox, and finds the host as it is now.

@@ -77,8 +77,13 @@ func footprint(t *testing.T, m *Manager) (counts struct{ processes, descriptors 
 }
 
 // wantNoGrowth allows for housekeeping, which opens a file now and then.
-func wantNoGrowth(t *testing.T, m *Manager) (check func()) {
+func wantNoGrowth(t *testing.T, m *Manager) (check func()) { return wantGrowthWithin(t, m, 0) }
+
+func inFileMemory() bool { return os.Getenv("KOSA8_MEMORY") == "file" }
+
+func wantGrowthWithin(t *testing.T, m *Manager, descriptors int) (check func()) {
 	before := footprint(t, m)
+	before.descriptors += descriptors
 	return func() {
 		t.Helper()
 		eventually(t, fmt.Sprintf("the footprint is back to %+v", before), func() bool {
@@ -140,7 +145,11 @@ func TestVMFailedForkLeavesNothing(t *testing.T) {
 	ctx, m := t.Context(), manager(t)
 	parent := create(t, "web", Config{})
 	startCounter(t, parent)
-	unchanged := wantNoGrowth(t, m)
+	newLayers := 0
+	if inFileMemory() {
+		newLayers = 1 // the parent goes on from the layer that the fork wrote
+	}
+	unchanged := wantGrowthWithin(t, m, newLayers)
 	// With the folder away, the children are alive by the time their records cannot be written.
 	records := m.path(recordsDir)
 	must(t, os.Rename(records, records+"-away"))
