@@ -27,9 +27,12 @@ type emulator struct {
 	err     error         // how it ended; set before done is closed
 }
 
+// initramfsAddress lies past the x86-64 kernel, and within the smallest lab.
+const initramfsAddress = "0x8000000"
+
 func shareTag(i int) string { return "share" + strconv.Itoa(i) }
 
-func (o *Options) qemuArgs(kernel string) []string {
+func (o *Options) qemuArgs(kernel string, initramfsSize int) []string {
 	// An oops ends QEMU at once. The rest leaves out work that only slows an emulated machine.
 	cmdline := initMarker + "=1 quiet oops=panic panic=-1 mitigations=off nokaslr init_on_alloc=0 nowatchdog audit=0 cryptomgr.notests" +
 		" rodata=off swiotlb=noforce thash_entries=4096 initcall_blacklist=jent_mod_init" +
@@ -37,15 +40,21 @@ func (o *Options) qemuArgs(kernel string) []string {
 	var args []string
 	if o.Arch == "amd64" {
 		// Five-level paging lengthens every nested walk, and "fast" string moves are emulated a byte at a time.
-		args = []string{"-M", "q35,smm=off,sata=off,smbus=off,i8042=off", "-cpu", "max,la57=off,erms=off,fsrm=off,fsrs=off,fzrm=off,fsrc=off"}
+		args = []string{"-cpu", "max,la57=off,erms=off,fsrm=off,fsrs=off,fzrm=off,fsrc=off"}
+		// A PC's kernel checks its APIC timer against the PIT, which cannot be slowed, and falls back on the PIT.
+		// Every timer would then fire early, many times over. This board has no PIT.
+		args = append(args, "-M", "microvm,acpi=on,pcie=on,pit=off,pic=off,rtc=on,ioapic2=off,auto-kernel-cmdline=off")
+		// On this board, -initrd would overwrite the ACPI tables.
+		args = append(args, "-device", "loader,file=/proc/self/fd/4,force-raw=on,addr="+initramfsAddress)
+		cmdline += fmt.Sprintf(" initrdmem=%s,%d", initramfsAddress, initramfsSize)
 		cmdline += " console=ttyS0 reboot=t no_timer_check tsc=reliable " + clockArgs(max(o.SlowClock, 1))
 	} else {
-		args = []string{"-M", "virt,virtualization=on,gic-version=3", "-cpu", "cortex-a72"}
+		args = []string{"-M", "virt,virtualization=on,gic-version=3", "-cpu", "cortex-a72", "-initrd", "/proc/self/fd/4"}
 		cmdline += " console=ttyAMA0"
 	}
 	args = append(args, "-accel", "tcg", "-smp", strconv.Itoa(o.CPUs), "-m", fmt.Sprintf("%dM", o.Memory>>20),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-kernel", kernel, "-initrd", "/proc/self/fd/4", "-append", cmdline+" "+o.KernelArgs,
+		"-kernel", kernel, "-append", cmdline+" "+o.KernelArgs,
 		"-chardev", "socket,id=link,fd=3", "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=link,nr=1")
 
 	escape := strings.NewReplacer(",", ",,").Replace
@@ -91,7 +100,7 @@ func (o *Options) startEmulator(ctx context.Context) (*emulator, error) {
 	defer farEnd.Close()
 
 	e := &emulator{link: link, console: &console{copy: o.Console}, done: make(chan struct{})}
-	cmd := exec.Command(name, o.qemuArgs(kernel)...)
+	cmd := exec.Command(name, o.qemuArgs(kernel, len(modules)+len(programs))...)
 	cmd.Stdout, cmd.Stderr = e.console, e.console
 	cmd.ExtraFiles = []*os.File{farEnd, archive, o.disk} // descriptors 3, 4 and 5
 	// A group of its own keeps the terminal's signals, which are meant for the command, from QEMU.
