@@ -34,6 +34,17 @@ func TestVMGuestSeesItsCPUsMemoryAndDevices(t *testing.T) {
 	expect(t, m, troubles, "")
 }
 
+func TestVMDiskTakesAMebibyteInOneRequest(t *testing.T) {
+	const requests = "sh awk '{print $1, $5}' /sys/block/vda/stat"
+	m := newGuest(t)
+	// Without huge pages, the buffer lies in as many pieces as it has pages.
+	expect(t, m, "sh echo never >/sys/kernel/mm/transparent_hugepage/enabled; seq 200000 | head -c 1048576 >/want", "")
+	var reads, writes int
+	must(fmt.Sscan(ask(t, m, requests), &reads, &writes))(t)
+	expect(t, m, "sh dd if=/want of=/dev/vda bs=1M oflag=direct 2>/dev/null; dd if=/dev/vda bs=1M count=1 iflag=direct 2>/dev/null | cmp - /want", "")
+	expect(t, m, requests, fmt.Sprint(reads+1, writes+1))
+}
+
 func TestVMForksShareNoWritesAndOutliveTheirParent(t *testing.T) {
 	parent := newGuest(t)
 	expect(t, parent, "add 100", "100")

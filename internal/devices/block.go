@@ -22,8 +22,10 @@ const (
 	blockFailed      = 1
 	blockUnsupported = 2
 
-	maxSegmentSize  = 128 << 10
-	maxSegments     = 126
+	// A request of 1 MiB in scattered pages fits one table, and so takes one round trip.
+	blockQueueSize  = 512
+	maxSegments     = blockQueueSize - 2
+	maxSegmentSize  = 32 << 10
 	maxClearSectors = 1 << 30 / sectorSize
 )
 
@@ -46,9 +48,9 @@ type blockModel struct {
 // NewBlock makes a disk of size bytes.
 func NewBlock(wiring hv.Wiring, storage hv.Storage, size int64, readOnly bool) *Block {
 	const segmentLimits, readOnlyFeature, flush, discardAndZero = 1<<1 | 1<<2, 1 << 5, 1 << 9, 1<<13 | 1<<14
-	d := description{name: "block", id: 2, features: segmentLimits | flush | discardAndZero, queueSizes: []uint16{256}, config: make([]byte, 60)}
+	d := description{name: "block", id: 2, features: indirectFeature | segmentLimits | flush | discardAndZero, queueSizes: []uint16{blockQueueSize}, config: make([]byte, 60)}
 	if readOnly {
-		d.features = segmentLimits | readOnlyFeature
+		d.features = indirectFeature | segmentLimits | readOnlyFeature
 	}
 	le.PutUint64(d.config, uint64(size/sectorSize))
 	for offset, value := range map[int]uint32{ // struct virtio_blk_config
@@ -73,7 +75,7 @@ func (b *Block) SetStorage(storage hv.Storage) {
 
 func (b *blockModel) serve(queues []queue) (more bool, err error) {
 	q := &queues[0]
-	chains, more, err := q.peek(int(q.Size))
+	chains, more, err := q.peek(32)
 	if err != nil {
 		return false, err
 	}
@@ -101,9 +103,11 @@ func (b *blockModel) request(memory hv.GuestMemory, c *chain) (cost int, err err
 	if in < blockHeaderSize || out < 1 || in+out > blockHeaderSize+maxSegments*maxSegmentSize+1 {
 		return 0, fmt.Errorf("a request has %d bytes to read and %d to write", in, out)
 	}
-	buffer := borrow(in + out)
+	// The data that follows the header starts on a cache line, as copies are slower otherwise.
+	const padding = 64 - blockHeaderSize
+	buffer := borrow(padding + in + out)
 	defer buffer.release()
-	request, reply := buffer.data[:in], buffer.data[in:]
+	request, reply := buffer.data[padding:][:in], buffer.data[padding+in:]
 	if err := memory.Gather(request, c.readable); err != nil {
 		return 0, err
 	}

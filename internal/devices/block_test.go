@@ -3,6 +3,7 @@ package devices
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -62,6 +63,61 @@ func TestBlockRequestsGoRoundTheRingAndAcrossCopies(t *testing.T) {
 	}
 	if d.interrupts != 50 {
 		t.Errorf("50 batches raised %d interrupts", d.interrupts)
+	}
+}
+
+// tabulate moves the last chain into a table, and leaves one indirect descriptor in its place.
+func (d *driver) tabulate() (indirect []byte) {
+	r := d.rings[0]
+	last := &r.pending[len(r.pending)-1]
+	r.added -= last.slots
+	slots := d.ram[r.base+r.added*descriptorSize:][:last.slots*descriptorSize]
+	table := d.allocate(len(slots))
+	copy(d.ram[table.Offset:], slots)
+	clear(slots)
+	le.PutUint64(slots, uint64(table.Offset))
+	le.PutUint32(slots[descLength:], uint32(table.Length))
+	le.PutUint16(slots[descID:], uint16(r.added))
+	le.PutUint16(slots[descFlags:], flagAvailable|flagIndirect)
+	r.added, last.slots = r.added+1, 1
+	return slots
+}
+
+func TestBlockServesTablesBesidePlainChains(t *testing.T) {
+	d, _ := startBlock(t, false, 16)
+	data := bytes.Repeat([]byte("0123456789abcdef"), sectorSize/8)
+	d.add(0, [][]byte{blockHeader(blockWrite, 3), data[:9], data[9:]}, 1)
+	d.tabulate()
+	d.add(0, [][]byte{blockHeader(blockRead, 3)}, sectorSize, 1)
+	d.add(0, [][]byte{blockHeader(blockRead, 3)}, 5, len(data)-5, 1)
+	d.tabulate()
+	want := [][]byte{{blockOK}, append(bytes.Clone(data[:sectorSize]), blockOK), append(data, blockOK)}
+	if got := d.take(0); !slices.EqualFunc(got, want, bytes.Equal) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestBrokenTablesStopTheDeviceByName(t *testing.T) {
+	for want, damage := range map[string]func(indirect []byte){
+		"has 0 bytes":   func(indirect []byte) { le.PutUint32(indirect[descLength:], 0) },
+		"has 33 bytes":  func(indirect []byte) { le.PutUint32(indirect[descLength:], 33) },
+		"has 144 bytes": func(indirect []byte) { le.PutUint32(indirect[descLength:], 9*descriptorSize) },
+		"not in RAM":    func(indirect []byte) { le.PutUint64(indirect, ramSize) },
+		"is indirect":   func(indirect []byte) { indirect[descFlags] |= flagNext },
+	} {
+		d, _ := startBlock(t, false, 8)
+		d.add(0, [][]byte{blockHeader(blockFlush, 0)}, 1)
+		damage(d.tabulate())
+		if err := d.serve(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+	d, wiring := newDriver(t)
+	d.start(NewEntropy(wiring), 8)
+	d.add(0, nil, 8)
+	d.tabulate()
+	if err := d.serve(); err == nil || !strings.Contains(err.Error(), "not offered") {
+		t.Errorf("a device that offers no tables gave %v", err)
 	}
 }
 

@@ -46,12 +46,14 @@ func (q *queueState) fits(maxSize uint16) bool { return q.Next < q.Size && q.Siz
 type queue struct {
 	queueState
 	memory   hv.GuestMemory
+	indirect bool // a chain may be one descriptor that points to a table of them
 	returned bool // since wantsInterrupt was last called
 
 	// Reused between batches.
-	window  []byte
-	chains  []chain
-	extents []cow.Extent
+	window    []byte
+	lastTable []byte
+	chains    []chain
+	extents   []cow.Extent
 }
 
 // chain is one request or receive buffer.
@@ -136,30 +138,6 @@ func (q *queue) peek(count int) (chains []chain, more bool, err error) {
 		n += c.slots
 	}
 	return q.chains, true, nil
-}
-
-var errEndless = errors.New("a descriptor chain does not end")
-
-func (q *queue) parse(ring []byte) (c chain, err error) {
-	start, readable := len(q.extents), 0
-	for ; len(ring) > 0; ring = ring[descriptorSize:] {
-		switch flags := le.Uint16(ring[descFlags:]); {
-		case flags&flagIndirect != 0:
-			return c, errors.New("a descriptor is indirect, which was not offered")
-		case flags&flagWrite != 0:
-		case readable < c.slots:
-			return c, errors.New("a readable descriptor follows a writable one")
-		default:
-			readable++
-		}
-		q.extents = append(q.extents, span(le.Uint64(ring), int(le.Uint32(ring[descLength:]))))
-		c.slots++
-		if le.Uint16(ring[descFlags:])&flagNext == 0 {
-			c.id, c.readable, c.writable = le.Uint16(ring[descID:]), q.extents[start:][:readable], q.extents[start+readable:]
-			return c, nil
-		}
-	}
-	return c, errEndless
 }
 
 // finish returns the first chains of the last peek to the driver. It sees all of them at once,

@@ -38,6 +38,7 @@ const (
 
 	// VIRTIO_F_VERSION_1 and VIRTIO_F_RING_PACKED. See queue for why rings must be packed.
 	requiredFeatures = 1<<32 | 1<<34
+	indirectFeature  = 1 << 28
 )
 
 // model is what makes one kind of virtio device.
@@ -104,7 +105,7 @@ func newVirtio(d description, m model, wiring hv.Wiring) *Virtio {
 	v := &Virtio{description: d, model: m, wiring: wiring, queues: make([]queue, len(d.queueSizes))}
 	v.idle.L = &v.schedule
 	for i := range v.queues {
-		v.queues[i].memory = wiring.Memory
+		v.queues[i].memory, v.queues[i].indirect = wiring.Memory, d.features&indirectFeature != 0
 	}
 	return v
 }
