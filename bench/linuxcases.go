@@ -214,15 +214,10 @@ func (l *linuxRun) slowdown(s *sandbox.Sandbox) error {
 
 // deep makes a chain whose every link has written to the disk, and is still alive.
 func (l *linuxRun) deep(s *sandbox.Sandbox, port int) error {
-	throughput := func(name string, s *sandbox.Sandbox, address string) error {
-		if !l.wants(suiteLinux, name) {
-			return nil
-		}
-		return measureThroughput(l.record(name), address, func(verb, where string) (time.Duration, error) {
-			return l.workload(s, verb, ioMebibytes, where)
-		})
+	if _, err := l.workload(s, "write", ioMebibytes, ioFile); err != nil {
+		return err
 	}
-	if err := throughput(caseIO, s, fmt.Sprint("host.kosa8.internal:", port)); err != nil || !l.matchesAny(suiteLinux, "fork/depth=10", caseDeep, caseDeepIO) {
+	if err := l.throughput(caseIO, s, port); err != nil || !l.matchesAny(suiteLinux, "fork/depth=10", caseDeep, caseDeepIO) {
 		return err
 	}
 	var chain []*sandbox.Sandbox
@@ -239,7 +234,7 @@ func (l *linuxRun) deep(s *sandbox.Sandbox, port int) error {
 			return err
 		}
 	}
-	return errors.Join(throughput(caseDeepIO, s, ""), l.remove(chain...))
+	return errors.Join(l.throughput(caseDeepIO, s, 0), l.remove(chain...))
 }
 
 func (l *linuxRun) crowds(s *sandbox.Sandbox) error {

@@ -85,8 +85,8 @@ func run(ctx context.Context) error {
 		if unusable := vmm.Check(); unusable != nil {
 			fmt.Fprintf(os.Stderr, "bench: %v\nbench: so Linux guests run in the lab\n", unusable)
 			inLab = append(inLab, "linux")
-		} else if err = runLinux(ctx, o, here); ctx.Err() == nil && onX86 {
-			err = errors.Join(err, runQEMU(ctx, o, here))
+		} else if err = runLinux(ctx, o, here); ctx.Err() == nil {
+			err = errors.Join(err, runQEMUClones(ctx, o, here))
 		}
 	}
 	if *raw {

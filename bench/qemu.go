@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -176,36 +177,46 @@ func (s qemuSetup) clone(ctx context.Context, r recorder, parent *qemu) error {
 	return err
 }
 
-func runQEMU(ctx context.Context, o options, results *Results) error {
-	if !o.matchesAny(suiteQEMU, caseDirty, caseIO) {
-		return nil
+func (o options) wantsQEMU(name string) bool {
+	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" || !o.wants(suiteQEMU, name) {
+		return false
 	}
-	if path, _ := exec.LookPath(qemuProgram); path == "" {
+	_, err := exec.LookPath(qemuProgram)
+	if err != nil {
 		fmt.Fprintf(os.Stderr, "bench: %s is not installed, so it is left out\n", qemuProgram)
-		return nil
 	}
+	return err == nil
+}
+
+func withQEMU(ctx context.Context, o options, use func(context.Context, qemuSetup) error) error {
 	// A guest that hangs must not take the other results with it.
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute+time.Duration(o.samples)*time.Second)
 	defer cancel()
 	s, err := newQEMUSetup(o.workloadPath)
 	defer os.RemoveAll(s.dir)
-	if err == nil && o.wants(suiteQEMU, caseDirty) {
-		err = s.boot(ctx, func(parent *qemu) error {
+	if err != nil {
+		return err
+	}
+	return use(ctx, s)
+}
+
+func runQEMUClones(ctx context.Context, o options, results *Results) error {
+	if !o.wantsQEMU(caseDirty) {
+		return nil
+	}
+	return withQEMU(ctx, o, func(ctx context.Context, s qemuSetup) error {
+		return s.boot(ctx, func(parent *qemu) error {
 			_, err := parent.workload("fill", 1024)
 			for n := 0; err == nil && n < max(o.samples/20, 3); n++ {
 				err = s.clone(ctx, recorder{results, suiteQEMU, caseDirty}, parent)
 			}
 			return err
 		})
-	}
-	if err != nil || !o.wants(suiteQEMU, caseIO) {
-		return err
-	}
-	server, err := startTrafficServer()
-	if err != nil {
-		return err
-	}
-	defer server.Close()
+	})
+}
+
+// bootWithDevices gives the guest virtio-blk on a raw file, and the user-mode network.
+func (s qemuSetup) bootWithDevices(ctx context.Context, use func(*qemu) error) error {
 	disk, err := os.Create(filepath.Join(s.dir, "disk"))
 	if err != nil {
 		return err
@@ -213,12 +224,8 @@ func runQEMU(ctx context.Context, o options, results *Results) error {
 	if err := errors.Join(disk.Truncate(1<<30), ext4.Format(disk, 1<<30), disk.Close()); err != nil {
 		return err
 	}
-	return s.boot(ctx, func(q *qemu) error {
-		// 10.0.2.2 is the loopback of QEMU's host.
-		return measureThroughput(recorder{results, suiteQEMU, caseIO}, fmt.Sprint("10.0.2.2:", server.port()), func(verb, where string) (time.Duration, error) {
-			return q.workload(verb, ioMebibytes, where)
-		})
-	}, "-drive", "if=none,id=disk,format=raw,file="+strings.ReplaceAll(disk.Name(), ",", ",,"), "-device", "virtio-blk-device,drive=disk",
+	return s.boot(ctx, use,
+		"-drive", "if=none,id=disk,format=raw,file="+strings.ReplaceAll(disk.Name(), ",", ",,"), "-device", "virtio-blk-device,drive=disk",
 		"-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-device,netdev=net")
 }
 

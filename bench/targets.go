@@ -41,7 +41,7 @@ func targets() []target {
 	}
 	for _, name := range []string{caseIO, caseDeepIO} {
 		for _, t := range throughputs {
-			list = append(list, target{name + ", " + t.measure + ": kosa8 / QEMU", figure{suiteLinux, name, t.measure}, figure{suiteQEMU, caseIO, t.measure}, 1, true})
+			list = append(list, target{name + ", " + t.measure + ": kosa8 / QEMU", figure{suiteLinux, name, t.measure}, figure{suiteQEMU, name, t.measure}, 1, true})
 		}
 	}
 	return list
