@@ -3,6 +3,7 @@ package space
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"syscall"
 )
 
@@ -25,10 +26,20 @@ func (Result) isArg() {}
 type call struct {
 	name    string
 	number  uintptr
-	args    []Arg
+	args    [6]uint64
+	kinds   [6]argKind
 	mayFail bool
 	result  int64
 }
+
+// argKind says what an argument's value is. Keeping no Arg spares an allocation for each.
+type argKind uint8
+
+const (
+	plainValue argKind = iota
+	bufferOffset
+	callIndex
+)
 
 type pointer struct{ at, to int }
 
@@ -41,8 +52,24 @@ type Batch struct {
 
 // Call appends a call whose failure stops the batch. It is made again if it is interrupted.
 func (b *Batch) Call(name string, number uintptr, args ...Arg) Result {
-	b.calls = append(b.calls, call{name: name, number: number, args: args})
+	c := call{name: name, number: number}
+	for n, arg := range args {
+		switch arg := arg.(type) {
+		case Int:
+			c.args[n] = uint64(arg)
+		case Buffer:
+			c.args[n], c.kinds[n] = uint64(arg.offset), bufferOffset
+		case Result:
+			c.args[n], c.kinds[n] = uint64(arg), callIndex
+		}
+	}
+	b.calls = append(b.calls, c)
 	return Result(len(b.calls) - 1)
+}
+
+// Grow makes room for more calls, and for more bytes of buffers.
+func (b *Batch) Grow(calls, bytes int) {
+	b.calls, b.data = slices.Grow(b.calls, calls), slices.Grow(b.data, bytes)
 }
 
 // Try appends a call whose failure the caller reads from Err.

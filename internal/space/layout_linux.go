@@ -47,18 +47,18 @@ func (b *Batch) encode(box []byte, address uint64) error {
 	}
 	at := func(offset int) uint64 { return address + uint64(offset) }
 	clear(box[boxRecords:data])
-	for i, c := range b.calls {
-		start := recordOffset(i)
+	for i := range b.calls {
+		c, start := &b.calls[i], recordOffset(i)
 		record := box[start:]
 		le.PutUint64(record[recordNumber:], uint64(c.number))
 		from, to := start, start
 		for n, arg := range c.args {
-			switch arg := arg.(type) {
-			case Int:
-				le.PutUint64(record[recordArgs+8*n:], uint64(arg))
-			case Buffer:
-				le.PutUint64(record[recordArgs+8*n:], at(data+arg.offset))
-			case Result:
+			switch c.kinds[n] {
+			case plainValue:
+				le.PutUint64(record[recordArgs+8*n:], arg)
+			case bufferOffset:
+				le.PutUint64(record[recordArgs+8*n:], at(data)+arg)
+			case callIndex:
 				from, to = recordOffset(int(arg))+recordResult, start+recordArgs+8*n
 			}
 		}

@@ -98,12 +98,12 @@ func (l *Local) execute(b *Batch) error {
 		c := &b.calls[i]
 		var args [6]uintptr
 		for n, arg := range c.args {
-			switch arg := arg.(type) {
-			case Int:
+			switch c.kinds[n] {
+			case plainValue:
 				args[n] = uintptr(arg)
-			case Buffer:
-				args[n] = base + uintptr(arg.offset)
-			case Result:
+			case bufferOffset:
+				args[n] = base + uintptr(arg)
+			case callIndex:
 				args[n] = uintptr(b.calls[arg].result)
 			}
 		}
@@ -133,8 +133,8 @@ func (l *Local) noteDescriptor(b *Batch, c *call, request uint32) {
 		l.own(int(c.result), true)
 	case isIoctl && request == kvmCreateDevice:
 		const testOnly = 1 // KVM_CREATE_DEVICE_TEST
-		if buffer, ok := c.args[2].(Buffer); ok && le.Uint32(b.Bytes(buffer)[8:])&testOnly == 0 {
-			l.own(int(le.Uint32(b.Bytes(buffer)[4:])), true)
+		if device := c.args[2]; c.kinds[2] == bufferOffset && le.Uint32(b.data[device+8:])&testOnly == 0 {
+			l.own(int(le.Uint32(b.data[device+4:])), true)
 		}
 	}
 }
