@@ -197,7 +197,11 @@ func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*sti
 		return nil, fmt.Errorf("the guest did not boot: %w", err)
 	}
 	m.log.Info("booted a template", "cpus", shape.CPUs, "memory", shape.Memory, "duration", time.Since(start))
-	return inst.capture(ctx, guestPatience, nil)
+	st, err := inst.capture(ctx, guestPatience, nil)
+	if err == nil {
+		st.rehearse(ctx, func(context.Context, *guest.Client) {})
+	}
+	return st, err
 }
 
 // offline is the policy of templates, which belong to no sandbox. The rules are constant and valid.
@@ -231,13 +235,18 @@ func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*still
 		if err := agent.StartContainer(ctx, containerOf(img, guest.MainContainer, 0)); err != nil {
 			return err
 		}
+		tryShell(ctx, agent)
 		// A fork that crashes before its own first sync is left with what was synced here.
 		return agent.Sync(ctx)
 	})
 	if err != nil {
 		return nil, err
 	}
-	return inst.capture(ctx, guestPatience, nil)
+	st, err := inst.capture(ctx, guestPatience, nil)
+	if err == nil {
+		st.rehearse(ctx, tryShell)
+	}
+	return st, err
 }
 
 // copyKernel returns a sleeping machine with no disks.

@@ -21,6 +21,7 @@ type instant struct {
 	state      *machineState // never changed, so copies share it
 	memory     *cow.Memory
 	disks      []Disk
+	hot        hv.HotPages // never changed in place either
 }
 
 func (i instant) fork() (instant, error) {
@@ -32,7 +33,7 @@ func (i instant) fork() (instant, error) {
 	if err != nil {
 		return instant{}, errors.Join(err, closeDisks(disks))
 	}
-	return instant{i.hypervisor, i.state, memory, disks}, nil
+	return instant{i.hypervisor, i.state, memory, disks, i.hot}, nil
 }
 
 func (i instant) close() error { return errors.Join(i.memory.Close(), closeDisks(i.disks)) }
@@ -40,10 +41,12 @@ func (i instant) close() error { return errors.Join(i.memory.Close(), closeDisks
 // become turns the instant into a paused machine, or closes it.
 func (i instant) become() (*Machine, error) {
 	m := newMachine(i.hypervisor, i.state.Shape, i.state.Serial, i.memory, i.disks)
-	m.paused = i.state
+	m.paused, m.hot = i.state, i.hot
 	err := m.board.load(i.state.Devices)
 	if err == nil {
-		m.vm, err = i.hypervisor.Load(m.board.describe(), i.state.CPU)
+		board := m.board.describe()
+		board.Hot = i.hot
+		m.vm, err = i.hypervisor.Load(board, i.state.CPU)
 	}
 	if err != nil {
 		return nil, errors.Join(err, i.close())
@@ -120,7 +123,7 @@ type Checkpoint struct {
 	instant
 	paused time.Duration
 
-	mu   sync.RWMutex // held for reading while the instant is forked
+	mu   sync.RWMutex // guards hot, and is held for reading while the instant is forked
 	gone bool
 }
 
@@ -130,16 +133,20 @@ func (c *Checkpoint) Fork(count int) ([]*Machine, error) {
 	if err := checkCount(count); err != nil {
 		return nil, err
 	}
-	c.mu.RLock()
-	first, err := instant{}, errCheckpointGone
-	if !c.gone {
-		first, err = c.fork()
-	}
-	c.mu.RUnlock()
+	first, err := c.forkUnlessGone()
 	if err != nil {
 		return nil, err
 	}
 	return first.spread(count, false)
+}
+
+func (c *Checkpoint) forkUnlessGone() (instant, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.gone {
+		return instant{}, errCheckpointGone
+	}
+	return c.fork()
 }
 
 // Become is Fork, but quicker by one copy, because it uses the checkpoint up even if it fails.

@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/bare"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/hv"
 )
 
 // smallBzImage has a bzImage's header, and one sector of code.
@@ -61,6 +64,23 @@ func TestBadStateIsRefusedByCause(t *testing.T) {
 	} {
 		if err := CheckState([]byte(state)); fault.CodeOf(err) != want {
 			t.Errorf("%s: want %s, got %v", state, want, err)
+		}
+	}
+}
+
+func TestStoredHotPagesAreBounded(t *testing.T) {
+	const memory = 64 << 20
+	good := hv.HotPages{Written: []cow.Extent{{Offset: memory - 4096, Length: 4096}}, Used: []cow.Extent{{Length: hv.MaxHotUsed}}}
+	if got := must(storePages(good).load(memory))(t); !reflect.DeepEqual(got, good) {
+		t.Errorf("stored %v, and loaded %v", good, got)
+	}
+	for _, bad := range []string{
+		`"written":[[-4096,4096]]`, `"written":[[0,0]]`, `"written":[[0,4194304],[0,4096]]`,
+		`"used":[[67108864,4096]]`, `"used":[[9223372036854775807,4096]]`, `"used":[[0,33554432]]`,
+	} {
+		err := CheckState([]byte(`{"version":1,"arch":"amd64","shape":{"cpus":1,"memory":67108864},"hot":{` + bad + `}}`))
+		if fault.CodeOf(err) != fault.Corrupt || !strings.Contains(err.Error(), "hot pages") {
+			t.Errorf("%s: got %v", bad, err)
 		}
 	}
 }

@@ -32,6 +32,7 @@ type Machine struct {
 	board      *board
 	vm         hv.VM
 	console    console
+	hot        hv.HotPages // for its forks
 
 	mu     sync.Mutex    // held for each change of state
 	paused *machineState // as it was when it stopped; nil while it runs
@@ -296,12 +297,15 @@ func (m *Machine) Checkpoint(inPause func()) (*Checkpoint, error) {
 			return nil, err
 		}
 	}
-	held, err := instant{m.hypervisor, m.paused, m.memory, m.disks}.fork()
+	held, err := instant{m.hypervisor, m.paused, m.memory, m.disks, m.hot}.fork()
 	if err == nil && inPause != nil {
 		inPause()
 	}
 	var resumed error
 	if wasRunning {
+		if heater, ok := m.vm.(hv.Heater); ok && err == nil {
+			_ = heater.Reheat() // fails only if the memory is lost, which run reports
+		}
 		resumed = m.run(nil) // for this machine the time has really passed
 	}
 	paused := time.Since(start)

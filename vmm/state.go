@@ -27,10 +27,11 @@ type machineState struct {
 	CPU     []byte                `json:"cpu"` // in the back end's own layout
 	Serial  devices.SerialState   `json:"serial"`
 	Devices []devices.VirtioState `json:"devices"`
+	Hot     storedPages           `json:"hot,omitzero"` // only on its way to and from JSON
 }
 
 func (m *Machine) stateWith(cpu []byte) *machineState {
-	state := &machineState{stateVersion, runtime.GOARCH, m.hypervisor.Name(), m.shape, cpu, m.board.serial.Save(), nil}
+	state := &machineState{stateVersion, runtime.GOARCH, m.hypervisor.Name(), m.shape, cpu, m.board.serial.Save(), nil, storedPages{}}
 	for _, device := range m.board.virtio {
 		state.Devices = append(state.Devices, device.Save())
 	}
@@ -38,7 +39,13 @@ func (m *Machine) stateWith(cpu []byte) *machineState {
 }
 
 // State encodes the vCPUs and devices. With the Memory and each Disk, it is all that Restore needs.
-func (c *Checkpoint) State() ([]byte, error) { return json.Marshal(c.state) }
+func (c *Checkpoint) State() ([]byte, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	state := *c.state
+	state.Hot = storePages(c.hot)
+	return json.Marshal(state)
+}
 
 // CheckState reports whether Restore would accept a state on this host. It is refused if it is
 // damaged, from a newer kosa8, or from a CPU with features that this one lacks.
@@ -64,6 +71,9 @@ func decodeState(data []byte) (hv.Hypervisor, *machineState, error) {
 	}
 	if err := state.Shape.check(); err != nil {
 		return nil, nil, fault.New(fault.Corrupt, "the saved machine state is damaged: %w", err)
+	}
+	if _, err := state.Hot.load(state.Shape.Memory); err != nil {
+		return nil, nil, err
 	}
 	if err := newBoard(state.Shape, state.Serial, sockets{}).load(state.Devices); err != nil {
 		return nil, nil, err
@@ -108,6 +118,7 @@ func restore(ctx context.Context, config RestoreConfig) (held instant, err error
 		return held, err
 	}
 	s := held.state.Shape
+	held.hot, _ = held.state.Hot.load(s.Memory) // decodeState has checked them
 	if len(config.Disks) != len(s.Disks) {
 		return held, fault.New(fault.Invalid, "the saved machine has %d disks, but %d were given", len(s.Disks), len(config.Disks))
 	}

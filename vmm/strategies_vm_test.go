@@ -3,6 +3,7 @@
 package vmm
 
 import (
+	"errors"
 	"io"
 	"testing"
 
@@ -35,6 +36,7 @@ func TestVMWithFileMemory(t *testing.T) {
 	for _, strategy := range []cow.Strategy{cow.Files, cow.Workers} {
 		t.Run(string(strategy), func(t *testing.T) {
 			withTemplateIn(t, strategy)
+			check(t, template.Rehearse(func(*Machine) error { return errors.New("file memory has no use for a rehearsal") }))
 			t.Run("streams", TestVMStreamsAndDiskRequestsSurviveForks)
 		})
 	}

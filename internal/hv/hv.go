@@ -50,6 +50,7 @@ type Board struct {
 	Doorbells []uint64 // 32-bit writes whose value is unused and that may reach the Bus late
 	Sinks     []uint64 // 32-bit writes that have no effect
 	Mirror    Region   // device registers whose current values the devices keep in Memory
+	Hot       HotPages
 }
 
 // Region maps guest physical addresses to a range of the memory.

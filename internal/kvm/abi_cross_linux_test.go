@@ -31,6 +31,10 @@ var sharedNames = map[string]string{
 	"apiVersion": "KVM_API_VERSION", "memReadOnly": "KVM_MEM_READONLY", "runImmediateExit": "offsetof(struct kvm_run, immediate_exit)",
 	"runExitReason": "offsetof(struct kvm_run, exit_reason)", "runExit": "offsetof(struct kvm_run, mmio)", "exitIO": "KVM_EXIT_IO",
 	"exitMMIO": "KVM_EXIT_MMIO", "exitShutdown": "KVM_EXIT_SHUTDOWN", "exitSystemEvent": "KVM_EXIT_SYSTEM_EVENT",
+	"memLogDirty": "KVM_MEM_LOG_DIRTY_PAGES", "statsNameSize": "offsetof(struct kvm_stats_header, name_size)",
+	"statsCount": "offsetof(struct kvm_stats_header, num_desc)", "statsFirst": "offsetof(struct kvm_stats_header, desc_offset)",
+	"statsData": "offsetof(struct kvm_stats_header, data_offset)", "statsOffset": "offsetof(struct kvm_stats_desc, offset)",
+	"statsName": "offsetof(struct kvm_stats_desc, name)",
 }
 
 // x86-64 and arm64 lay structures out alike, so either's compiler can check the other's header.
@@ -55,7 +59,9 @@ enum { none = _IOC_NONE, in = _IOC_WRITE, out = _IOC_READ, inOut = _IOC_READ | _
 		}
 		found := 0
 		for _, m := range regexp.MustCompile(`(?m)^\t(\w+) += (?:define\("(\w+)", (\w+), (.*)\)|([^/\n]+))`).FindAllStringSubmatch(string(source), -1) {
-			if m[2] != "" {
+			if m[2] == "PRE_FAULT_MEMORY" {
+				continue // newer than Debian 12's header; TestVMRehearsal fails if it is wrong
+			} else if m[2] != "" {
 				same(m[1], fmt.Sprintf("_IOC((unsigned)%s, KVMIO, %s)", m[3], m[4]), "KVM_"+m[2])
 			} else if theirs := names[m[1]]; theirs != "" {
 				same(m[1], m[5], theirs)

@@ -36,6 +36,7 @@ var (
 	checkExtension  = define("CHECK_EXTENSION", none, 0x03, 0)
 	getVCPUMmapSize = define("GET_VCPU_MMAP_SIZE", none, 0x04, 0)
 	createVCPU      = define("CREATE_VCPU", none, 0x41, 0)
+	getDirtyLog     = define("GET_DIRTY_LOG", in, 0x42, 16)
 	setMemoryRegion = define("SET_USER_MEMORY_REGION", in, 0x46, 32)
 	setIRQFD        = define("IRQFD", in, 0x76, 32)
 	setIOEventFD    = define("IOEVENTFD", in, 0x79, 64)
@@ -43,11 +44,24 @@ var (
 	setSignalMask   = define("SET_SIGNAL_MASK", in, 0x8b, 4)
 	getMPState      = define("GET_MP_STATE", out, 0x98, 4)
 	setMPState      = define("SET_MP_STATE", in, 0x99, 4)
+	getStatsFD      = define("GET_STATS_FD", none, 0xce, 0)
+	preFaultMemory  = define("PRE_FAULT_MEMORY", inOut, 0xd5, 64)
 )
 
 const (
 	apiVersion  = 12
+	memLogDirty = 1 // KVM_MEM_LOG_DIRTY_PAGES
 	memReadOnly = 2 // KVM_MEM_READONLY
+
+	capPreFault = 236 // KVM_CAP_PRE_FAULT_MEMORY, from Linux 6.11
+
+	// Offsets in struct kvm_stats_header, and then in struct kvm_stats_desc.
+	statsNameSize = 4
+	statsCount    = 8
+	statsFirst    = 16
+	statsData     = 20
+	statsOffset   = 8
+	statsName     = 16
 
 	// Offsets in struct kvm_run.
 	runImmediateExit = 1

@@ -15,6 +15,8 @@ type hypervisor struct {
 	device  *os.File
 	runSize int // of a vCPU's kvm_run mapping
 	cpu     hostCPU
+
+	preFaults bool // KVM can map a page before the guest touches it
 }
 
 var opened struct {
@@ -66,6 +68,10 @@ func (h *hypervisor) probe() error {
 		return errors.New("it speaks an unknown version of the KVM API")
 	}
 	if h.runSize, err = getVCPUMmapSize.here(fd, nil); err != nil {
+		return err
+	}
+	supported, err := checkExtension.hereInt(fd, capPreFault)
+	if h.preFaults = supported > 0; err != nil {
 		return err
 	}
 	return h.cpu.probe(fd)

@@ -44,7 +44,11 @@ type setUp func(b *space.Batch, vm space.Result, vcpus []space.Result)
 func (h *hypervisor) create(board hv.Board, arch archVM, afterVCPUs setUp) (*vm, error) {
 	v := &vm{hypervisor: h, board: board, arch: arch}
 	v.host, v.base = space.Locate(board.Memory.Mapping())
+	if !v.heats() {
+		v.board.Hot = hv.HotPages{}
+	}
 	b := new(space.Batch)
+	v.unshareHot(b) // while there is no VM to be told of each page
 	fd := createVM.on(b, v.host.Device(), space.Int(h.cpu.vmType()))
 	for slot, region := range board.RAM {
 		v.addSlot(b, fd, slot, 0, region)
@@ -59,6 +63,7 @@ func (h *hypervisor) create(board hv.Board, arch archVM, afterVCPUs setUp) (*vm,
 		v.vcpus = append(v.vcpus, &vcpu{vm: v, thread: v.host.AddThread(b)})
 	}
 	afterVCPUs(b, fd, fds)
+	v.mapHot(b, fds[0])
 	if err := v.host.Run(b); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ var allowed = []rule{
 	{number: unix.SYS_IOCTL, arg: 1, mask: 0xff00, value: 0xae00}, // KVM's alone
 	{number: unix.SYS_FUTEX, arg: 1, mask: ^uint32(0)},            // FUTEX_WAIT
 	{number: unix.SYS_WRITE},
+	{number: unix.SYS_PREAD64}, // KVM's statistics
 	{number: unix.SYS_RT_SIGTIMEDWAIT},
 	{number: unix.SYS_CLONE, mask: namespaceFlags},
 	{number: unix.SYS_MMAP, arg: 2, mask: unix.PROT_EXEC},
