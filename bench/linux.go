@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,6 +22,9 @@ const (
 	measureOutput = "first output"
 	measureParent = "parent's next command"
 	measureWarm   = "command"
+
+	// minAlternating samples steady the ratios that have the least margin.
+	minAlternating = 21
 )
 
 // linuxRun measures sandboxes with the built-in image, through package sandbox.
@@ -191,12 +195,28 @@ func (l *linuxRun) forks(name string, parent *sandbox.Sandbox, count int, work f
 	return nil
 }
 
-// timeToOutput samples an operation that leads to a sandbox with a known mark.
-func (l *linuxRun) timeToOutput(name, measure string, prepare func() (mark string, err error), operate func() (*sandbox.Sandbox, error), keep *sandbox.Sandbox) error {
-	if !l.wants(suiteLinux, name) {
-		return nil
+// A sampler takes one sample of a case.
+type sampler struct {
+	name   string
+	sample func(recorder) error
+}
+
+// alternate samples the wanted cases in turn, so that a host whose speed drifts favours none.
+func (l *linuxRun) alternate(cases ...sampler) error {
+	cases = slices.DeleteFunc(cases, func(c sampler) bool { return !l.wants(suiteLinux, c.name) })
+	for range max(l.samples, minAlternating) {
+		for _, c := range cases {
+			if err := c.sample(l.record(c.name)); err != nil {
+				return fmt.Errorf("%s: %w", c.name, err)
+			}
+		}
 	}
-	for range l.samples {
+	return nil
+}
+
+// timeToOutput samples an operation that leads to a sandbox with a known mark. That is removed, unless it is keep.
+func (l *linuxRun) timeToOutput(measure string, prepare func() (mark string, err error), operate func() (*sandbox.Sandbox, error), keep *sandbox.Sandbox) func(recorder) error {
+	return func(r recorder) error {
 		mark, err := prepare()
 		if err = errors.Join(err, awaitQuiet()); err != nil {
 			return err
@@ -204,16 +224,16 @@ func (l *linuxRun) timeToOutput(name, measure string, prepare func() (mark strin
 		start := time.Now()
 		s, err := operate()
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return err
 		}
 		at, err := l.check(s, mark)
-		if err == nil && s != keep {
-			err = l.remove(s)
-		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return err
 		}
-		l.record(name).time(measure, at.Sub(start))
+		r.time(measure, at.Sub(start))
+		if s == keep {
+			return awaitQuiet()
+		}
+		return l.remove(s)
 	}
-	return nil
 }

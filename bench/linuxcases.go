@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/sandbox"
@@ -49,7 +50,8 @@ func runLinux(ctx context.Context, o options, results *Results) (err error) {
 		cases  []string
 		run    func(*sandbox.Sandbox) error
 	}{
-		{usual, []string{caseWarm, caseIdle, caseCreate, "explore", "checkpoint", caseRewind, "restore"}, l.basics},
+		{usual, []string{caseWarm, caseIdle, caseCreate, caseRewind}, l.firstOutputs},
+		{usual, []string{"explore", "checkpoint", "restore"}, l.wholeCalls},
 		{usual, []string{"fork/dirty=256MiB", caseDirty, caseAged, "slowdown"}, l.dirty},
 		{usual, []string{caseIO, "fork/depth=10", caseDeep, caseDeepIO}, func(s *sandbox.Sandbox) error { return l.deep(s, server.port()) }},
 		{usual, []string{"fork/children=3", "fork/children=16", "fork/children=100", caseCrowd}, l.crowds},
@@ -94,51 +96,60 @@ func inTurn(steps ...func() error) error {
 	return nil
 }
 
-func (l *linuxRun) basics(s *sandbox.Sandbox) error {
-	marked := func() (string, error) { return l.mark(s) }
-	var stored string // the mark in the checkpoint or snapshot
-	once := func(store func() error) func() (string, error) {
-		stored = ""
-		return func() (_ string, err error) {
-			if stored == "" {
-				stored, err = marked()
-				err = errors.Join(err, store())
-			}
-			return stored, err
-		}
-	}
-	checkpoint := func(wait bool) error {
-		_, err := s.Checkpoint(l.ctx, sandbox.CheckpointOptions{Wait: wait})
+// storedMark marks a sandbox and stores it on the first call, and returns that mark on every call.
+func (l *linuxRun) storedMark(s *sandbox.Sandbox, store func() error) func() (string, error) {
+	return sync.OnceValues(func() (string, error) {
+		mark, err := l.mark(s)
+		return mark, errors.Join(err, store())
+	})
+}
+
+// firstOutputs gives each case a sandbox of its own, so that the warm one is never forked.
+func (l *linuxRun) firstOutputs(parent *sandbox.Sandbox) error {
+	warm, warmErr := l.create(sandbox.Config{})
+	rewound, err := l.create(sandbox.Config{})
+	if err = errors.Join(warmErr, err); err != nil {
 		return err
 	}
+	marked := func() (string, error) { return l.mark(warm) }
+	unmarked := func() (string, error) { return "\n", nil }
+	checkpointed := l.storedMark(rewound, func() error {
+		_, err := rewound.Checkpoint(l.ctx, sandbox.CheckpointOptions{Wait: true})
+		return err
+	})
+	return l.alternate(
+		sampler{caseWarm, l.timeToOutput(measureWarm, marked, func() (*sandbox.Sandbox, error) { return warm, nil }, warm)},
+		sampler{caseIdle, func(r recorder) error {
+			children, err := l.fork(r, parent, 1)
+			return errors.Join(err, l.remove(children...))
+		}},
+		sampler{caseCreate, l.timeToOutput(measureOutput, unmarked, func() (*sandbox.Sandbox, error) {
+			return l.manager.Create(l.ctx, l.unique("new"), sandbox.Config{})
+		}, nil)},
+		sampler{caseRewind, l.timeToOutput(measureOutput, checkpointed, func() (*sandbox.Sandbox, error) {
+			_, err := rewound.Rewind(l.ctx, "")
+			return rewound, err
+		}, rewound)},
+	)
+}
+
+func (l *linuxRun) wholeCalls(s *sandbox.Sandbox) error {
+	snapshotted := l.storedMark(s, func() error {
+		_, err := s.Snapshot(l.ctx, "stored")
+		return err
+	})
+	restore := l.timeToOutput(measureOutput, snapshotted, func() (*sandbox.Sandbox, error) {
+		return l.manager.Restore(l.ctx, "stored", l.unique("restored"), sandbox.RestoreOptions{})
+	}, nil)
 	return inTurn(
-		func() error {
-			return l.timeToOutput(caseWarm, measureWarm, marked, func() (*sandbox.Sandbox, error) { return s, nil }, s)
-		},
-		func() error { return l.forks(caseIdle, s, 1, nil) },
-		func() error {
-			unmarked := func() (string, error) { return "\n", nil }
-			return l.timeToOutput(caseCreate, measureOutput, unmarked, func() (*sandbox.Sandbox, error) {
-				return l.manager.Create(l.ctx, l.unique("new"), sandbox.Config{})
-			}, nil)
-		},
 		func() error { return l.timeCall("explore", func() error { return l.explore(s) }) },
-		func() error { return l.timeCall("checkpoint", func() error { return checkpoint(false) }) },
 		func() error {
-			return l.timeToOutput(caseRewind, measureOutput, once(func() error { return checkpoint(true) }), func() (*sandbox.Sandbox, error) {
-				_, err := s.Rewind(l.ctx, "")
-				return s, err
-			}, s)
-		},
-		func() error {
-			snapshot := func() error {
-				_, err := s.Snapshot(l.ctx, "stored")
+			return l.timeCall("checkpoint", func() error {
+				_, err := s.Checkpoint(l.ctx, sandbox.CheckpointOptions{})
 				return err
-			}
-			return l.timeToOutput("restore", measureOutput, once(snapshot), func() (*sandbox.Sandbox, error) {
-				return l.manager.Restore(l.ctx, "stored", l.unique("restored"), sandbox.RestoreOptions{})
-			}, nil)
+			})
 		},
+		func() error { return l.alternate(sampler{"restore", restore}) },
 	)
 }
 
