@@ -64,7 +64,7 @@ func wantNothing(t *testing.T, m *Manager) {
 }
 
 // footprint counts this process's children and descriptors, once the Manager is at rest.
-func footprint(t *testing.T, m *Manager) (counts struct{ processes, descriptors int }) {
+func footprint(t *testing.T, m *Manager) (counts struct{ processes, eventFDs, descriptors int }) {
 	t.Helper()
 	settle(t, m)
 	for _, file := range get(filepath.Glob("/proc/[0-9]*/status"))(t) {
@@ -72,7 +72,13 @@ func footprint(t *testing.T, m *Manager) (counts struct{ processes, descriptors 
 			counts.processes++
 		}
 	}
-	counts.descriptors = len(get(os.ReadDir("/proc/self/fd"))(t))
+	for _, file := range get(filepath.Glob("/proc/self/fd/*"))(t) {
+		if target, _ := os.Readlink(file); target == "anon_inode:[eventfd]" {
+			counts.eventFDs++
+		} else {
+			counts.descriptors++
+		}
+	}
 	return counts
 }
 
@@ -84,11 +90,13 @@ func inFileMemory() bool { return os.Getenv("KOSA8_MEMORY") == "file" }
 func wantGrowthWithin(t *testing.T, m *Manager, descriptors int) (check func()) {
 	before := footprint(t, m)
 	before.descriptors += descriptors
+	// A machine that lives on may get busy enough for a doorbell and an interrupt line for each of its five devices.
+	before.eventFDs += 10 * len(m.all())
 	return func() {
 		t.Helper()
 		eventually(t, fmt.Sprintf("the footprint is back to %+v", before), func() bool {
 			now := footprint(t, m)
-			return now.processes <= before.processes && now.descriptors <= before.descriptors
+			return now.processes <= before.processes && now.eventFDs <= before.eventFDs && now.descriptors <= before.descriptors
 		})
 	}
 }

@@ -12,8 +12,8 @@ import (
 // Rehearse makes later forks quicker at what they do first. It gives run a paused fork, notes
 // the memory that its guest has used when run returns, and closes it. From then on, each fork of
 // the checkpoint, and of those forks, has that memory made ready in one go instead of fault by
-// fault, and so does its parent. That costs each up to 4 MiB, and changes nothing that a guest
-// can see.
+// fault, and so does its parent. That unshares up to 4 MiB of each, and changes nothing that
+// a guest can see.
 //
 // It needs KVM and [cow.Spaces]. Elsewhere it does nothing, and run is not called.
 func (c *Checkpoint) Rehearse(run func(*Machine) error) error {
