@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -109,6 +110,20 @@ func (q *qemu) command(body string) error {
 	return q.await(func(m qemuMessage) bool { return m.Return != nil })
 }
 
+// awaitMigrated polls, because QEMU reports a migration complete before it leaves the state in
+// which it refuses to go on, and no event marks that.
+func (q *qemu) awaitMigrated() (err error) {
+	for finishing := true; finishing && err == nil; {
+		if _, err = io.WriteString(q.monitor, `{"execute": "query-status"}`); err == nil {
+			err = q.await(func(m qemuMessage) bool {
+				finishing = bytes.Contains(m.Return, []byte("finish-migrate"))
+				return m.Return != nil
+			})
+		}
+	}
+	return err
+}
+
 // took waits for the workload's next report.
 func (q *qemu) took() (time.Duration, error) {
 	for seen := ""; ; {
@@ -160,6 +175,7 @@ func (s qemuSetup) clone(ctx context.Context, r recorder, parent *qemu) error {
 		func() error { start = time.Now(); return parent.command(`"stop"`) },
 		func() error { return parent.command(`"migrate", ` + uri) },
 		func() error { return parent.await(completed) },
+		parent.awaitMigrated,
 		func() error {
 			defer func() { r.time(measurePause, time.Since(start)) }()
 			return parent.command(`"cont"`)
