@@ -17,6 +17,15 @@ func tryShell(ctx context.Context, agent *guest.Client) {
 	_, _ = agent.Exec(ctx, guest.Command{Args: []string{"sh", "-c", "echo"}, Timeout: shellPatience})
 }
 
+// captureTemplate copies a machine, and rehearses the copy.
+func (i *instance) captureTemplate(ctx context.Context, first func(context.Context, *guest.Client)) (*still, error) {
+	st, err := i.capture(ctx, guestPatience, nil)
+	if err == nil {
+		st.rehearse(ctx, first)
+	}
+	return st, err
+}
+
 // rehearse wakes a throwaway copy of a template and has it do first, so that all the template's descendants get
 // the memory for that ready in one go. Without it they are only slower.
 func (st *still) rehearse(ctx context.Context, first func(context.Context, *guest.Client)) {

@@ -197,11 +197,7 @@ func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*sti
 		return nil, fmt.Errorf("the guest did not boot: %w", err)
 	}
 	m.log.Info("booted a template", "cpus", shape.CPUs, "memory", shape.Memory, "duration", time.Since(start))
-	st, err := inst.capture(ctx, guestPatience, nil)
-	if err == nil {
-		st.rehearse(ctx, func(context.Context, *guest.Client) {})
-	}
-	return st, err
+	return inst.captureTemplate(ctx, func(context.Context, *guest.Client) {})
 }
 
 // offline is the policy of templates, which belong to no sandbox. The rules are constant and valid.
@@ -242,11 +238,7 @@ func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*still
 	if err != nil {
 		return nil, err
 	}
-	st, err := inst.capture(ctx, guestPatience, nil)
-	if err == nil {
-		st.rehearse(ctx, tryShell)
-	}
-	return st, err
+	return inst.captureTemplate(ctx, tryShell)
 }
 
 // copyKernel returns a sleeping machine with no disks.

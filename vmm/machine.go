@@ -190,13 +190,20 @@ func (m *Machine) Close() (err error) {
 }
 
 // Pause stops the guest and its clocks. Pausing a paused machine does nothing.
-func (m *Machine) Pause() error {
+func (m *Machine) Pause() error { return m.whileStopped(func() error { return nil }) }
+
+// whileStopped pauses the machine, and keeps it from being released during use.
+func (m *Machine) whileStopped(use func() error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.failure(); err != nil || m.paused != nil {
+	err := m.failure()
+	if err == nil && m.paused == nil {
+		err = m.stop()
+	}
+	if err != nil {
 		return err
 	}
-	return m.stop()
+	return use()
 }
 
 // Resume lets the guest run, with its monotonic clock going on from where it stopped.

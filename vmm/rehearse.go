@@ -58,20 +58,6 @@ func (m *Machine) observe(run func(*Machine) error) (hot hv.HotPages, err error)
 	return hot, err
 }
 
-// whileStopped pauses the machine, and keeps it from being released during use.
-func (m *Machine) whileStopped(use func() error) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	err := m.failure()
-	if err == nil && m.paused == nil {
-		err = m.stop()
-	}
-	if err != nil {
-		return err
-	}
-	return use()
-}
-
 // storedPages is hv.HotPages as pairs of an offset and a length.
 type storedPages struct {
 	Written [][2]int64 `json:"written,omitempty"`

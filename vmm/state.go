@@ -10,7 +10,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/devices"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/hv"
 )
 
 const (
@@ -50,42 +49,44 @@ func (c *Checkpoint) State() ([]byte, error) {
 // CheckState reports whether Restore would accept a state on this host. It is refused if it is
 // damaged, from a newer kosa8, or from a CPU with features that this one lacks.
 func CheckState(state []byte) error {
-	_, _, err := decodeState(state)
+	_, err := decodeState(state)
 	return err
 }
 
-func decodeState(data []byte) (hv.Hypervisor, *machineState, error) {
+// decodeState returns an instant that has yet to get its memory and disks.
+func decodeState(data []byte) (instant, error) {
 	state := new(machineState)
 	if len(data) > maxStateSize {
-		return nil, nil, fault.New(fault.Corrupt, "the saved machine state has %d bytes, over the limit of %d", len(data), maxStateSize)
+		return instant{}, fault.New(fault.Corrupt, "the saved machine state has %d bytes, over the limit of %d", len(data), maxStateSize)
 	}
 	// A newer state may not fit our fields, so its version is looked at before the error.
 	err := json.Unmarshal(data, state)
 	switch {
 	case state.Version > stateVersion:
-		return nil, nil, fault.New(fault.Incompatible, "the machine was saved in format %d, and this kosa8 reads up to %d; upgrade kosa8", state.Version, stateVersion)
+		return instant{}, fault.New(fault.Incompatible, "the machine was saved in format %d, and this kosa8 reads up to %d; upgrade kosa8", state.Version, stateVersion)
 	case err != nil || state.Version < 1:
-		return nil, nil, fault.New(fault.Corrupt, "the saved machine state is damaged: %w", cmp.Or(err, errors.New("it has no version")))
+		return instant{}, fault.New(fault.Corrupt, "the saved machine state is damaged: %w", cmp.Or(err, errors.New("it has no version")))
 	case state.Arch != runtime.GOARCH:
-		return nil, nil, fault.New(fault.Incompatible, "the machine was saved on a %q CPU, and this one is %s", state.Arch, runtime.GOARCH)
+		return instant{}, fault.New(fault.Incompatible, "the machine was saved on a %q CPU, and this one is %s", state.Arch, runtime.GOARCH)
 	}
 	if err := state.Shape.check(); err != nil {
-		return nil, nil, fault.New(fault.Corrupt, "the saved machine state is damaged: %w", err)
+		return instant{}, fault.New(fault.Corrupt, "the saved machine state is damaged: %w", err)
 	}
-	if _, err := state.Hot.load(state.Shape.Memory); err != nil {
-		return nil, nil, err
+	hot, err := state.Hot.load(state.Shape.Memory)
+	if err != nil {
+		return instant{}, err
 	}
 	if err := newBoard(state.Shape, state.Serial, sockets{}).load(state.Devices); err != nil {
-		return nil, nil, err
+		return instant{}, err
 	}
 	hypervisor, err := openHypervisor()
 	if err != nil {
-		return nil, nil, err
+		return instant{}, err
 	}
 	if state.Backend != hypervisor.Name() {
-		return nil, nil, fault.New(fault.Incompatible, "the machine was saved under the hypervisor %q, and this host has %s", state.Backend, hypervisor.Name())
+		return instant{}, fault.New(fault.Incompatible, "the machine was saved under the hypervisor %q, and this host has %s", state.Backend, hypervisor.Name())
 	}
-	return hypervisor, state, hypervisor.CheckState(state.CPU, state.Shape.CPUs)
+	return instant{hypervisor: hypervisor, state: state, hot: hot}, hypervisor.CheckState(state.CPU, state.Shape.CPUs)
 }
 
 // RestoreConfig is what was stored of a Checkpoint.
@@ -114,11 +115,10 @@ func Restore(ctx context.Context, config RestoreConfig) (*Checkpoint, error) {
 }
 
 func restore(ctx context.Context, config RestoreConfig) (held instant, err error) {
-	if held.hypervisor, held.state, err = decodeState(config.State); err != nil {
+	if held, err = decodeState(config.State); err != nil {
 		return held, err
 	}
 	s := held.state.Shape
-	held.hot, _ = held.state.Hot.load(s.Memory) // decodeState has checked them
 	if len(config.Disks) != len(s.Disks) {
 		return held, fault.New(fault.Invalid, "the saved machine has %d disks, but %d were given", len(s.Disks), len(config.Disks))
 	}
