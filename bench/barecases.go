@@ -73,7 +73,7 @@ func runBare(ctx context.Context, o options, results *Results) error {
 			{suiteBare, func() (bareGuest, error) { return bootBare(ctx, kernel, size, cow.Spaces) }},
 			{suiteLimit, func() (bareGuest, error) { return bootLimit(size) }},
 		}
-		err := c.run(results, max(o.samples/c.children, min(o.samples, 21)), contenders)
+		err := c.run(results, max(o.samples/c.children, min(o.samples, minAlternating)), contenders)
 		if err == nil && c.withFile && o.wants(suiteFile, c.String()) {
 			err = c.run(results, 5, []contender{{suiteFile, func() (bareGuest, error) { return bootBare(ctx, kernel, size, cow.Files) }}})
 		}

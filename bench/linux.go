@@ -22,9 +22,6 @@ const (
 	measureOutput = "first output"
 	measureParent = "parent's next command"
 	measureWarm   = "command"
-
-	// minAlternating samples steady the ratios that have the least margin.
-	minAlternating = 21
 )
 
 // linuxRun measures sandboxes with the built-in image, through package sandbox.

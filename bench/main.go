@@ -20,6 +20,13 @@ import (
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 
+const (
+	onX86 = runtime.GOOS == "linux" && runtime.GOARCH == "amd64"
+
+	// minAlternating samples steady the ratios that have the least margin.
+	minAlternating = 21
+)
+
 type options struct {
 	only, skip   *regexp.Regexp
 	samples      int
@@ -71,7 +78,6 @@ func run(ctx context.Context) error {
 	here := &Results{Host: thisHost()}
 	o.workloadPath = filepath.Join(filepath.Dir(self), "workload")
 	o.samples = cmp.Or(o.samples, map[bool]int{false: 101, true: 7}[here.Host.Emulated])
-	onX86 := runtime.GOOS == "linux" && runtime.GOARCH == "amd64"
 
 	var inLab []string
 	if *guests != "linux" && onX86 {

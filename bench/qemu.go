@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -194,7 +193,7 @@ func (s qemuSetup) clone(ctx context.Context, r recorder, parent *qemu) error {
 }
 
 func (o options) wantsQEMU(name string) bool {
-	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" || !o.wants(suiteQEMU, name) {
+	if !onX86 || !o.wants(suiteQEMU, name) {
 		return false
 	}
 	_, err := exec.LookPath(qemuProgram)

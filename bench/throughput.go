@@ -20,7 +20,7 @@ var throughputs = []struct {
 	network       bool
 	samples       int
 }{
-	{"read", "disk read", false, 21}, {"write", "disk write", false, 21},
+	{"read", "disk read", false, minAlternating}, {"write", "disk write", false, minAlternating},
 	{"send", "network send", true, 3}, {"receive", "network receive", true, 3},
 }
 
