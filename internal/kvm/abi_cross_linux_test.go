@@ -45,6 +45,9 @@ func TestArm64ABIMatchesTheKernelsHeader(t *testing.T) {
 // checkABI reads our source, and has the C compiler compare each ioctl and each named constant.
 func checkABI(t *testing.T, archFile string, archNames map[string]string, flags ...string) {
 	program := `#include <linux/kvm.h>
+#ifndef KVM_PRE_FAULT_MEMORY // Debian 12's header is too old for it
+#define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, __u64[8])
+#endif
 #define offsetof __builtin_offsetof
 #define CORE(name) (KVM_REG_ARM64 | KVM_REG_SIZE_U64 | KVM_REG_ARM_CORE | KVM_REG_ARM_CORE_REG(name))
 enum { none = _IOC_NONE, in = _IOC_WRITE, out = _IOC_READ, inOut = _IOC_READ | _IOC_WRITE };
@@ -59,9 +62,7 @@ enum { none = _IOC_NONE, in = _IOC_WRITE, out = _IOC_READ, inOut = _IOC_READ | _
 		}
 		found := 0
 		for _, m := range regexp.MustCompile(`(?m)^\t(\w+) += (?:define\("(\w+)", (\w+), (.*)\)|([^/\n]+))`).FindAllStringSubmatch(string(source), -1) {
-			if m[2] == "PRE_FAULT_MEMORY" {
-				continue // newer than Debian 12's header; TestVMRehearsal fails if it is wrong
-			} else if m[2] != "" {
+			if m[2] != "" {
 				same(m[1], fmt.Sprintf("_IOC((unsigned)%s, KVMIO, %s)", m[3], m[4]), "KVM_"+m[2])
 			} else if theirs := names[m[1]]; theirs != "" {
 				same(m[1], m[5], theirs)
