@@ -45,7 +45,7 @@ func TestOnlyFourPackagesArePublic(t *testing.T) {
 	var public []string
 	for pkg := range strings.FieldsSeq(string(output)) {
 		// The last two hold nothing but tests.
-		if name := short(pkg); !strings.Contains(name, "internal/") && name != "examples" && name != "test/e2e" {
+		if name := short(pkg); !strings.Contains(name, "internal/") && name != "examples" && !strings.HasPrefix(name, "test/") {
 			public = append(public, name)
 		}
 	}
