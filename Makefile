@@ -18,10 +18,16 @@ RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -r
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
 .PHONY: sdk lint-go lint-sdk test test-plain test-vm test-arm64 soak fuzz bench demo lint vet install dist clean
 
-# A Mac has no apt, so it can make a bundle only from the packages that BUNDLE_FLAGS names.
-ifeq ($(HOST_OS)$(BUNDLE_FLAGS),darwin)
+# Without apt, MIRROR=URL names a Debian mirror for the guest's packages and the lab's kernel.
+ifdef MIRROR
+export KOSA8_MIRROR := $(MIRROR)
+endif
+# Debian leaves these out of a user's PATH, and the tests run programs from them.
+export PATH := $(PATH):/usr/sbin:/sbin
+
+ifeq ($(HOST_OS)$(KOSA8_MIRROR)$(BUNDLE_FLAGS),darwin)
 all: build
-	@echo "kosa8 also needs a guest bundle: see docs/macos.md"
+	@echo "kosa8 also needs a guest bundle: run make MIRROR=URL, with the URL of a Debian mirror"
 else
 all: build bundle
 endif
@@ -45,7 +51,10 @@ ifneq ($(ARCH),$(HOST_ARCH))
 	ln -sf ../$(ARCH)/bin/kosa8-lab build/bin/kosa8-lab-$(ARCH)
 endif
 
-# Without apt, name the packages: BUNDLE_FLAGS='--kernel FILE_OR_URL --busybox FILE_OR_URL'.
+# Set-up can add a package source, so a goal that includes it gets its bundle afterwards, also under -j.
+bundle: | $(if $(filter demo bench soak,$(MAKECMDGOALS)),hypervisor) $(if $(filter test%,$(MAKECMDGOALS)),deps)
+
+# To choose the packages yourself: BUNDLE_FLAGS='--kernel FILE_OR_URL --busybox FILE_OR_URL'.
 bundle: agent
 	CGO_ENABLED=0 $(GO) run ./internal/bundle/mkbundle --arch $(ARCH) --agent $(OUT)/bin/kosa8-guest --out $(OUT)/share/kosa8/guest $(BUNDLE_FLAGS)
 
@@ -64,7 +73,9 @@ checkkvm:
 
 # Gets the lab ready, unless this machine's KVM can run Linux.
 hypervisor: checkkvm lab
+ifeq ($(HOST_OS),linux)
 	@build/tools/checkkvm >/dev/null || { scripts/deps lab && build/bin/kosa8-lab prepare; }
+endif
 
 # The lab keeps one core busy, so the plain tests run beside it.
 test: deps

@@ -27,23 +27,18 @@ const (
 	magicField  = 0x38
 	imageMagic  = "ARM\x64"
 	bigEndian   = 1
-
-	// drivers/firmware/efi/libstub/zboot-header.S
-	zbootMagic        = "MZ\x00\x00zimg"
-	zbootPayloadField = 8
-	zbootSizeField    = 12
 )
 
 var le = binary.LittleEndian
 
-// ParseImage reads an Image that is plain, compressed, or wrapped as an EFI zboot program.
+// ParseImage reads an Image that is plain, compressed, or wrapped as an EFI zboot program or a UKI.
 func ParseImage(file []byte) (Image, error) {
-	data, err := unpack(file)
+	data, err := decompress.Kernel(file, maxImageSize)
 	if err != nil {
-		return Image{}, err
+		return Image{}, fmt.Errorf("it cannot be unpacked: %w", err)
 	}
 	if !isImage(data) {
-		return Image{}, errors.New("it is not an arm64 Image, either plain or compressed with gzip, xz or zstd")
+		return Image{}, errors.New("it is not an arm64 Image, either plain or compressed with gzip, LZ4, xz or zstd")
 	}
 	image := Image{data, le.Uint64(data[offsetField:]), le.Uint64(data[sizeField:])}
 	switch {
@@ -60,24 +55,6 @@ func ParseImage(file []byte) (Image, error) {
 
 func isImage(data []byte) bool {
 	return len(data) >= headerSize && string(data[magicField:][:len(imageMagic)]) == imageMagic
-}
-
-func unpack(file []byte) ([]byte, error) {
-	if isImage(file) {
-		return file, nil
-	}
-	if len(file) >= headerSize && string(file[:len(zbootMagic)]) == zbootMagic {
-		start, size := uint64(le.Uint32(file[zbootPayloadField:])), uint64(le.Uint32(file[zbootSizeField:]))
-		if start+size > uint64(len(file)) {
-			return nil, errors.New("the EFI zboot file is truncated")
-		}
-		file = file[start:][:size]
-	}
-	data, err := decompress.Bytes(file, maxImageSize)
-	if err != nil {
-		return nil, fmt.Errorf("it cannot be unpacked: %w", err)
-	}
-	return data, nil
 }
 
 // checkComplete catches a cut-off file, which would hang without a word. Only the section table

@@ -15,6 +15,7 @@ import (
 	"runtime"
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/remedy"
 )
 
 // Version is the newest layout that this package reads.
@@ -28,10 +29,7 @@ const (
 	BuiltinFile   = "builtin.tar" // an OCI archive
 )
 
-const (
-	maxManifest = 64 << 10
-	remedy      = "run `kosa8 setup` (in a checkout, `make bundle`)"
-)
+const maxManifest = 64 << 10
 
 var contents = []string{KernelFile, InitramfsFile, BuiltinFile}
 
@@ -93,14 +91,14 @@ func FindFor(program, home string) (*Bundle, error) {
 			return Open(dir)
 		}
 	}
-	return nil, fault.New(fault.Unavailable, "no guest bundle in %q: %s", places, remedy)
+	return nil, fault.New(fault.Unavailable, "no guest bundle in %q: %s", places, remedy.Setup())
 }
 
 // Open is Load for a bundle that must run on this machine.
 func Open(dir string) (*Bundle, error) {
 	b, err := Load(dir)
 	if err == nil && b.Arch != runtime.GOARCH {
-		return nil, fault.New(fault.Incompatible, "the guest bundle in %s is for %q, and this machine is %s: %s", dir, b.Arch, runtime.GOARCH, remedy)
+		return nil, fault.New(fault.Incompatible, "the guest bundle in %s is for %q, and this machine is %s: %s", dir, b.Arch, runtime.GOARCH, remedy.Setup())
 	}
 	return b, err
 }
@@ -113,7 +111,7 @@ func Load(dir string) (*Bundle, error) {
 	}
 	f, err := os.Open(filepath.Join(dir, ManifestFile))
 	if err != nil {
-		return nil, fault.New(fault.Unavailable, "no guest bundle: %w; %s", err, remedy)
+		return nil, fault.New(fault.Unavailable, "no guest bundle: %w; %s", err, remedy.Setup())
 	}
 	defer f.Close()
 	b := &Bundle{Dir: dir}
@@ -154,7 +152,7 @@ func (b *Bundle) Verify() error {
 }
 
 func (b *Bundle) damaged(cause error) error {
-	return fault.New(fault.Corrupt, "the guest bundle in %s is damaged: %w; install kosa8 again, or remove the folder and %s", b.Dir, cause, remedy)
+	return fault.New(fault.Corrupt, "the guest bundle in %s is damaged: %w; install kosa8 again, or remove the folder and %s", b.Dir, cause, remedy.Setup())
 }
 
 // Describe returns the manifest for the files in dir.

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/kosa8-vmm/kosa8/internal/distrokernel"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 )
 
@@ -15,7 +16,7 @@ func HostKernel(arch string) Request {
 
 // GuestKernel asks for the smallest kernel that has what a guest needs.
 func GuestKernel(arch string) Request {
-	return kernel("guest-kernel", arch, "linux-image-6.12-cloud-"+arch, "linux-image-cloud-"+arch)
+	return kernel("guest-kernel", arch, "linux-image-6.12-cloud-"+arch, "linux-image-cloud-"+arch, "linux-image-"+arch)
 }
 
 func kernel(name, arch string, debian ...string) Request {
@@ -24,14 +25,26 @@ func kernel(name, arch string, debian ...string) Request {
 		// The plain kernel of Ubuntu 22.04 is too old for VMGenID.
 		Candidates: append(debian, "linux-image-generic-hwe-22.04", "linux-image-generic"),
 		Follow: func(pkg string) bool {
-			return strings.HasPrefix(pkg, "linux-image-") || strings.HasPrefix(pkg, "linux-modules-") || strings.HasPrefix(pkg, "linux-binary-")
+			return strings.HasPrefix(pkg, "linux-image-") || strings.HasPrefix(pkg, "linux-modules-") ||
+				strings.HasPrefix(pkg, "linux-binary-")
+		},
+		Check: func(tree string) (bool, error) {
+			found, err := distrokernel.Find(tree)
+			if err == nil {
+				_, err = found.Image(arch)
+			}
+			return true, err
 		},
 	}
 }
 
 // Busybox asks for a static BusyBox.
 func Busybox(arch string) Request {
-	return Request{Name: "busybox", Arch: arch, Candidates: []string{"busybox-static"}}
+	check := func(tree string) (bool, error) {
+		_, err := FindBusybox(tree)
+		return true, err
+	}
+	return Request{Name: "busybox", Arch: arch, Candidates: []string{"busybox-static"}, Check: check}
 }
 
 // FindBusybox returns the path of BusyBox in a tree laid out as / is.

@@ -2,8 +2,6 @@
 package distrokernel
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -74,45 +72,14 @@ func (k *Kernel) Image(arch string) ([]byte, error) {
 }
 
 func unpack(packed []byte) (image []byte, arch string, err error) {
-	payload, err := payloadOf(packed)
-	if err != nil {
+	switch image, err = decompress.Kernel(packed, maxSize); {
+	case err != nil:
 		return nil, "", err
-	}
-	if image, err = decompress.Bytes(payload, maxSize); err != nil {
-		return nil, "", err
-	}
-	switch {
-	case hasAt(image, 0, "\x7fELF") && hasAt(image, 18, "\x3e\x00"):
+	case len(image) < 60: // too short for either header
+	case string(image[:4]) == "\x7fELF" && string(image[18:20]) == "\x3e\x00":
 		return image, "amd64", nil
-	case hasAt(image, 56, "ARM\x64"):
+	case string(image[56:60]) == "ARM\x64":
 		return image, "arm64", nil
 	}
-	return nil, "", errors.New("not an x86-64 or arm64 kernel, plain or compressed with gzip, xz or zstd")
-}
-
-// payloadOf strips a self-extracting wrapper, if there is one.
-func payloadOf(packed []byte) ([]byte, error) {
-	word := func(at int) int64 { return int64(binary.LittleEndian.Uint32(packed[at:])) }
-	var start, size int64
-	switch {
-	case len(packed) < 0x250:
-		return packed, nil
-	case hasAt(packed, 0x202, "HdrS"): // Documentation/arch/x86/boot.rst
-		start, size = (int64(packed[0x1f1])+1)*512+word(0x248), word(0x24c)
-		if !hasAt(packed, start, "\x1f\x8b") {
-			size -= 4 // the build appends the unpacked size, which only gzip counts as its own
-		}
-	case hasAt(packed, 4, "zimg"): // drivers/firmware/efi/libstub/zboot-header.S
-		start, size = word(8), word(12)
-	default:
-		return packed, nil
-	}
-	if size < 0 || start+size > int64(len(packed)) {
-		return nil, errors.New("the file is truncated")
-	}
-	return packed[start : start+size], nil
-}
-
-func hasAt(data []byte, offset int64, magic string) bool {
-	return offset <= int64(len(data)) && bytes.HasPrefix(data[offset:], []byte(magic))
+	return nil, "", errors.New("not an x86-64 or arm64 kernel, plain or compressed with gzip, LZ4, xz or zstd")
 }

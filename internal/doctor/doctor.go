@@ -19,6 +19,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/bundle"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/remedy"
 	"github.com/kosa8-vmm/kosa8/internal/units"
 	"github.com/kosa8-vmm/kosa8/internal/version"
 	"github.com/kosa8-vmm/kosa8/vmm"
@@ -96,8 +97,8 @@ func promptly(check func() error, limit time.Duration) error {
 	case err := <-answer:
 		return err
 	case <-time.After(limit):
-		return fault.New(fault.Unavailable, "the hypervisor did not answer within %s: stop any other, and look in the kernel's log. "+
-			"To try kosa8 without it, run `kosa8-lab up`", limit)
+		return fault.New(fault.Unavailable, "the hypervisor did not answer within %s: "+
+			"stop any other, and look in the kernel's log. %s", limit, remedy.TryLab())
 	}
 }
 
@@ -110,7 +111,7 @@ func checkHypervisor(err error, daemon daemonState) Check {
 		return passed(name, "/dev/kvm can run Linux")
 	case daemon.inLab():
 		return warning(name, "this machine's own cannot run Linux, so sandboxes run in the lab, many times slower; "+
-			"for the reason, run `kosa8-lab down` and then `kosa8 doctor`")
+			"for the reason, %s and then `kosa8 doctor`", remedy.Lab("down"))
 	}
 	return failed(name, err)
 }
@@ -162,12 +163,12 @@ func checkHome(home string) Check {
 }
 
 func judgeSpace(name, home string, free int64) Check {
-	const remedy = "free some, run `kosa8 prune`, or set KOSA8_HOME to a folder on another disk"
+	const advice = "free some, run `kosa8 prune`, or set KOSA8_HOME to a folder on another disk"
 	switch {
 	case free < noDiskSpace:
-		return failed(name, fault.New(fault.Exhausted, "only %s is free for %s: %s", units.FormatSize(free), home, remedy))
+		return failed(name, fault.New(fault.Exhausted, "only %s is free for %s: %s", units.FormatSize(free), home, advice))
 	case free < lowDiskSpace:
-		return warning(name, "only %s is free for %s: %s", units.FormatSize(free), home, remedy)
+		return warning(name, "only %s is free for %s: %s", units.FormatSize(free), home, advice)
 	}
 	return passed(name, "%s is free for %s", units.FormatSize(free), home)
 }

@@ -4,6 +4,8 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+
+	"github.com/kosa8-vmm/kosa8/internal/remedy"
 )
 
 // A setting is a file in which Linux shows something that decides how well forks work.
@@ -11,26 +13,25 @@ type setting struct {
 	name, path string
 	missing    string   // its value on a kernel that lacks the file
 	bad        []string // the values that do harm
-	harm       string   // with the remedy
+	harm, good string   // what they do, and the value to set instead
 }
 
 var settings = []setting{
 	{
 		"huge_pages", "sys/kernel/mm/transparent_hugepage/enabled", "unsupported", []string{"never", "unsupported"},
-		"a fork copies a page table entry for every 4 KiB, and pauses for longer: " +
-			"run `echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/enabled`",
+		"a fork copies a page table entry for every 4 KiB, and pauses for longer", "madvise",
 	},
 	{
 		"ptrace_scope", "proc/sys/kernel/yama/ptrace_scope", "unset", []string{"2", "3"},
-		"without privilege, forks must use the slower file strategy: run `sudo sysctl kernel.yama.ptrace_scope=1` (3 holds until a reboot)",
+		"without privilege, forks must use the slower file strategy (and 3 holds until a reboot)", "1",
 	},
 	{
 		"memfd_noexec", "proc/sys/vm/memfd_noexec", "unset", []string{"2"},
-		"forks must use the slower file strategy: run `sudo sysctl vm.memfd_noexec=1`",
+		"forks must use the slower file strategy", "1",
 	},
 	{
 		"overcommit", "proc/sys/vm/overcommit_memory", "unset", []string{"2"},
-		"every fork and checkpoint is charged its whole memory, so few fit: run `sudo sysctl vm.overcommit_memory=0`",
+		"every fork and checkpoint is charged its whole memory, so few fit", "0",
 	},
 }
 
@@ -41,7 +42,8 @@ func checkKernelSettings(root fs.FS) (checks []Check) {
 			value = chosen(string(text))
 		}
 		if slices.Contains(s.bad, value) {
-			checks = append(checks, warning(s.name, "%s, so %s", value, s.harm))
+			advice := remedy.AsRoot("echo " + s.good + " | sudo tee /" + s.path)
+			checks = append(checks, warning(s.name, "%s, so %s: %s", value, s.harm, advice))
 		} else {
 			checks = append(checks, passed(s.name, "%s", value))
 		}

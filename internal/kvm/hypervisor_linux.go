@@ -7,9 +7,8 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/hv"
+	"github.com/kosa8-vmm/kosa8/internal/remedy"
 )
-
-const labHint = "To try kosa8 without it, run `kosa8-lab up`, which emulates a host that has KVM"
 
 type hypervisor struct {
 	device  *os.File
@@ -42,9 +41,9 @@ func open(path string) (*hypervisor, error) {
 	device, err := os.OpenFile(path, os.O_RDWR, 0)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
-		return nil, fault.New(fault.Unavailable, "%s does not exist: turn on virtualisation in the firmware (nested virtualisation in a VM) and load the kvm module. %s", path, labHint)
+		return nil, fault.New(fault.Unavailable, "%s does not exist: turn on virtualisation in the firmware (nested virtualisation in a VM) and load the kvm module. %s", path, remedy.TryLab())
 	case errors.Is(err, os.ErrPermission):
-		return nil, fault.New(fault.Unavailable, "no permission to open %s: run `sudo usermod -aG kvm $USER` and log in again. %s", path, labHint)
+		return nil, fault.New(fault.Unavailable, "no permission to open %s: %s. %s", path, remedy.JoinKVM(), remedy.TryLab())
 	}
 	h := &hypervisor{device: device}
 	if err == nil {
@@ -53,7 +52,7 @@ func open(path string) (*hypervisor, error) {
 		}
 	}
 	if err != nil {
-		return nil, fault.New(fault.Unavailable, "%s is unusable: %w. Stop any other hypervisor, and use Linux 5.10 or later. %s", path, err, labHint)
+		return nil, fault.New(fault.Unavailable, "%s is unusable: %w. Stop any other hypervisor, and use Linux 5.10 or later. %s", path, err, remedy.TryLab())
 	}
 	return h, nil
 }
@@ -84,7 +83,7 @@ func (h *hypervisor) CheckLinux() error { return refusePVM("/sys/module/kvm_pvm"
 
 func refusePVM(moduleDir string) error {
 	if _, err := os.Stat(moduleDir); err == nil {
-		return fault.New(fault.Unavailable, "/dev/kvm is provided by PVM, which cannot run a stock Linux kernel: use a host with VT-x or AMD-V. %s", labHint)
+		return fault.New(fault.Unavailable, "/dev/kvm is provided by PVM, which cannot run a stock Linux kernel: use a host with VT-x or AMD-V. %s", remedy.TryLab())
 	}
 	return nil
 }

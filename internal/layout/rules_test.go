@@ -30,7 +30,7 @@ var rows = []struct {
 	{"copy-on-write", []string{"cow", "internal/filemem", "internal/space"}},
 	{"utilities", []string{
 		"internal/atomicfile", "internal/decompress", "internal/fault", "internal/termtext", "internal/textfile",
-		"internal/units", "internal/version",
+		"internal/remedy", "internal/units", "internal/version",
 	}},
 }
 
@@ -43,7 +43,7 @@ var light = []string{
 	"github.com/u-root/u-root",
 	"github.com/u-root/uio",
 	"github.com/bobuhiro11/gokvm",
-	"github.com/ulikunitz/xz",
+	"github.com/mikelolasagasti/xz",
 	"golang.org/x/exp",
 	"golang.org/x/sys",
 }

@@ -14,6 +14,7 @@ import (
 	"runtime"
 
 	"github.com/kosa8-vmm/kosa8/internal/bundle"
+	"github.com/kosa8-vmm/kosa8/internal/debs"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/initramfs"
 )
@@ -23,12 +24,15 @@ var machines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AA
 // Options say where the parts come from. By default the kernel and BusyBox come from apt, or else from this machine's
 // own installation.
 type Options struct {
-	Arch     string       // amd64 or arm64; "" is this machine's
-	Agent    string       // "" is kosa8-guest beside this program
-	Kernel   []string     // the kernel and its modules: .deb files or URLs, or one folder laid out as / is
-	Busybox  string       // a static BusyBox: the program, a .deb file or the URL of one
-	Refresh  bool         // ask apt again, even if packages are cached
-	Progress func(string) // may be nil
+	Arch    string   // amd64 or arm64; "" is this machine's
+	Agent   string   // "" is kosa8-guest beside this program
+	Mirror  string   // the URL of a Debian mirror, to use instead of apt; "" is $KOSA8_MIRROR
+	Kernel  []string // the kernel and its modules: .deb files or URLs, or one folder laid out as / is
+	Busybox string   // a static BusyBox: the program, a .deb file or the URL of one
+	Refresh bool     // ask again, even if packages are cached
+
+	debs.Downloader // its Progress may be nil, and also hears what the kernel lacks
+	mirror          *debs.Mirror
 }
 
 // Bundle assembles a bundle in dir. One that is there already is replaced only on success.
@@ -40,6 +44,7 @@ func Bundle(ctx context.Context, dir string, o Options) (*bundle.Bundle, error) 
 	if o.Progress == nil {
 		o.Progress = func(string) {}
 	}
+	o.mirror = debs.NewMirror(o.Mirror, o.Downloader)
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -116,6 +121,9 @@ func (o Options) stage(ctx context.Context, dir, work string, agent []byte) erro
 	busybox, err := o.busybox(ctx, work)
 	if err != nil {
 		return err
+	}
+	if !kernel.ideal() {
+		o.Progress("warning: " + kernel.part + " lacks " + kernel.lacks)
 	}
 	files, err := notices(kernel.origin, busybox.origin)
 	if err != nil {

@@ -1,16 +1,13 @@
 package assemble
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/debs"
 	"github.com/kosa8-vmm/kosa8/internal/distrokernel"
@@ -18,11 +15,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/initramfs"
 )
 
-const (
-	noticeDir       = "licenses"
-	maxDownload     = 1 << 30
-	downloadTimeout = 30 * time.Minute
-)
+const noticeDir = "licenses"
 
 // guestModules are the drivers that a sandbox needs. "?" marks those that not every kernel has as a module.
 var guestModules = []string{
@@ -30,14 +23,20 @@ var guestModules = []string{
 	"vmw_vsock_virtio_transport", "crc32c_generic?", "ext4", "overlay", "erofs", "inet_diag", "tcp_diag",
 }
 
+const noVMGenID = "VMGenID. The agent still reseeds every fork, but copies of a guest too busy to freeze may draw " +
+	"the same random numbers until it does. Debian's 6.12 kernels lack nothing"
+
 // installed is where this machine's own kernel and BusyBox are. Tests move it.
 var installed = "/"
 
 // origin is where a part came from, for its licence and source code.
 type origin struct {
-	part string
-	tree string // holds the part; may be ""
+	part  string
+	tree  string // holds the part; may be ""
+	lacks string // what sandboxes must do without, if anything
 }
+
+func (o origin) ideal() bool { return o.lacks == "" }
 
 type kernel struct {
 	origin
@@ -60,9 +59,13 @@ func (o Options) kernel(ctx context.Context, work string) (kernel, error) {
 		if !found.AtLeast(6, 1) {
 			return k, fault.New(fault.Incompatible, "kernel %s is older than 6.1", found.Release)
 		}
-		k = kernel{origin: origin{"Linux " + found.Release, tree}, release: found.Release}
+		k = kernel{origin: origin{part: "Linux " + found.Release, tree: tree}, release: found.Release}
 		if k.image, err = found.Image(o.Arch); err == nil {
 			k.modules, err = found.Modules(guestModules...)
+		}
+		// On arm64 the device is in the device tree, where Linux looks for it only since 6.10.
+		if _, absent := found.Modules("vmgenid"); absent != nil || o.Arch == "arm64" && !found.AtLeast(6, 10) {
+			k.lacks = noVMGenID
 		}
 		return k, err
 	}
@@ -86,7 +89,7 @@ func (o Options) busybox(ctx context.Context, work string) (busybox, error) {
 			return busybox{}, err
 		}
 		program, err := readStatic(path, o.Arch)
-		return busybox{origin{"BusyBox", tree}, program}, err
+		return busybox{origin{part: "BusyBox", tree: tree}, program}, err
 	}
 	if o.Busybox == "" {
 		return fromSystem(ctx, o, debs.Busybox(o.Arch), read, "static BusyBox", "--busybox")
@@ -102,20 +105,33 @@ func (o Options) busybox(ctx context.Context, work string) (busybox, error) {
 	return read(tree)
 }
 
-// fromSystem reads a part from apt's packages, or else from what is installed.
-func fromSystem[T any](ctx context.Context, o Options, r debs.Request, read func(tree string) (T, error), what, flag string) (part T, err error) {
-	r.Refresh, r.Progress = o.Refresh, o.Progress
-	tree, aptErr := debs.Fetch(ctx, r)
-	if aptErr == nil {
-		part, aptErr = read(tree)
+// fromSystem reads a part from the mirror's packages. Without a mirror it reads apt's, or else what is installed.
+func fromSystem[T interface{ ideal() bool }](
+	ctx context.Context, o Options, r debs.Request, read func(tree string) (T, error), what, flag string,
+) (part T, err error) {
+	r.Mirror, r.Refresh, r.Progress = o.mirror, o.Refresh, o.Progress
+	r.Check = func(tree string) (bool, error) {
+		part, err := read(tree)
+		return part.ideal(), err
 	}
-	if aptErr == nil || ctx.Err() != nil {
-		return part, aptErr
+	tree, fetchErr := debs.Fetch(ctx, r)
+	if fetchErr == nil {
+		if part, fetchErr = read(tree); fetchErr != nil && !o.Refresh {
+			// The cache is damaged, or was filled by a kosa8 that asked for less.
+			o.Refresh = true
+			if fetchErr = os.RemoveAll(tree); fetchErr == nil {
+				return fromSystem(ctx, o, r, read, what, flag)
+			}
+		}
+	}
+	if fetchErr == nil || o.mirror != nil || ctx.Err() != nil {
+		return part, fetchErr
 	}
 	if part, err = read(installed); err != nil {
-		return part, fault.New(fault.Unavailable, "no suitable %s: give a Debian package, as a file or URL, with %s\nfrom apt: %w\ninstalled here: %w", what, flag, aptErr, err)
+		return part, fault.New(fault.Unavailable, "no suitable %s: give a Debian mirror with --mirror, or a package "+
+			"with %s\nfrom apt: %w\ninstalled here: %w", what, flag, fetchErr, err)
 	}
-	o.Progress(fmt.Sprintf("using the installed %s (%v)", what, aptErr))
+	o.Progress(fmt.Sprintf("using the installed %s (%v)", what, fetchErr))
 	return part, nil
 }
 
@@ -142,24 +158,11 @@ func (o Options) unpack(ctx context.Context, tree string, packages ...string) er
 }
 
 func (o Options) download(ctx context.Context, source, tree string) error {
-	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, source, nil)
+	deb, shown, err := o.Get(ctx, source)
 	if err != nil {
-		return fault.New(fault.Invalid, "bad URL: %w", errors.Unwrap(err))
+		return err
 	}
-	// The login and query may be secret.
-	shown := (&url.URL{Scheme: request.URL.Scheme, Host: request.URL.Host, Path: request.URL.Path}).String()
-	o.Progress("fetching " + shown)
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return fault.New(fault.Unavailable, "%s: %w", shown, errors.Unwrap(err))
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fault.New(fault.Unavailable, "%s: %d %s", shown, response.StatusCode, http.StatusText(response.StatusCode))
-	}
-	if err := debs.Unpack(io.LimitReader(response.Body, maxDownload), tree); err != nil {
+	if err := debs.Unpack(bytes.NewReader(deb), tree); err != nil {
 		return fmt.Errorf("%s: %w", shown, err)
 	}
 	return nil

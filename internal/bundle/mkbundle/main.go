@@ -13,13 +13,14 @@ import (
 )
 
 func main() {
-	o := assemble.Options{Progress: func(message string) { fmt.Fprintln(os.Stderr, "bundle:", message) }}
+	var o assemble.Options
+	o.Progress = func(message string) { fmt.Fprintln(os.Stderr, "bundle:", message) }
 	out := pflag.String("out", "build/share/kosa8/guest", "the bundle's folder")
 	pflag.StringVar(&o.Arch, "arch", "", "amd64 or arm64")
 	pflag.StringVar(&o.Agent, "agent", "build/bin/kosa8-guest", "the guest agent")
 	pflag.StringArrayVar(&o.Kernel, "kernel", nil, "a kernel package, as a file or URL (repeatable)")
 	pflag.StringVar(&o.Busybox, "busybox", "", "a static BusyBox, or its package as a file or URL")
-	pflag.BoolVar(&o.Refresh, "refresh", false, "ask apt again, even if packages are cached")
+	pflag.BoolVar(&o.Refresh, "refresh", false, "ask again, even if packages are cached")
 	pflag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
