@@ -22,8 +22,6 @@ RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -r
 ifdef MIRROR
 export KOSA8_MIRROR := $(MIRROR)
 endif
-# Debian leaves these out of a user's PATH, and the tests run programs from them.
-export PATH := $(PATH):/usr/sbin:/sbin
 
 ifeq ($(HOST_OS)$(KOSA8_MIRROR)$(BUNDLE_FLAGS),darwin)
 all: build

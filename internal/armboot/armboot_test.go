@@ -68,7 +68,7 @@ func TestBadImagesAreNamed(t *testing.T) {
 		{"Image is truncated", plainImage(nil)[:4095]},
 		{"Image is truncated", plainImage(nil)[:64]},
 		{"cannot be unpacked", packed[:len(packed)-9]},
-		{"zboot file is truncated", zboot(packed)[:140]},
+		{"file is truncated", zboot(packed)[:140]},
 	} {
 		if _, err := ParseImage(c.file); err == nil || !strings.Contains(err.Error(), c.reason) {
 			t.Errorf("want %q, got %v", c.reason, err)

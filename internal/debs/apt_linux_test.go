@@ -39,8 +39,13 @@ func TestFetch(t *testing.T) {
 	put("apt.conf", fmt.Sprintf("Dir %q;\nAPT::Update::Post-Invoke {\"touch %s/hook-ran\";};\n", system, system))
 	t.Setenv("APT_CONFIG", system+"/apt.conf")
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	t.Setenv("KOSA8_MIRROR", "")
 
 	request := GuestKernel(runtime.GOARCH)
+	if _, err := Fetch(t.Context(), request); err == nil || !strings.Contains(err.Error(), "no kernel found") {
+		t.Errorf("packages that hold no kernel: %v", err)
+	}
+	request.Check = func(string) (bool, error) { return true, nil }
 	tree, err := Fetch(t.Context(), request)
 	if err != nil {
 		t.Fatal(err)
@@ -55,6 +60,18 @@ func TestFetch(t *testing.T) {
 	if _, err := Fetch(t.Context(), Busybox(runtime.GOARCH)); fault.CodeOf(err) != fault.Unavailable || !strings.Contains(err.Error(), "busybox-static") {
 		t.Errorf("an unknown package: %v", err)
 	}
+
+	// The source changes, which leaves every list stale.
+	control := "Package: busybox-static\nVersion: 1\nArchitecture: all\n"
+	deb := debtest.Build(t, control, map[string]string{"bin/busybox": "new"})
+	put("mirror/busybox.deb", string(deb))
+	put("mirror/Packages", fmt.Sprintf("%sFilename: ./busybox.deb\nSize: %d\nSHA256: %x\n",
+		control, len(deb), sha256.Sum256(deb)))
+	busybox, err := Fetch(t.Context(), Busybox(runtime.GOARCH))
+	if err != nil {
+		t.Fatalf("with stale lists: %v", err)
+	}
+	expectFile(t, busybox+"/bin/busybox", "new")
 
 	t.Setenv("PATH", "")
 	request.Refresh = true

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"compress/gzip"
 	"debug/elf"
+	"debug/pe"
 	"encoding/binary"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -51,10 +53,39 @@ func zboot(payload []byte) []byte {
 	return append(header, payload...)
 }
 
+// uki returns an arm64 EFI program with a kernel among its sections, padded as a linker would.
+func uki(linux []byte) []byte {
+	file := make([]byte, 128)
+	copy(file, "MZ")
+	file[0x3c] = 128
+	file, _ = binary.Append(append(file, "PE\x00\x00"...), binary.LittleEndian,
+		pe.FileHeader{Machine: pe.IMAGE_FILE_MACHINE_ARM64, NumberOfSections: 2})
+	size := uint32(len(linux))
+	file, _ = binary.Append(file, binary.LittleEndian, []pe.SectionHeader32{
+		{Name: [8]byte([]byte(".dtbauto")), PointerToRawData: 512, VirtualSize: 8, SizeOfRawData: 512},
+		{Name: [8]byte([]byte(".linux\x00\x00")), PointerToRawData: 1024, VirtualSize: size, SizeOfRawData: size + 99},
+	})
+	return slices.Concat(file, make([]byte, 1024-len(file)), linux, make([]byte, 99))
+}
+
+// built compresses data with the command that the kernel's build uses, and appends its size as that does.
+func built(t *testing.T, data []byte, command ...string) []byte {
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Stdin = bytes.NewReader(data)
+	packed, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s, which scripts/deps installs: %v", command[0], err)
+	}
+	return binary.LittleEndian.AppendUint32(packed, uint32(len(data)))
+}
+
 var armImage = append(make([]byte, 56), "ARM\x64"...)
 
 func TestUnpack(t *testing.T) {
-	x86 := module("")
+	// The calls are what the x86 filter rewrites, and the long kernel fills more than one of LZ4's blocks.
+	x86 := append(module(""), bytes.Repeat([]byte("\xe8\x10\x00\x00\x00\x90"), 2000)...)
+	long := append(x86, make([]byte, 9<<20)...)
+	xz := built(t, x86, "xz", "--check=crc32", "--x86", "--lzma2=dict=128MiB,mf=hc3")
 	for name, c := range map[string]struct {
 		packed, want []byte
 		arch         string
@@ -62,6 +93,13 @@ func TestUnpack(t *testing.T) {
 		"ELF":          {x86, x86, "amd64"},
 		"bzImage gzip": {bzImage(gzipped(x86)), x86, "amd64"},
 		"bzImage zstd": {bzImage(append(zstd.EncodeTo(nil, x86), "size"...)), x86, "amd64"},
+		"bzImage LZ4":  {bzImage(built(t, long, "lz4", "-l")), long, "amd64"},
+		"bzImage xz":   {bzImage(xz), x86, "amd64"},
+		"UKI of Image": {uki(armImage), armImage, "arm64"},
+		"UKI of gzip":  {uki(gzipped(armImage)), armImage, "arm64"},
+		"UKI of zboot": {uki(zboot(zstd.EncodeTo(nil, armImage))), armImage, "arm64"},
+		"cut UKI":      {packed: uki(armImage)[:1050]},
+		"cut xz":       {packed: bzImage(xz[:len(xz)-20])},
 		"Image.gz":     {gzipped(armImage), armImage, "arm64"},
 		"zboot":        {zboot(gzipped(armImage)), armImage, "arm64"},
 		"truncated":    {packed: bzImage(gzipped(x86))[:1050]},
@@ -116,12 +154,13 @@ func TestNewestKernelAndItsModules(t *testing.T) {
 func FuzzKernelAndModule(f *testing.F) {
 	f.Add(bzImage(gzipped(module("a,b"))))
 	f.Add(zboot(armImage))
+	f.Add(uki(armImage))
 	f.Add(module("a,b"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if image, arch, err := unpack(data); err == nil && (len(image) == 0 || arch == "") {
 			t.Error("accepted nothing as a kernel")
 		}
-		if plain, _, err := parseModule(data); err == nil && !hasAt(plain, 0, "\x7fELF") {
+		if plain, _, err := parseModule(data); err == nil && !bytes.HasPrefix(plain, []byte(elf.ELFMAG)) {
 			t.Error("accepted a module that is not ELF")
 		}
 	})

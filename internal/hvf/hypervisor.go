@@ -102,7 +102,7 @@ func open(on host) (*hypervisor, error) {
 func errUnsigned() error {
 	const entitlement = "com.apple.security.hypervisor"
 	program, _ := os.Executable() // without it the advice is only less exact
-	return fault.New(fault.Unavailable, "this program lacks the entitlement %s; build it with `make`, or sign it and start it again: "+
+	return fault.New(fault.Unavailable, "this program lacks the entitlement %s; sign it and start it again: "+
 		"/usr/libexec/PlistBuddy -c 'Add :%[1]s bool true' kosa8.entitlements; codesign --force --sign - --entitlements kosa8.entitlements '%s'",
 		entitlement, strings.ReplaceAll(cmp.Or(program, "kosa8"), "'", `'\''`))
 }

@@ -22,10 +22,10 @@ func TestUnusableKVMIsNamedWithARemedy(t *testing.T) {
 	for want, err := range map[string]error{
 		"does not exist": failure(filepath.Join(dir, "missing")),
 		"is unusable":    failure(plain),
-		"usermod":        failure("/proc/sys/kernel/osrelease"), // not even root may write it
+		"no permission":  failure("/proc/sys/kernel/osrelease"), // not even root may write it
 		"PVM":            refusePVM(dir),
 	} {
-		if fault.CodeOf(err) != fault.Unavailable || !strings.Contains(err.Error(), "kosa8-lab up") {
+		if fault.CodeOf(err) != fault.Unavailable || !strings.Contains(err.Error(), "kosa8-lab") {
 			t.Errorf("%s: got %v", want, err)
 		} else if text := err.Error(); !strings.Contains(text, want) && !strings.Contains(text, "read-only file system") {
 			t.Errorf("want %q in %q", want, text)

@@ -23,7 +23,7 @@ const appletTable = "[\x00[[\x00busybox\x00cat\x00sh\x00awk is not in order\x00"
 func systemPackage(t *testing.T, release string) []byte {
 	return debtest.Build(t, "Package: system\nVersion: 1\n", map[string]string{
 		"boot/vmlinuz-" + release:                     program,
-		"lib/modules/" + release + "/modules.builtin": strings.Join(guestModules, "\n"),
+		"lib/modules/" + release + "/modules.builtin": strings.ReplaceAll(strings.Join(guestModules, "\n"), "?", ""),
 		"usr/bin/busybox":                             program + appletTable,
 		"usr/share/doc/system/copyright":              "its licence",
 	})
@@ -40,6 +40,7 @@ func put(t *testing.T, name string, data []byte) string {
 // withoutApt leaves only what a test supplies.
 func withoutApt(t *testing.T) Options {
 	t.Setenv("PATH", "")
+	t.Setenv("KOSA8_MIRROR", "")
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	installed = t.TempDir()
