@@ -98,7 +98,8 @@ func FindFor(program, home string) (*Bundle, error) {
 func Open(dir string) (*Bundle, error) {
 	b, err := Load(dir)
 	if err == nil && b.Arch != runtime.GOARCH {
-		return nil, fault.New(fault.Incompatible, "the guest bundle in %s is for %q, and this machine is %s: %s", dir, b.Arch, runtime.GOARCH, remedy.Setup())
+		return nil, fault.New(fault.Incompatible, "the guest bundle in %s is for %q, and this machine is %s: %s",
+			dir, b.Arch, runtime.GOARCH, remedy.Setup())
 	}
 	return b, err
 }
@@ -152,7 +153,8 @@ func (b *Bundle) Verify() error {
 }
 
 func (b *Bundle) damaged(cause error) error {
-	return fault.New(fault.Corrupt, "the guest bundle in %s is damaged: %w; install kosa8 again, or remove the folder and %s", b.Dir, cause, remedy.Setup())
+	return fault.New(fault.Corrupt, "the guest bundle in %s is damaged: %w; "+
+		"install kosa8 again, or remove the folder and %s", b.Dir, cause, remedy.Setup())
 }
 
 // Describe returns the manifest for the files in dir.

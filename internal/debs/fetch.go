@@ -127,8 +127,8 @@ func (r Request) choose(ctx context.Context, from source, work string) (best str
 	if best != "" {
 		return best, nil
 	}
-	return "", cmp.Or(refusals, error(fault.New(fault.Unavailable, "the package sources have none of %s for %s",
-		strings.Join(r.Candidates, ", "), r.Arch)))
+	names := strings.Join(r.Candidates, ", ")
+	return "", cmp.Or(refusals, fault.New(fault.Unavailable, "the sources have none of %s for %s", names, r.Arch))
 }
 
 // unpack puts a package, and the dependencies that r follows, in tree. It reports whether the source has them all.

@@ -166,7 +166,8 @@ func judgeSpace(name, home string, free int64) Check {
 	const advice = "free some, run `kosa8 prune`, or set KOSA8_HOME to a folder on another disk"
 	switch {
 	case free < noDiskSpace:
-		return failed(name, fault.New(fault.Exhausted, "only %s is free for %s: %s", units.FormatSize(free), home, advice))
+		return failed(name, fault.New(fault.Exhausted, "only %s is free for %s: %s",
+			units.FormatSize(free), home, advice))
 	case free < lowDiskSpace:
 		return warning(name, "only %s is free for %s: %s", units.FormatSize(free), home, advice)
 	}

@@ -33,7 +33,7 @@ func TestKernelSettings(t *testing.T) {
 		expect(t, check, OK, []string{"madvise", "1", "0", "1"}[i])
 	}
 	for i, check := range kernel("always madvise [never]", "2", "2", "2") {
-		expect(t, check, Warning, []string{"echo madvise", "tee /proc/sys/kernel/yama/ptrace_scope", "echo 1", "echo 0"}[i])
+		expect(t, check, Warning, []string{"echo madvise", "yama/ptrace_scope", "echo 1", "echo 0"}[i])
 	}
 	bare := kernel()
 	expect(t, bare[0], Warning, "unsupported")

@@ -41,9 +41,11 @@ func open(path string) (*hypervisor, error) {
 	device, err := os.OpenFile(path, os.O_RDWR, 0)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
-		return nil, fault.New(fault.Unavailable, "%s does not exist: turn on virtualisation in the firmware (nested virtualisation in a VM) and load the kvm module. %s", path, remedy.TryLab())
+		return nil, fault.New(fault.Unavailable, "%s does not exist: turn on virtualisation in the firmware "+
+			"(nested virtualisation in a VM) and load the kvm module. %s", path, remedy.TryLab())
 	case errors.Is(err, os.ErrPermission):
-		return nil, fault.New(fault.Unavailable, "no permission to open %s: %s. %s", path, remedy.JoinKVM(), remedy.TryLab())
+		return nil, fault.New(fault.Unavailable, "no permission to open %s: %s. %s",
+			path, remedy.JoinKVM(), remedy.TryLab())
 	}
 	h := &hypervisor{device: device}
 	if err == nil {
@@ -52,7 +54,8 @@ func open(path string) (*hypervisor, error) {
 		}
 	}
 	if err != nil {
-		return nil, fault.New(fault.Unavailable, "%s is unusable: %w. Stop any other hypervisor, and use Linux 5.10 or later. %s", path, err, remedy.TryLab())
+		return nil, fault.New(fault.Unavailable, "%s is unusable: %w. Stop any other hypervisor, "+
+			"and use Linux 5.10 or later. %s", path, err, remedy.TryLab())
 	}
 	return h, nil
 }
@@ -83,7 +86,8 @@ func (h *hypervisor) CheckLinux() error { return refusePVM("/sys/module/kvm_pvm"
 
 func refusePVM(moduleDir string) error {
 	if _, err := os.Stat(moduleDir); err == nil {
-		return fault.New(fault.Unavailable, "/dev/kvm is provided by PVM, which cannot run a stock Linux kernel: use a host with VT-x or AMD-V. %s", remedy.TryLab())
+		return fault.New(fault.Unavailable, "/dev/kvm is provided by PVM, which cannot run a stock Linux kernel: "+
+			"use a host with VT-x or AMD-V. %s", remedy.TryLab())
 	}
 	return nil
 }

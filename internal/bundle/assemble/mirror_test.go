@@ -94,7 +94,8 @@ func (m *mirror) files(t *testing.T) map[string][]byte {
 	w, err := clearsign.Encode(&signed, m.signer.PrivateKey, nil)
 	must(t, err)
 	const name = "main/binary-amd64/Packages.xz"
-	fmt.Fprintf(w, "%sMD5Sum:\n %032d 1 %s\nSHA256:\n %x %d %[3]s\n", m.header, 0, name, sha256.Sum256(index), len(index))
+	fmt.Fprintf(w, "%sMD5Sum:\n %032d 1 %s\nSHA256:\n %x %d %[3]s\n",
+		m.header, 0, name, sha256.Sum256(index), len(index))
 	must(t, w.Close())
 	files["dists/"+m.suite+"/InRelease"], files["dists/"+m.suite+"/"+name] = signed.Bytes(), index
 	if m.tamper != nil {
