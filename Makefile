@@ -16,7 +16,7 @@ SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: sdk lint-go lint-sdk test test-plain test-vm test-arm64 soak fuzz bench demo lint vet install dist clean
+.PHONY: sdk lint-go lint-sdk test test-plain test-vm test-compat test-arm64 soak fuzz bench demo lint vet install dist clean
 
 # Without apt, MIRROR=URL names a Debian mirror for the guest's packages and the lab's kernel.
 ifdef MIRROR
@@ -31,7 +31,7 @@ all: build bundle
 endif
 
 # Fewer timer ticks leave the lab more time for work: see docs/lab.md.
-test-vm soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
+test-vm test-compat soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
 
 build: agent lab
 	GOARCH=$(ARCH) $(BUILD) -o $(OUT)/bin/ ./cmd/kosa8
@@ -78,6 +78,7 @@ endif
 # The lab keeps one core busy, so the plain tests run beside it.
 test: deps
 	$(MAKE) --no-print-directory -k -j2 test-vm test-plain
+	$(MAKE) --no-print-directory test-compat
 
 test-plain: images
 	CGO_ENABLED=$(if $(RACE),1,0) nice $(GO) test $(RACE) -timeout 30m ./...
@@ -91,6 +92,10 @@ test-vm: build bundle checkkvm
 	$(if $(filter amd64,$(HOST_ARCH)),scripts/test-vm TestVMBare)
 	SKIP='^TestVM(Bare|Concurrent)' scripts/test-vm TestVM
 	RACE=$(RACE) scripts/test-vm TestVMConcurrent
+
+# Against the last release: see docs/compatibility.md.
+test-compat: build bundle hypervisor
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 30m ./test/compat
 
 test-arm64: deps bundle checkkvm
 	$(MAKE) --no-print-directory ARCH=arm64 lab bundle
