@@ -33,7 +33,12 @@ func outputWithStatus(t *testing.T, cmd *exec.Cmd, status int) string {
 	t.Helper()
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState.ExitCode() != status {
+	start := time.Now()
+	err := cmd.Run()
+	if took := time.Since(start); took > 3*time.Second {
+		t.Logf("%.0f s: %.60s", took.Seconds(), strings.Join(cmd.Args[1:], " "))
+	}
+	if cmd.ProcessState.ExitCode() != status {
 		t.Fatalf("%s: %v, want status %d\n%s%s", cmd, err, status, &stdout, &stderr)
 	}
 	return stdout.String()

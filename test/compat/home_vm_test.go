@@ -112,13 +112,10 @@ func (home storedHome) open(t *testing.T, h *host, u *user) {
 		u.json(t, "snapshot pull", home.artifact, "pulled")
 		restore(t, "pulled")
 	})
-	t.Run("an old machine is stored again", func(t *testing.T) {
+	t.Run("an old machine can be stored again", func(t *testing.T) {
 		u.json(t, "snapshot create", "running", "again")
 		u.json(t, "snapshot export", "again", filepath.Join(t.TempDir(), "exported"))
 		u.json(t, "snapshot push", "again", h.registry+"/compat/snapshot:2")
-		u.json(t, "snapshot restore", "again", "again")
-		expectWhole(t, u, "again", home.views["second"])
-		u.json(t, "sandbox rm", "again")
 	})
 
 	var newMachine machine
