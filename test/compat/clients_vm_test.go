@@ -39,7 +39,8 @@ func explorePrices(t *testing.T, u *user, sandbox string) string {
 	t.Helper()
 	args := []string{sandbox}
 	for _, operator := range []string{"-", "*", "%"} {
-		args = append(args, "--label", "try "+operator, "--variant", "sed -i 's/+/"+operator+"/' price.sh && sh test.sh")
+		fix := "sed -i 's/+/" + operator + "/' price.sh"
+		args = append(args, "--label", "try "+operator, "--variant", fix+" && sh test.sh")
 	}
 	text := u.json(t, "explore", args...)
 	result := decode[struct {

@@ -2,6 +2,7 @@ package compat
 
 import (
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -9,7 +10,11 @@ import (
 
 func TestCommandsAndFlags(t *testing.T) {
 	released, current := newUser(t, release(t)), newUser(t, today(t))
-	commands := releasedCommands(t, released, "kosa8", "kosa8 man", "kosa8-lab") // man is hidden
+	roots := []string{"kosa8", "kosa8 man"} // man is hidden
+	if runtime.GOOS == "linux" {
+		roots = append(roots, "kosa8-lab")
+	}
+	commands := releasedCommands(t, released, roots...)
 	for _, command := range sortedKeys(commands) {
 		t.Run(command, func(t *testing.T) {
 			was, is := commands[command], readHelp(t, current, command)

@@ -47,7 +47,8 @@ func TestReleasedGoExamplesBuild(t *testing.T) {
 func publicPackages(t *testing.T, tree string) (public []*types.Package) {
 	t.Helper()
 	const importable = `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`
-	paths := slices.DeleteFunc(strings.Fields(output(t, tool(tree, "go", "list", "-f", importable, "./..."))), isInternal)
+	libraries := output(t, tool(tree, "go", "list", "-f", importable, "./..."))
+	paths := slices.DeleteFunc(strings.Fields(libraries), isInternal)
 	list := tool(tree, "go", append([]string{"list", "-export", "-deps", "-json=ImportPath,Export"}, paths...)...)
 	exports := map[string]string{}
 	for _, text := range strings.SplitAfter(strings.TrimSpace(output(t, list)), "\n}") {
@@ -147,7 +148,8 @@ func TestGoAPIGuardSeesThroughAliases(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			released := typeCheck(t, "box", shared+calls, nil)
 			leaf := typeCheck(t, "internal/leaf", strings.Replace(shared, c.from, c.to, 1), nil)
-			current := []*types.Package{typeCheck(t, "box", aliases+calls, leaf), typeCheck(t, "added", "var V int", nil)}
+			added := typeCheck(t, "added", "var V int", nil)
+			current := []*types.Package{typeCheck(t, "box", aliases+calls, leaf), added}
 			got := strings.Join(incompatibleChanges([]*types.Package{released}, current), "\n")
 			if !strings.Contains(got, c.want) || c.want == "" && got != "" {
 				t.Errorf("got %q, want %q", got, c.want)

@@ -203,7 +203,8 @@ func expectWhole(t *testing.T, u *user, sandbox string, want view) {
 		t.Helper()
 		got, want := reflect.ValueOf(look(t, u, name)), reflect.ValueOf(want)
 		for _, field := range reflect.VisibleFields(got.Type()) {
-			if is, was := got.FieldByIndex(field.Index), want.FieldByIndex(field.Index); !field.Anonymous && !is.Equal(was) {
+			is, was := got.FieldByIndex(field.Index), want.FieldByIndex(field.Index)
+			if !field.Anonymous && !is.Equal(was) {
 				t.Errorf("%s of %s: got %q, want %q", field.Name, name, is, was)
 			}
 		}

@@ -73,8 +73,8 @@ func TestReleasedCommandLineFindsTodaysDaemon(t *testing.T) {
 	current.startDaemon(t)
 	released := newUser(t, release(t), "KOSA8_HOME="+current.home)
 	type status struct{ PID int }
-	want, got := decode[status](t, current.json(t, "daemon status")), decode[status](t, released.json(t, "daemon status"))
-	if got != want || got.PID == 0 {
+	want := decode[status](t, current.json(t, "daemon status"))
+	if got := decode[status](t, released.json(t, "daemon status")); got != want || got.PID == 0 {
 		t.Errorf("the release found %+v, want %+v", got, want)
 	}
 }

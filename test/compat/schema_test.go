@@ -81,7 +81,8 @@ func (c comparison) schemas(where string, d direction, was, is node) {
 	if d == toUser {
 		narrow, wide = wide, narrow
 	}
-	if len(missing(narrow, wide)) > 0 || was["format"] != is["format"] || was["contentEncoding"] != is["contentEncoding"] {
+	reencoded := was["format"] != is["format"] || was["contentEncoding"] != is["contentEncoding"]
+	if len(missing(narrow, wide)) > 0 || reencoded {
 		c.report("%s has changed its type or encoding: it was %v, and is %v", where, oldTypes, newTypes)
 	}
 	if d == fromUser {
@@ -125,9 +126,9 @@ func TestSchemaGuard(t *testing.T) {
 		{toUser, `"string"`, `["string", "null"]`, "x[].a has changed its type"},
 		{fromUser, `"string"`, `"integer"`, "x[].a has changed its type"},
 	} {
-		got := ""
+		got, current := "", strings.Replace(released, c.from, c.to, 1)
 		comparison{report: func(format string, args ...any) { got += fmt.Sprintf(format, args...) }}.
-			schemas("x", c.direction, decode[node](t, released), decode[node](t, strings.Replace(released, c.from, c.to, 1)))
+			schemas("x", c.direction, decode[node](t, released), decode[node](t, current))
 		if !strings.HasPrefix(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("%s to %s: got %q, want %q", c.from, c.to, got, c.want)
 		}
