@@ -52,6 +52,8 @@ func fillHome(t *testing.T, h *host, u *user, dir string) storedHome {
 	}
 	mark("running", "snapshot")
 	u.json(t, "snapshot create", "running", "snapshot")
+	u.json(t, "snapshot restore", "snapshot", "restored") // for the keys that it prints
+	u.json(t, "sandbox rm", "restored")
 	u.json(t, "snapshot export", "snapshot", home.file)
 	u.json(t, "snapshot push", "snapshot", home.artifact)
 	u.json(t, "fork", "running", "-n", "2", "--prefix", "copy")

@@ -59,8 +59,8 @@ const upgradeScript = `
 	exec 3<&0
 	{ cat <&3; kill -KILL 0; } >/dev/null 2>&1 &
 	[ -z "${KOSA8_LAB:-}" ] || KOSA8_HOME=$TMPDIR/home
-	KOSA8_BUNDLE=$2 "$1/kosa8" daemon run --verbose --listen "127.0.0.1:$3" &&
-	KOSA8_BUNDLE=$5 "$4/kosa8" daemon run --verbose --listen "127.0.0.1:$6"`
+	KOSA8_BUNDLE=$2 "$1/kosa8" daemon run --verbose --log-level warn --listen "127.0.0.1:$3" &&
+	KOSA8_BUNDLE=$5 "$4/kosa8" daemon run --verbose --log-level warn --listen "127.0.0.1:$6"`
 
 // A host is where the daemons run: this machine, or one lab. Their clients stay outside, at this machine's own speed.
 type host struct {

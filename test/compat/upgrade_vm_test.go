@@ -28,7 +28,6 @@ func TestUpgrade(t *testing.T) {
 		// The release is spared the slow commands that print what another does, and today's daemon is not stopped.
 		before.keys["snapshot import"] = before.keys["snapshot create"]
 		before.keys["snapshot pull"] = before.keys["snapshot create"]
-		before.keys["snapshot restore"] = before.keys["sandbox create"]
 		delete(before.keys, "daemon stop")
 		expectKeys(t, before.keys, after.keys)
 	})
