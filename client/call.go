@@ -92,7 +92,7 @@ func (c *Client) exchange(ctx context.Context, route *wire.Route, name string, b
 	x := &exchange{conn: conn, reader: bufio.NewReaderSize(conn, readBuffer)}
 	response, err := http.ReadResponse(x.reader, request)
 	if err != nil {
-		return nil, errLost(cmp.Or(unsent, err))
+		return nil, c.target.lost(ctx, cmp.Or(unsent, err))
 	}
 	// Closing the body would read the rest of it, however long.
 	defer func() {
@@ -102,7 +102,7 @@ func (c *Client) exchange(ctx context.Context, route *wire.Route, name string, b
 	}()
 	c.compareVersions(response.Header.Get(wire.VersionHeader))
 	if x.body, err = io.ReadAll(io.LimitReader(response.Body, wire.MaxResult)); err != nil {
-		return nil, errLost(err)
+		return nil, c.target.lost(ctx, err)
 	}
 	if body == nil && response.StatusCode == http.StatusSwitchingProtocols || body != nil && response.StatusCode == http.StatusOK {
 		return x, nil
@@ -160,8 +160,4 @@ func failure(body []byte, context string) error {
 		return fault.New(fault.Unavailable, "what answered is not a kosa8 daemon (%s, %.100q); check KOSA8_HOST", context, body)
 	}
 	return &Error{Code: string(f.Error.Code), Message: f.Error.Message}
-}
-
-func errLost(err error) error {
-	return fault.New(fault.Unavailable, "lost the connection to the daemon (%v); if it crashed, %s in its home says why", err, stderrName)
 }

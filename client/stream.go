@@ -37,6 +37,7 @@ type stream struct {
 	conn         net.Conn
 	frames       *wire.Conn
 	stopWatching func() bool
+	lost         func(error) error
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -71,6 +72,7 @@ func open[Request, Result any](ctx context.Context, c *Client, route wire.Call[R
 	}
 	s := &stream{streams: with, conn: x.conn, frames: wire.NewConn(x.reader, x.conn, wire.MaxResult), credit: wire.Window}
 	s.changed = sync.NewCond(&s.mu)
+	s.lost = func(err error) error { return c.target.lost(ctx, err) }
 	// Until the request is whole there is nothing to cancel in good order.
 	stop := context.AfterFunc(ctx, func() { x.conn.Close() })
 	_ = s.frames.Send(wire.KindRequest, body)
@@ -169,7 +171,10 @@ func (s *stream) receive(wanted wire.Kind, result any) (ended bool, _ error) {
 		kind, payload, err := s.frames.Receive()
 		switch {
 		case err != nil:
-			return true, cmp.Or(s.close(), errLost(err))
+			if cause := s.close(); cause != nil {
+				return true, cause
+			}
+			return true, s.lost(err)
 		case kind == wire.KindFailure:
 			return true, cmp.Or(s.close(), failure(payload, "a bad frame"))
 		case kind == wire.KindResult:

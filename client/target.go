@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/labstatus"
 	"github.com/kosa8-vmm/kosa8/internal/wire"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
@@ -114,7 +115,7 @@ func (t target) dial(ctx context.Context) (conn net.Conn, err error) {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case t.home != "" && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)):
-		return nil, errNotRunning
+		return nil, cmp.Or(labstatus.Check(ctx, t.home), errNotRunning)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fault.New(fault.Forbidden, "cannot reach the daemon: %w; if it is another user's, set KOSA8_HOME to a folder of your own", err)
 	case untrusted:
@@ -123,4 +124,14 @@ func (t target) dial(ctx context.Context) (conn net.Conn, err error) {
 		return nil, fault.New(fault.Unavailable, "cannot reach the daemon of KOSA8_HOME: %w", err)
 	}
 	return nil, fault.New(fault.Unavailable, "cannot reach the daemon at KOSA8_HOST: %w", err)
+}
+
+// lost explains a connection that broke.
+func (t target) lost(ctx context.Context, err error) error {
+	if t.home != "" {
+		if err := labstatus.Check(ctx, t.home); err != nil {
+			return err
+		}
+	}
+	return fault.New(fault.Unavailable, "lost the connection to the daemon (%v); if it crashed, %s in its home says why", err, stderrName)
 }

@@ -209,6 +209,16 @@ func TestLabReportsItsOwnPanic(t *testing.T) {
 	}
 }
 
+// The kernel once freed the initramfs's pages twice, which showed only when the last free memory was handed out.
+func TestLabSurvivesFullMemory(t *testing.T) {
+	dir := install(t)
+	check(t, errors.Join(os.WriteFile(dir+"/big", nil, 0o644), os.Truncate(dir+"/big", 900<<20)))
+	_, stderr, status := finish(t, labCommand(t, dir, "run", "--memory", "512M", "dd", "if=big", "of=/dev/null", "bs=1M"))
+	if status != 0 || !strings.Contains(stderr, "900+0 records out") {
+		t.Errorf("status %d, stderr:\n%s", status, stderr)
+	}
+}
+
 func TestLabPassesSignalsAndDiesWithItsParent(t *testing.T) {
 	cmd := labCommand(t, install(t), "run", "--memory", "1G", "sh", "-c", `trap 'echo terminated' TERM; echo started; while :; do sleep 0.1; done`)
 	stdout, err := cmd.StdoutPipe()

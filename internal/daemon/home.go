@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/labstatus"
 	"github.com/kosa8-vmm/kosa8/internal/wire"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
@@ -48,6 +49,9 @@ func claim(ctx context.Context, dir string) (_ *home, err error) {
 		if conn, err := wire.DialSocket(ctx, h.socketPath()); err == nil {
 			conn.Close()
 			return nil, fault.New(fault.Exists, "a daemon serves %s already; stop it first with `kosa8 daemon stop`", h.dir)
+		}
+		if err := labstatus.Check(ctx, h.dir); err != nil {
+			return nil, err
 		}
 		unlock, err := wire.TryLock(filepath.Join(h.dir, lockName))
 		if err != nil {

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/bundle"
 	"github.com/kosa8-vmm/kosa8/internal/ext4"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/labstatus"
 )
 
 const (
@@ -88,9 +90,35 @@ func (h Home) Serve(ctx context.Context, o Options, c Command, ready func()) (in
 
 	c.Args = append([]string{program, "daemon", "run"}, c.Args...)
 	c.Env = append(c.Env, "KOSA8_HOME="+innerHome, "KOSA8_BUNDLE="+guest.Dir)
-	c.dir, c.await, c.ready = "/", filepath.Join(innerHome, socketName), ready
+	c.dir, c.await = "/", filepath.Join(innerHome, socketName)
 	o.Forwards = append(o.Forwards, Forward{Inward: true, Network: "unix", Listen: h.Socket(), Dial: c.await})
-	return Run(ctx, o, c)
+	return h.runDaemon(ctx, o, c, ready)
+}
+
+// runDaemon leaves word for later commands if a lab that was up does not end cleanly.
+func (h Home) runDaemon(ctx context.Context, o Options, c Command, ready func()) (int, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	printed := &console{copy: c.Stderr}
+	var end func(cause error) error
+	c.Stderr, c.ready = printed, func() {
+		var err error
+		if end, err = labstatus.Up(string(h)); err != nil {
+			cancel(err)
+			return
+		}
+		ready()
+	}
+	status, err := Run(ctx, o, c)
+	switch {
+	case end == nil:
+		return status, cmp.Or(context.Cause(ctx), err)
+	case err == nil && status == 128+int(unix.SIGKILL):
+		return status, end(errors.New("its daemon was killed, as happens when the lab's --memory runs out"))
+	case err == nil && status != 0:
+		return status, end(fmt.Errorf("its daemon ended with status %d\n%s", status, printed))
+	}
+	return status, errors.Join(err, end(err))
 }
 
 // claim makes this process the server of the home's lab, and clears the way for its socket.
@@ -161,25 +189,32 @@ func findKosa8() (string, error) {
 }
 
 // Down ends the home's lab, and returns once it is gone. The daemon saves its sandboxes first, unless force is set.
+// A lab that had died is forgotten.
 func (h Home) Down(ctx context.Context, force bool) (wasUp bool, err error) {
 	pid, err := h.Server()
-	if pid == 0 {
+	switch {
+	case err != nil:
 		return false, err
+	case pid == 0:
+		return false, labstatus.Clear(string(h))
+	case force:
+		return true, cmp.Or(h.signal(ctx, pid, unix.SIGKILL), labstatus.Clear(string(h)))
 	}
-	signal := unix.SIGTERM
-	if force {
-		signal = unix.SIGKILL
-	}
+	return true, cmp.Or(h.signal(ctx, pid, unix.SIGTERM), labstatus.Check(ctx, string(h)))
+}
+
+// signal returns once the server has ended.
+func (h Home) signal(ctx context.Context, pid int, signal unix.Signal) error {
 	if err := unix.Kill(pid, signal); err != nil && !errors.Is(err, unix.ESRCH) {
-		return true, os.NewSyscallError("kill", err)
+		return os.NewSyscallError("kill", err)
 	}
 	for {
 		if now, err := h.Server(); now != pid {
-			return true, err
+			return err
 		}
 		select {
 		case <-ctx.Done():
-			return true, ctx.Err()
+			return ctx.Err()
 		case <-time.After(20 * time.Millisecond):
 		}
 	}

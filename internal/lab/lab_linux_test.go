@@ -91,8 +91,8 @@ func TestOnlyInt3MayBeRerun(t *testing.T) {
 	const panicked = "[ 9.1] Kernel panic - not syncing: Fatal exception"
 	for console, says := range map[string]string{
 		"[ 9.0] Oops: int3: 0000 [#1]\n" + panicked:          "stale code",
-		"[ 9.0] Oops: general protection fault\n" + panicked: "own kernel panicked",
-		"qemu: cannot allocate memory":                       "the lab stopped",
+		"[ 9.0] Oops: general protection fault\n" + panicked: "own kernel panicked: Fatal exception\n",
+		"qemu: cannot allocate memory":                       "QEMU stopped",
 	} {
 		err := diagnose(console, io.EOF)
 		if !strings.Contains(err.Error(), says) || !strings.Contains(err.Error(), console) || errors.Is(err, errStaleCode) != (says == "stale code") {

@@ -46,7 +46,9 @@ func (o *Options) qemuArgs(kernel string, initramfsSize int) []string {
 		args = append(args, "-M", "microvm,acpi=on,pcie=on,pit=off,pic=off,rtc=on,ioapic2=off,auto-kernel-cmdline=off")
 		// On this board, -initrd would overwrite the ACPI tables.
 		args = append(args, "-device", "loader,file=/proc/self/fd/4,force-raw=on,addr="+initramfsAddress)
-		cmdline += fmt.Sprintf(" initrdmem=%s,%d", initramfsAddress, initramfsSize)
+		// Linux reserves an initramfs before it parses initrdmem, so it would count these pages as free, and free them
+		// again after unpacking. With memmap they are not its own, and it unpacks a copy.
+		cmdline += fmt.Sprintf(" initrdmem=%s,%d memmap=%dM$%[1]s", initramfsAddress, initramfsSize, initramfsSize>>20+1)
 		cmdline += " console=ttyS0 reboot=t no_timer_check tsc=reliable " + clockArgs(max(o.SlowClock, 1))
 	} else {
 		args = []string{"-M", "virt,virtualization=on,gic-version=3", "-cpu", "cortex-a72", "-initrd", "/proc/self/fd/4"}

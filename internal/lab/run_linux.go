@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -188,16 +189,18 @@ func (r *run) boot(ctx context.Context) (int, error) {
 	return last.Status, nil
 }
 
+var panicLine = regexp.MustCompile(`Kernel panic(?: - not syncing)?(.*)`)
+
 func diagnose(console string, cause error) error {
 	switch {
 	case strings.Contains(console, "Oops: int3") || strings.Contains(console, "] int3: "):
 		cause = errStaleCode
-	case strings.Contains(console, "Kernel panic"):
-		cause = errors.New("the lab's own kernel panicked")
+	case panicLine.MatchString(console):
+		cause = fmt.Errorf("the lab's own kernel panicked%s", panicLine.FindStringSubmatch(console)[1])
 	default:
-		cause = fmt.Errorf("the lab stopped (%w)", cause)
+		cause = fmt.Errorf("the lab's QEMU stopped (%w)", cause)
 	}
-	return fault.New(fault.Unavailable, "%w. This is not a result of the command. The end of the lab's console:\n%s", cause, console)
+	return fault.New(fault.Unavailable, "%w\nThis is not a result of the command. The end of the lab's console:\n%s", cause, console)
 }
 
 // converse hands the job to the inner half, and returns its last event once all output has been written.
