@@ -65,7 +65,7 @@ The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 	root.AddCommand(a.versionCommand(), a.completionCommand(), a.manCommand())
 	root.SetHelpCommand(helpCommand())
 	root.SetUsageFunc(plainUsage)
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usagef("%w", err) })
+	root.SetFlagErrorFunc(flagError)
 	return root
 }
 

@@ -78,26 +78,6 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func unknownCommand(parent *cobra.Command, name string) error {
-	var guesses []string
-	for _, sub := range parent.Commands() {
-		for _, nested := range sub.Commands() {
-			if nested.Name() == name || nested.HasAlias(name) {
-				guesses = append(guesses, strconv.Quote(nested.CommandPath()))
-			}
-		}
-	}
-	if guesses == nil {
-		for _, similar := range parent.SuggestionsFor(name) {
-			guesses = append(guesses, strconv.Quote(parent.CommandPath()+" "+similar))
-		}
-	}
-	if guesses == nil {
-		return usagef("unknown command %q", name)
-	}
-	return usagef("unknown command %q; did you mean %s?", name, strings.Join(guesses, " or "))
-}
-
 func helpCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "help [COMMAND...]", Short: "Describe a command",
