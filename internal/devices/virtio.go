@@ -110,6 +110,9 @@ func newVirtio(d description, m model, wiring hv.Wiring) *Virtio {
 	return v
 }
 
+// Model spells out what a driver learns when it probes the device.
+func (v *Virtio) Model() string { return fmt.Sprintf("%+v", v.description) }
+
 // PowerOn prepares a device for a guest that has yet to boot.
 func (v *Virtio) PowerOn() error {
 	v.mu.Lock()

@@ -116,3 +116,13 @@ func TestVMRename(t *testing.T) {
 		"name=new\ngeneration=4\nnew\nnew\nnew\n127.0.1.1\tnew\n10.0.0.9 mine")
 	b.refused(b.SetIdentity(b.ctx, guest.Identity{Name: "a\ngeneration=0"}), fault.Invalid)
 }
+
+// An agent lives on in saved guests, so a later host will ask it for things that it has never heard of.
+func TestVMAnOldAgentNamesTheRemedy(t *testing.T) {
+	b := newBox(t)
+	err := b.CallFromALaterHost(b.ctx)
+	if b.refused(err, fault.Incompatible); !strings.Contains(err.Error(), "stop and start the sandbox") {
+		t.Errorf("got %v", err)
+	}
+	b.expect("echo still here", "still here")
+}
