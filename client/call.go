@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 	"github.com/kosa8-vmm/kosa8/internal/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/version"
 	"github.com/kosa8-vmm/kosa8/internal/wire"
@@ -73,6 +74,9 @@ func (c *Client) exchange(ctx context.Context, route *wire.Route, name string, b
 	if err != nil {
 		return nil, err
 	}
+	if phase.Watched(ctx) {
+		request.Header.Set(wire.PhaseHeader, "send")
+	}
 	conn, err := c.connect(ctx, route)
 	if err != nil {
 		return nil, err
@@ -91,6 +95,11 @@ func (c *Client) exchange(ctx context.Context, route *wire.Route, name string, b
 	unsent := request.Write(conn)
 	x := &exchange{conn: conn, reader: bufio.NewReaderSize(conn, readBuffer)}
 	response, err := http.ReadResponse(x.reader, request)
+	for err == nil && response.StatusCode == http.StatusProcessing {
+		response.Body.Close()
+		phase.Begin(ctx, response.Header.Get(wire.PhaseHeader))
+		response, err = http.ReadResponse(x.reader, request)
+	}
 	if err != nil {
 		return nil, c.target.lost(ctx, cmp.Or(unsent, err))
 	}

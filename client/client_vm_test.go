@@ -19,6 +19,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/daemon"
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 	"github.com/kosa8-vmm/kosa8/internal/vmtest"
 	"github.com/kosa8-vmm/kosa8/internal/wire"
 )
@@ -209,7 +210,12 @@ func (f *fixture) testLifecycle(t *testing.T) {
 func (f *fixture) testSnapshots(t *testing.T) {
 	ctx := t.Context()
 	sh(t, f.web, "echo warm >/dev/shm/state")
-	get(f.web.Snapshot(ctx, "first"))(t)
+	var phases []string
+	watched, _ := phase.Listen(ctx, func(name string) { phases = append(phases, name) })
+	get(f.web.Snapshot(watched, "first"))(t)
+	if !slices.Contains(phases, "storing memory") {
+		t.Errorf("the phases were %q", phases)
+	}
 	var file bytes.Buffer
 	must(t, f.ExportSnapshot(ctx, "first", &file))
 	refused(t, second(f.ImportSnapshot(ctx, bytes.NewReader(file.Bytes()[:1<<20]), "cut")), "corrupt", "")

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 	"github.com/kosa8-vmm/kosa8/internal/wire"
 )
 
@@ -38,6 +39,7 @@ type stream struct {
 	frames       *wire.Conn
 	stopWatching func() bool
 	lost         func(error) error
+	phase        func(string)
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -73,6 +75,7 @@ func open[Request, Result any](ctx context.Context, c *Client, route wire.Call[R
 	s := &stream{streams: with, conn: x.conn, frames: wire.NewConn(x.reader, x.conn, wire.MaxResult), credit: wire.Window}
 	s.changed = sync.NewCond(&s.mu)
 	s.lost = func(err error) error { return c.target.lost(ctx, err) }
+	s.phase = func(name string) { phase.Begin(ctx, name) }
 	// Until the request is whole there is nothing to cancel in good order.
 	stop := context.AfterFunc(ctx, func() { x.conn.Close() })
 	_ = s.frames.Send(wire.KindRequest, body)
@@ -208,6 +211,8 @@ func (s *stream) handle(kind wire.Kind, payload []byte) (err error) {
 		if err = decode(payload, &progress); err == nil {
 			s.progress(progress)
 		}
+	case kind == wire.KindPhase:
+		s.phase(string(payload))
 	case s.other != nil:
 		err = s.other(kind, payload)
 	}

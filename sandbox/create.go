@@ -6,6 +6,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 
@@ -78,6 +79,7 @@ func (m *Manager) launch(ctx context.Context, inst *instance, r record, policy *
 	}
 	watch.lap("wake")
 	if err == nil && len(copies) > 0 {
+		phase.Begin(ctx, "copying files")
 		err = inst.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return copyFolders(ctx, agent, copies) })
 		watch.lap("copy")
 	}

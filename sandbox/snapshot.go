@@ -13,6 +13,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/image"
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 	"github.com/kosa8-vmm/kosa8/internal/snapshot"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
@@ -258,6 +259,7 @@ func (m *Manager) Restore(ctx context.Context, snapshotName, name string, option
 }
 
 func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot, about snapshotRecord) (*still, error) {
+	phase.Begin(ctx, "loading images and disk")
 	for slot, img := range about.Images {
 		defer m.pin(img.Digest)()
 		stream, err := from.Stream(imageStream(slot))

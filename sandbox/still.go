@@ -10,6 +10,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 	"github.com/kosa8-vmm/kosa8/internal/snapshot"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
@@ -178,6 +179,7 @@ func (m *Manager) load(ctx context.Context, from *snapshot.Snapshot, disk *cow.D
 	if err := m.makeRoomToLoad(from, baseline); err != nil {
 		return nil, err
 	}
+	phase.Begin(ctx, "loading memory")
 	config.Fill = func(ram cow.RAM) error { return from.Load(ctx, memoryStream, ram, baseline) }
 	vm, err := vmm.Restore(ctx, config)
 	if err != nil {

@@ -14,8 +14,10 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 	"github.com/kosa8-vmm/kosa8/internal/snapshot"
 	"github.com/kosa8-vmm/kosa8/internal/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/version"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 
@@ -76,17 +78,21 @@ func (m *Manager) template(ctx context.Context, key templateKey) (*still, error)
 			return t.still.retain(), nil
 		}
 		var lost *still
-		if t == nil || t.still != nil {
+		underWay := t != nil && t.still == nil
+		if !underWay {
 			if t != nil {
 				lost = t.still
 			}
 			t = &template{built: make(chan struct{})}
 			m.templates[key] = t
-			m.calls.start(func() { m.build(key, t) })
+			m.calls.start(func() { m.build(phase.Carry(m.ctx, ctx), key, t) })
 		}
 		m.mu.Unlock()
 		if lost != nil {
 			lost.release()
+		}
+		if underWay {
+			phase.Begin(ctx, "waiting for the template that another command is making")
 		}
 		select {
 		case <-t.built:
@@ -99,13 +105,13 @@ func (m *Manager) template(ctx context.Context, key templateKey) (*still, error)
 	}
 }
 
-// build does not use a caller's context, since others may be waiting for the same template.
-func (m *Manager) build(key templateKey, t *template) {
+// build must not end with a caller's context, since others may be waiting for the same template.
+func (m *Manager) build(ctx context.Context, key templateKey, t *template) {
 	prepare := m.prepareKernel
 	if key.image != "" {
 		prepare = m.prepareContainer
 	}
-	st, err := prepare(m.ctx, key)
+	st, err := prepare(ctx, key)
 	m.mu.Lock()
 	t.still, t.err, t.used = st, explain(m.ctx, err), time.Now()
 	if err != nil {
@@ -137,9 +143,18 @@ func (m *Manager) dropTemplates(match func(templateKey) bool) {
 	}
 }
 
-// templatePrefix starts the name of every template stored for a bundle.
+func templateMachine(b *bundle.Bundle, s shape) vmm.Config {
+	return vmm.Config{
+		Kernel: b.Kernel(), Initramfs: b.Initramfs(), Cmdline: guest.Cmdline,
+		CPUs: s.CPUs, Memory: s.Memory, Disks: machineDisks(nil, nil), Network: true,
+	}
+}
+
+// templatePrefix starts the name of every template that this program stores for a bundle. The version stands for what
+// shapes one through code alone, such as the CPU's features, the firmware tables and the rehearsal.
 func templatePrefix(b *bundle.Bundle) string {
-	sum := sha256.Sum256([]byte(b.Digest + " " + guest.Cmdline))
+	machine, _ := templateMachine(b, shape{}).Fingerprint() // the default shape is valid
+	sum := sha256.Sum256([]byte(b.Digest + " " + machine + " " + version.String()))
 	return fmt.Sprintf("%x-", sum[:8])
 }
 
@@ -176,10 +191,10 @@ func (m *Manager) prepareKernel(ctx context.Context, key templateKey) (*still, e
 
 func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*still, error) {
 	start := time.Now()
-	vm, err := vmm.Boot(ctx, vmm.Config{
-		Kernel: b.Kernel(), Initramfs: b.Initramfs(), Cmdline: guest.Cmdline,
-		CPUs: shape.CPUs, Memory: shape.Memory, Dir: m.path(scratchDir), Disks: machineDisks(nil, nil), Network: true,
-	})
+	phase.Begin(ctx, "booting Linux, once for this size of machine")
+	config := templateMachine(b, shape)
+	config.Dir = m.path(scratchDir)
+	vm, err := vmm.Boot(ctx, config)
 	if err != nil {
 		return nil, err
 	}
@@ -214,6 +229,7 @@ func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*still
 		return nil, err
 	}
 	defer m.chores.start(inst.close)
+	phase.Begin(ctx, "starting the image, once for all its sandboxes")
 	disk, err := m.disks.New(key.diskSize)
 	if err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func (c *createCommand) run(ctx context.Context, daemon *client.Client, args []s
 	}
 	start, bars := time.Now(), c.transfers()
 	c.config.Registry = bars.registry()
-	s, err := daemon.Create(ctx, args[0], c.config)
+	s, err := daemon.Create(bars.phases(ctx), args[0], c.config)
 	bars.close()
 	if err != nil {
 		return err

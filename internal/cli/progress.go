@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 	"github.com/kosa8-vmm/kosa8/internal/termtext"
 )
 
@@ -116,6 +118,18 @@ func (a *app) transfers() *transfers { return &transfers{a, a.liveDisplay(), map
 
 func (t *transfers) registry() client.RegistryOptions {
 	return client.RegistryOptions{Progress: t.update}
+}
+
+// phases returns a context in which a slow call shows what it is doing, on a terminal, until t is closed.
+func (t *transfers) phases(ctx context.Context) context.Context {
+	if !t.animated() {
+		return ctx
+	}
+	ctx, _ = phase.Listen(ctx, func(name string) {
+		start := time.Now()
+		t.set("", func() string { return fmt.Sprintf("%s %.0fs", name, time.Since(start).Seconds()) }, mpb.NopStyle(), decor.Name(""))
+	})
+	return ctx
 }
 
 func (t *transfers) update(p client.Progress) {

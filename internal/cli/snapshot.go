@@ -39,7 +39,9 @@ Take care with export and push: a snapshot holds every secret that the guest has
 }
 
 func (a *app) createSnapshot(ctx context.Context, s *client.Sandbox, args []string) error {
-	snapshot, err := s.Snapshot(ctx, args[0])
+	bars := a.transfers()
+	snapshot, err := s.Snapshot(bars.phases(ctx), args[0])
+	bars.close()
 	return a.printSnapshot("created", snapshot, err)
 }
 
@@ -57,8 +59,9 @@ func (a *app) restoreCommand() *cobra.Command {
 		if args[1] == "" { // the daemon would make a name up
 			return usagef("NAME is empty")
 		}
-		start := time.Now()
-		s, err := c.Restore(ctx, args[0], args[1], options)
+		start, bars := time.Now(), a.transfers()
+		s, err := c.Restore(bars.phases(ctx), args[0], args[1], options)
+		bars.close()
 		if err != nil {
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 	"github.com/kosa8-vmm/kosa8/internal/version"
 	"github.com/kosa8-vmm/kosa8/internal/wire"
 	"github.com/kosa8-vmm/kosa8/sandbox"
@@ -228,7 +229,13 @@ func (s *server) servePlain(w http.ResponseWriter, r *http.Request, route *wire.
 		err = errNeedsStream("this route")
 	default:
 		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
-		result, err = run(&call{ctx: r.Context(), name: r.PathValue("name")}, body)
+		ctx, stop := sendPhases(r.Context(), r, func(name string) {
+			w.Header().Set(wire.PhaseHeader, name)
+			w.WriteHeader(http.StatusProcessing)
+			w.Header().Del(wire.PhaseHeader)
+		})
+		result, err = run(&call{ctx: ctx, name: r.PathValue("name")}, body)
+		stop()
 	}
 	if err != nil {
 		s.respond(w, httpStatus(fault.CodeOf(err)), wire.Fail(err))
@@ -236,6 +243,14 @@ func (s *server) servePlain(w http.ResponseWriter, r *http.Request, route *wire.
 		s.respond(w, http.StatusOK, result)
 	}
 	return err
+}
+
+// sendPhases listens only for a client that asks, since others may take an interim response for the last.
+func sendPhases(ctx context.Context, r *http.Request, send func(string)) (_ context.Context, stop func()) {
+	if r.Header.Get(wire.PhaseHeader) == "" {
+		return ctx, func() {}
+	}
+	return phase.Listen(ctx, send)
 }
 
 func errNeedsStream(what string) error {

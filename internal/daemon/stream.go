@@ -86,7 +86,9 @@ func (s *server) serveStream(w http.ResponseWriter, r *http.Request, route *wire
 	var result any
 	if err == nil {
 		go st.ping()
-		result, err = run(&call{ctx: st.ctx, name: r.PathValue("name"), stream: st}, request)
+		ctx, stop := sendPhases(st.ctx, r, func(name string) { _ = st.send(wire.KindPhase, []byte(name)) })
+		result, err = run(&call{ctx: ctx, name: r.PathValue("name"), stream: st}, request)
+		stop()
 	}
 	err = st.finish(result, err)
 	// Closing with input unread would reset the connection, and could take the last frame with it.

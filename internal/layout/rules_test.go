@@ -30,7 +30,7 @@ var rows = []struct {
 	{"copy-on-write", []string{"cow", "internal/filemem", "internal/space"}},
 	{"utilities", []string{
 		"internal/atomicfile", "internal/decompress", "internal/fault", "internal/termtext", "internal/textfile",
-		"internal/labstatus", "internal/remedy", "internal/units", "internal/version",
+		"internal/labstatus", "internal/phase", "internal/remedy", "internal/units", "internal/version",
 	}},
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/phase"
 )
 
 // Contents is what a snapshot holds. None of it may change while it is being saved.
@@ -80,6 +81,7 @@ func (s *Store) saveInTurn(ctx context.Context, req saveRequest) (Info, error) {
 	if err := s.admit(req); err != nil {
 		return Info{}, err
 	}
+	phase.Begin(ctx, "opening the store")
 	if err := s.saving.enter(ctx); err != nil {
 		return Info{}, err
 	}
@@ -123,6 +125,7 @@ func (s *Store) save(ctx context.Context, req saveRequest) (info Info, err error
 	// Without its monotonic reading, the time compares the same before and after a restart.
 	m := &manifest{created: time.Unix(0, req.created.UnixNano()), blobs: req.contents.Blobs, streams: map[string]layout{}}
 	for _, name := range sortedNames(req.contents.Streams) {
+		phase.Begin(ctx, "storing "+name)
 		if m.streams[name], err = w.writeStream(ctx, req.contents.Streams[name]); err != nil {
 			return Info{}, err
 		}

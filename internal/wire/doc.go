@@ -8,6 +8,8 @@ const API = 1
 const (
 	// VersionHeader carries the daemon's release in every response.
 	VersionHeader = "Kosa8-Version"
+	// PhaseHeader asks to hear of a call's slow phases, and names one in an interim response.
+	PhaseHeader = "Kosa8-Phase"
 	// Protocol is what a stream's Upgrade header names.
 	Protocol = "kosa8-stream"
 )

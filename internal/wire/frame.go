@@ -37,6 +37,7 @@ const (
 	KindAck      Kind = 'A' // a big-endian count of input bytes consumed
 	KindStarted  Kind = 'B'
 	KindProgress Kind = 'P'
+	KindPhase    Kind = 'H' // only if PhaseHeader asked for it
 	KindEvent    Kind = 'V'
 	KindCallback Kind = 'C'
 	KindAbandon  Kind = 'N'
