@@ -90,6 +90,7 @@ test-vm: build bundle checkkvm
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m ./test/e2e
 	$(MAKE) --no-print-directory images
 	$(if $(filter amd64,$(HOST_ARCH)),scripts/test-vm TestVMBare)
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m ./test/job
 	SKIP='^TestVM(Bare|Concurrent)' scripts/test-vm TestVM
 	RACE=$(RACE) scripts/test-vm TestVMConcurrent
 
