@@ -54,7 +54,7 @@ bundle: | $(if $(filter demo bench soak,$(MAKECMDGOALS)),hypervisor) $(if $(filt
 
 # To choose the packages yourself: BUNDLE_FLAGS='--kernel FILE_OR_URL --busybox FILE_OR_URL'.
 bundle: agent
-	CGO_ENABLED=0 $(GO) run ./internal/bundle/mkbundle --arch $(ARCH) --agent $(OUT)/bin/kosa8-guest --out $(OUT)/share/kosa8/guest $(BUNDLE_FLAGS)
+	CGO_ENABLED=0 $(GO) run ./internal/setup/mkbundle --arch $(ARCH) --agent $(OUT)/bin/kosa8-guest --out $(OUT)/share/kosa8/guest $(BUNDLE_FLAGS)
 
 # The Python wheel and the npm tarball, in build/sdk.
 sdk:
@@ -67,7 +67,7 @@ images: deps
 	scripts/test-images
 
 checkkvm:
-	$(BUILD) -o build/tools/ ./internal/vmtest/checkkvm
+	$(BUILD) -o build/tools/ ./internal/dev/vmtest/checkkvm
 
 # Gets the lab ready, unless this machine's KVM can run Linux.
 hypervisor: checkkvm lab
@@ -101,7 +101,7 @@ test-compat: build bundle hypervisor
 test-arm64: deps bundle checkkvm
 	$(MAKE) --no-print-directory ARCH=arm64 lab bundle
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -run '^TestArm64Lab' ./cmd/kosa8-lab
-	GOARCH=arm64 SKIP=^TestVMWithFileMemory scripts/test-vm TestVM ./internal/hvf ./internal/kvm ./vmm
+	GOARCH=arm64 SKIP=^TestVMWithFileMemory scripts/test-vm TestVM ./hvf ./kvm ./vmm
 	GOARCH=arm64 scripts/test-vm TestVMArm64 ./sandbox
 
 soak: build bundle hypervisor

@@ -1,4 +1,4 @@
-# Made from the routes and types by: go test ./internal/wire -run OpenAPI -update
+# Made from the routes and types by: go test ./internal/api/wire -run OpenAPI -update
 openapi: 3.1.0
 info:
   description: 'The daemon''s API. docs/api.md explains streams: x-stream gives a stream''s first and last frame, and x-frames the JSON in the others.'

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/bare"
+	"github.com/kosa8-vmm/kosa8/internal/dev/bare"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 

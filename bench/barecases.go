@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/bare"
+	"github.com/kosa8-vmm/kosa8/internal/dev/bare"
 )
 
 // The suites of the bare guest.

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/bare"
-	"github.com/kosa8-vmm/kosa8/internal/space"
+	"github.com/kosa8-vmm/kosa8/internal/dev/bare"
+	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
 // The limit is the least that the host kernel must do for a fork: a clone of the same memory, a

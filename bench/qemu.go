@@ -16,9 +16,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/bundle"
-	"github.com/kosa8-vmm/kosa8/internal/ext4"
-	"github.com/kosa8-vmm/kosa8/internal/initramfs"
+	"github.com/kosa8-vmm/kosa8/guest/bundle"
+	"github.com/kosa8-vmm/kosa8/internal/setup/initramfs"
+	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
 )
 
 const (

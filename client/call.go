@@ -13,11 +13,11 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/phase"
-	"github.com/kosa8-vmm/kosa8/internal/termtext"
-	"github.com/kosa8-vmm/kosa8/internal/version"
-	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/phase"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/base/version"
 )
 
 const readBuffer = 32 << 10

@@ -16,8 +16,8 @@ import (
 	"os"
 	"sync"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // Options configure a Client. The zero value is valid.

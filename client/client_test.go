@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/client"
-	"github.com/kosa8-vmm/kosa8/internal/daemon"
-	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/daemon"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 

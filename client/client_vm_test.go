@@ -18,10 +18,10 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/client"
-	"github.com/kosa8-vmm/kosa8/internal/daemon"
-	"github.com/kosa8-vmm/kosa8/internal/phase"
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
-	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/base/phase"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/daemon"
 )
 
 // A fixture is a daemon in this process with one sandbox, web, which each test leaves running and alone.

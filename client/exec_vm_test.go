@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/client"
-	"github.com/kosa8-vmm/kosa8/internal/image"
-	"github.com/kosa8-vmm/kosa8/internal/testimage"
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
-	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
 // spawn starts a command, and collects its output in the background.

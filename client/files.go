@@ -6,7 +6,7 @@ import (
 	"io"
 	"io/fs"
 
-	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )

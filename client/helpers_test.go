@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/client"
-	"github.com/kosa8-vmm/kosa8/internal/daemon"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/daemon"
 )
 
 const (

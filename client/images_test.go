@@ -22,9 +22,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/kosa8-vmm/kosa8/client"
-	"github.com/kosa8-vmm/kosa8/internal/daemon"
-	"github.com/kosa8-vmm/kosa8/internal/image"
-	"github.com/kosa8-vmm/kosa8/internal/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/daemon"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/image/source"
-	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 

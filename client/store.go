@@ -5,10 +5,10 @@ import (
 	"errors"
 	"io"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/image"
-	"github.com/kosa8-vmm/kosa8/internal/image/source"
-	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
 
 const builtinImage = "builtin"

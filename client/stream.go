@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/phase"
-	"github.com/kosa8-vmm/kosa8/internal/wire"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"io"
 	"sync"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // A Disk is a fixed number of bytes that can be forked without copying any.

@@ -6,7 +6,7 @@ import (
 	"hash/crc32"
 	"regexp"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // docs/disk-format.md describes these files.

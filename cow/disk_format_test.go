@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 func TestDamageTouchesOnlyThatDisk(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 const maxDiskSize = 8 << 40

@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 var _ RAM = (*Disk)(nil)

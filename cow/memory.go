@@ -4,8 +4,8 @@ import (
 	"io"
 	"os"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/space"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
 // Strategy is a way to hold memory so that it can be forked.

@@ -1,8 +1,8 @@
 package cow
 
 import (
-	"github.com/kosa8-vmm/kosa8/internal/filemem"
-	"github.com/kosa8-vmm/kosa8/internal/space"
+	"github.com/kosa8-vmm/kosa8/internal/machine/filemem"
+	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
 // fileMemory is a private mapping of files that never change.

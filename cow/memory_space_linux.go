@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/internal/space"
+	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
 // spaceMemory is private anonymous memory in a helper process.

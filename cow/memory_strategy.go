@@ -7,8 +7,8 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/space"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
 const (

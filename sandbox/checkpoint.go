@@ -9,8 +9,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/snapshot"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 const (

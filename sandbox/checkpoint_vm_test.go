@@ -6,7 +6,7 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 func TestVMCheckpointAndRewind(t *testing.T) {

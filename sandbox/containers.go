@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/guest"
-	"github.com/kosa8-vmm/kosa8/internal/image"
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
 // Container describes a container in a sandbox. All of them share /workspace and localhost.

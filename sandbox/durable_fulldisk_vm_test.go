@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // The test runs itself again in a user namespace, where it may mount a file system and change its size.

@@ -19,8 +19,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/internal/atomicfile"
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
 )
 
 // promises are what a Manager has confirmed to its caller, and so must outlast its process. They lie in the home.

@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/snapshot"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 func wantRefusal(t *testing.T, err error, code fault.Code, cause string) {

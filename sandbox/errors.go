@@ -3,7 +3,7 @@ package sandbox
 import (
 	"context"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // ErrorCode returns the stable code of an error from this package: invalid_argument, not_found, already_exists,

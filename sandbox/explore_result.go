@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/kosa8-vmm/kosa8/internal/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
 const maxVariantWidth = 80

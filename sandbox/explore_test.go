@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 func TestExploreRefusesBadInputBeforeForking(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 func must(t testing.TB, err error) {

@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/atomicfile"
-	"github.com/kosa8-vmm/kosa8/internal/snapshot"
-	"github.com/kosa8-vmm/kosa8/internal/testimage"
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
+	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 // Every test machine has this shape, so that one boot serves the whole run.

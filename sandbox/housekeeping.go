@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/image"
-	"github.com/kosa8-vmm/kosa8/internal/snapshot"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 const housekeepingInterval = time.Second

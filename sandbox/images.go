@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/image"
-	"github.com/kosa8-vmm/kosa8/internal/image/source"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
 
 // builtinRef names the image in the guest bundle.

@@ -16,12 +16,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/bundle"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/image"
+	"github.com/kosa8-vmm/kosa8/guest/bundle"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/network"
-	"github.com/kosa8-vmm/kosa8/internal/snapshot"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/hostmem"
+	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 // The folders of a home.

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // openPlain opens a Manager that starts no machine.

@@ -1,9 +1,9 @@
 package sandbox
 
 import (
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/snapshot"
-	"github.com/kosa8-vmm/kosa8/internal/units"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/units"
+	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 // Guest memory is overcommitted: a new machine is charged a small allowance, and not its size.

@@ -21,7 +21,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
-	"github.com/kosa8-vmm/kosa8/internal/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
 )
 
 // Real tools start slowly under emulation.

@@ -6,8 +6,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/kosa8-vmm/kosa8/internal/atomicfile"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 const unsavedReason = "the process that ran it ended without saving it; its disk has what the guest had synced"

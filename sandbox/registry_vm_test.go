@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
 )
 
 // The image is not the sandbox's own, so it is pulled, converted and attached to machines that are running.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kosa8-vmm/kosa8/internal/image"
-	"github.com/kosa8-vmm/kosa8/internal/testimage"
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
 // A rehearsal that fails is only logged, so nothing else would notice.

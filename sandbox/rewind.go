@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // Rewind puts a sandbox in any state back to a checkpoint, and leaves it running. The checkpoint is given by id or

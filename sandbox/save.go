@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kosa8-vmm/kosa8/internal/guest"
-	"github.com/kosa8-vmm/kosa8/internal/snapshot"
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 // maxBases is how many resumed machines stay at hand for later ones to share memory with.

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"io"
 
-	"github.com/kosa8-vmm/kosa8/internal/guest"
-	"github.com/kosa8-vmm/kosa8/internal/image"
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
 // imageTable is a machine's image disk: image i starts at guest.ImageOffset(i), and all else reads as zeros.

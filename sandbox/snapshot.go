@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/guest"
-	"github.com/kosa8-vmm/kosa8/internal/image"
-	"github.com/kosa8-vmm/kosa8/internal/phase"
-	"github.com/kosa8-vmm/kosa8/internal/snapshot"
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/phase"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/snapshot"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 

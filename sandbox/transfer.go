@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kosa8-vmm/kosa8/internal/image"
 	"github.com/kosa8-vmm/kosa8/internal/network"
-	"github.com/kosa8-vmm/kosa8/internal/snapshot"
-	"github.com/kosa8-vmm/kosa8/internal/snapshotoci"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/snapshot"
+	"github.com/kosa8-vmm/kosa8/snapshot/oci"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 
@@ -39,7 +39,7 @@ func (m *Manager) PushSnapshot(ctx context.Context, name, ref string, options Re
 		}
 		defer from.Close()
 		export := func(w io.Writer) error { return from.Export(ctx, w) }
-		_, err = snapshotoci.Push(ctx, ref, export, m.forSnapshot(options, name, "uploading"))
+		_, err = oci.Push(ctx, ref, export, m.forSnapshot(options, name, "uploading"))
 		return err
 	})
 }
@@ -54,12 +54,12 @@ func (m *Manager) ImportSnapshot(ctx context.Context, r io.Reader, name string) 
 // PullSnapshot is ImportSnapshot from a registry.
 func (m *Manager) PullSnapshot(ctx context.Context, ref, name string, options RegistryOptions) (Snapshot, error) {
 	return m.importSnapshot(ctx, name, func(ctx context.Context) (io.ReadCloser, error) {
-		return snapshotoci.Pull(ctx, ref, m.forSnapshot(options, name, "downloading"))
+		return oci.Pull(ctx, ref, m.forSnapshot(options, name, "downloading"))
 	})
 }
 
-func (m *Manager) forSnapshot(o RegistryOptions, name, stage string) snapshotoci.Options {
-	options := snapshotoci.Options{Login: (*image.Login)(o.Login), TempDir: m.path(scratchDir)}
+func (m *Manager) forSnapshot(o RegistryOptions, name, stage string) oci.Options {
+	options := oci.Options{Login: (*image.Login)(o.Login), TempDir: m.path(scratchDir)}
 	if o.Progress != nil {
 		options.Progress = func(done, total int64) { o.Progress(Progress{name, stage, done, total}) }
 	}

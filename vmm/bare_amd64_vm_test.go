@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/bare"
+	"github.com/kosa8-vmm/kosa8/internal/dev/bare"
 )
 
 // reports receives the bytes that a bare guest writes.

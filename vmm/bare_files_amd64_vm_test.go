@@ -13,9 +13,9 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/bare"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/filemem"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/dev/bare"
+	"github.com/kosa8-vmm/kosa8/internal/machine/filemem"
 )
 
 func withEachFileStrategy(t *testing.T, test func(*testing.T)) {

@@ -2,9 +2,9 @@ package vmm
 
 import (
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/devices"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/hv"
+	"github.com/kosa8-vmm/kosa8/devices"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
 // board is a machine's devices, and the bus on which its vCPUs reach them. Their addresses,

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
 )
 
 // With no init to run, the kernel gets through all of its boot and then says so.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // bootImage is what goes into a new machine's RAM.

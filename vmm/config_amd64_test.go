@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/bare"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/hv"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/dev/bare"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
 // smallBzImage has a bzImage's header, and one sector of code.

@@ -5,7 +5,7 @@ import (
 	"io"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // Disk is a block device and its back end. Past the back end's end, or without one, the guest

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/kosa8-vmm/kosa8/internal/devices"
+	"github.com/kosa8-vmm/kosa8/devices"
 )
 
 // Fingerprint is a digest of the machine that this version of the package boots for c: its whole command line, memory

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/hv"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
 // guestMemory is RAM by guest physical address.

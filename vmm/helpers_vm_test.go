@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
 )
 
 func TestMain(m *testing.M) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/bobuhiro11/gokvm/bootparam"
 
-	"github.com/kosa8-vmm/kosa8/internal/hv"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
 var le = binary.LittleEndian

@@ -1,8 +1,8 @@
 package vmm
 
 import (
-	"github.com/kosa8-vmm/kosa8/internal/armboot"
-	"github.com/kosa8-vmm/kosa8/internal/hv"
+	"github.com/kosa8-vmm/kosa8/internal/machine/armboot"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
 // kernel is an arm64 kernel.

@@ -1,8 +1,8 @@
 package vmm
 
 import (
-	"github.com/kosa8-vmm/kosa8/internal/acpi"
-	"github.com/kosa8-vmm/kosa8/internal/hv"
+	"github.com/kosa8-vmm/kosa8/internal/machine/acpi"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
 // Guest physical addresses, ports and interrupt lines of the x86-64 machine.

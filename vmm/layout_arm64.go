@@ -1,6 +1,6 @@
 package vmm
 
-import "github.com/kosa8-vmm/kosa8/internal/hv"
+import "github.com/kosa8-vmm/kosa8/internal/machine/hv"
 
 // Guest physical addresses and interrupt lines of the arm64 machine. The GIC's are in package hv.
 const (

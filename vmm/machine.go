@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/devices"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/hv"
-	"github.com/kosa8-vmm/kosa8/internal/termtext"
+	"github.com/kosa8-vmm/kosa8/devices"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
 var errClosed = fault.New(fault.WrongState, "the machine is closed")

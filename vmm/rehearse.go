@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/hv"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
 // Rehearse makes later forks quicker at what they do first. It gives run a paused fork, notes

@@ -8,8 +8,8 @@ import (
 	"runtime"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/devices"
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/devices"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 const (

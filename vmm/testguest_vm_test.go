@@ -18,7 +18,7 @@ import (
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
 )
 
 // The test binary is also the guest's init. This file is that half: it answers one line on each

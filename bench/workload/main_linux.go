@@ -16,7 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/internal/initramfs"
+	"github.com/kosa8-vmm/kosa8/internal/setup/initramfs"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/kosa8-vmm/kosa8/internal/agent"
+	"github.com/kosa8-vmm/kosa8/guest/agent"
 )
 
 func main() {

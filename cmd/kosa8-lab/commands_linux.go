@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kosa8-vmm/kosa8/internal/lab"
+	"github.com/kosa8-vmm/kosa8/internal/dev/lab"
 )
 
 // labFailed is the exit status for every failure that is not the command's own, as in env(1) and timeout(1).

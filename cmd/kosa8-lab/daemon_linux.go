@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kosa8-vmm/kosa8/internal/lab"
+	"github.com/kosa8-vmm/kosa8/internal/dev/lab"
 )
 
 func findHome() (lab.Home, error) {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/lab"
-	"github.com/kosa8-vmm/kosa8/internal/units"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/units"
+	"github.com/kosa8-vmm/kosa8/internal/dev/lab"
 )
 
 const maxPortRange = 1000

@@ -26,8 +26,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/internal/lab"
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/dev/lab"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
 )
 
 // These tests start labs, so they run outside one, and are not named TestVM.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/kosa8-vmm/kosa8/internal/lab"
+	"github.com/kosa8-vmm/kosa8/internal/dev/lab"
 )
 
 func main() {

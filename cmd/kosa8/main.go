@@ -5,7 +5,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/kosa8-vmm/kosa8/internal/cli"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/cli"
 )
 
 func main() {

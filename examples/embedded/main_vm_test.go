@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
 )
 
 func TestVMBestOfThree(t *testing.T) {

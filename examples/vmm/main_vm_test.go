@@ -12,7 +12,7 @@ import (
 
 	"github.com/u-root/u-root/pkg/cpio"
 
-	"github.com/kosa8-vmm/kosa8/internal/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
 )
 
 func TestMain(m *testing.M) {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
 // ApplyOptions adjusts Apply.

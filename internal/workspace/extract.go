@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // madeFolder waits for its mode and time until all it holds has been written.

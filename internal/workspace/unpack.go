@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 const maxSkipped = 100

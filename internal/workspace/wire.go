@@ -7,7 +7,7 @@ import (
 	"io"
 	"math"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // The baseline's index and the change stream both start with a magic text and

@@ -15,8 +15,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/kosa8-vmm/kosa8/internal/fault"
-	"github.com/kosa8-vmm/kosa8/internal/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/term"
 
-	"github.com/kosa8-vmm/kosa8/internal/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
 // A screen is a real terminal with kosa8 running on it.

@@ -17,8 +17,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"github.com/kosa8-vmm/kosa8/internal/image"
-	"github.com/kosa8-vmm/kosa8/internal/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
 // loopbackRegistry serves an empty registry where both the test and the daemon reach it.

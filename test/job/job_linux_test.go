@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/client"
-	"github.com/kosa8-vmm/kosa8/internal/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
 )
 
 var project = map[string]string{

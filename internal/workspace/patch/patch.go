@@ -10,7 +10,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/kosa8-vmm/kosa8/internal/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 

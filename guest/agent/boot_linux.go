@@ -1,0 +1,188 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/u-root/u-root/pkg/kmodule"
+	"github.com/u-root/u-root/pkg/libinit"
+	"golang.org/x/sys/unix"
+
+	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
+)
+
+const (
+	modulesDir = "/lib/modules"
+	inert      = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+)
+
+// Run is the whole life of the agent, or of a container's init if args say so. It returns only on failure.
+func Run(args []string) error {
+	if !inGuest() {
+		return errNotAGuest
+	}
+	if len(args) > 0 && args[0] == initName {
+		return runInit(args[1:])
+	}
+	// With one P the scheduler wakes no threads to look for work, and waking a vCPU is what a guest does slowest.
+	runtime.GOMAXPROCS(1)
+	// /proc/self follows the first thread, so that one must never join a container. It also has nothing else to do.
+	runtime.LockOSThread()
+	a, err := boot()
+	if err != nil {
+		return err
+	}
+	failed := make(chan error)
+	go func() { failed <- a.listen() }()
+	return <-failed
+}
+
+func inGuest() bool {
+	if os.Getpid() != 1 {
+		return false
+	}
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if errors.Is(err, fs.ErrNotExist) {
+		if create(directory("/proc"), libinit.Mount{Source: "proc", Target: "/proc", FSType: "proc", Flags: inert}) != nil {
+			return false
+		}
+		cmdline, err = os.ReadFile("/proc/cmdline")
+	}
+	return err == nil && slices.Contains(strings.Fields(string(cmdline)), agentproto.GuestFlag)
+}
+
+func boot() (*agent, error) {
+	err := create(
+		directory("/dev"), libinit.Mount{Source: "devtmpfs", Target: "/dev", FSType: "devtmpfs", Flags: unix.MS_NOSUID},
+		directory("/sys"), libinit.Mount{Source: "sysfs", Target: "/sys", FSType: "sysfs", Flags: inert},
+		libinit.Mount{Source: "cgroup2", Target: cgroupRoot, FSType: "cgroup2", Flags: inert},
+		directory("/run"), libinit.Mount{Source: "tmpfs", Target: "/run", FSType: "tmpfs", Flags: inert, Opts: "mode=755,size=4m"},
+		directory(identityDir), directory(etcDir), directory(dataDir),
+	)
+	if err != nil {
+		return nil, err
+	}
+	var system unix.Sysinfo_t
+	if err := unix.Sysinfo(&system); err != nil {
+		return nil, err
+	}
+	memory := int64(system.Totalram) * int64(system.Unit)
+	if err := errors.Join(loadModules(), tuneKernel(memory), ignoreChildSignal(), slackenTimers()); err != nil {
+		return nil, err
+	}
+	if err := configureNetwork(); err != nil {
+		return nil, fmt.Errorf("configuring the network: %w", err)
+	}
+	a := &agent{}
+	if a.gate, err = newGate(memory); err != nil {
+		return nil, err
+	}
+	if a.identity, err = newIdentity(); err != nil {
+		return nil, err
+	}
+	if a.random, err = unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0); err != nil {
+		return nil, err
+	}
+	a.registry.gate = a.gate
+	a.heap.start(memory)
+	return a, nil
+}
+
+func directory(name string) libinit.Dir { return libinit.Dir{Name: name, Mode: 0o755} }
+
+// create differs from libinit.Create in stopping at the first failure.
+func create(things ...libinit.Creator) error {
+	for _, thing := range things {
+		if err := thing.Create(); err != nil {
+			return fmt.Errorf("%v: %w", thing, err)
+		}
+	}
+	return nil
+}
+
+func loadModules() error {
+	order, err := os.ReadFile(filepath.Join(modulesDir, "order"))
+	if err != nil {
+		return err
+	}
+	for name := range strings.FieldsSeq(string(order)) {
+		file, err := os.Open(filepath.Join(modulesDir, name))
+		if err != nil {
+			return err
+		}
+		err = kmodule.FileInit(file, "", 0)
+		file.Close()
+		// ENODEV comes from a module that accelerates something with instructions which this CPU lacks.
+		if err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENODEV) {
+			return fmt.Errorf("loading module %s: %w", name, err)
+		}
+	}
+	return os.RemoveAll(modulesDir) // the files take RAM
+}
+
+func tuneKernel(memory int64) error {
+	settings := [][2]string{
+		// What programs are used to in containers.
+		{"net/ipv4/ping_group_range", "0 2147483647"},
+		{"net/ipv4/ip_unprivileged_port_start", "0"},
+		{"fs/inotify/max_user_watches", "524288"},
+		{"fs/inotify/max_user_instances", "1024"},
+		{"vm/max_map_count", "1048576"},
+		// The network has no IPv6, and router solicitations would wake an idle guest.
+		{"net/ipv6/conf/" + networkDevice + "/disable_ipv6", "1"},
+		// Background compaction has a timer, and moves pages that forks share.
+		{"vm/compaction_proactiveness", "0"},
+		// The console is slow, and a workload can make the kernel complain at will.
+		{"vm/oom_dump_tasks", "0"},
+		{"kernel/modprobe", "\n"},
+		{"fs/fanotify/max_queued_events", strconv.FormatInt(maxEvents(memory), 10)},
+	}
+	for _, s := range settings {
+		// A setting is absent if the kernel or the machine lacks what it is about.
+		if err := writeValue("/proc/sys/"+s[0], s[1]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20})
+}
+
+// slackenTimers lets the agent's timers ride on the kernel's tick. While the agent works, the runtime's monitor sleeps
+// for 20 µs at a time, and each sleep would otherwise leave the guest to set a timer and to take its interrupt. New
+// threads inherit the slack.
+func slackenTimers() error {
+	const slack = 5 * time.Millisecond
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		err = errors.Join(err, writeValue("/proc/"+thread.Name()+"/timerslack_ns", strconv.FormatInt(slack.Nanoseconds(), 10)))
+	}
+	return err
+}
+
+// writeValue writes to an existing file of /proc or /sys.
+func writeValue(path, value string) error {
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(value))
+		unix.Close(fd)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "write", Path: path, Err: err}
+	}
+	return nil
+}
+
+func readNumber(path string) (int64, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+}

@@ -1,0 +1,79 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+
+	"github.com/u-root/u-root/pkg/mount"
+	"golang.org/x/sys/unix"
+
+	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+)
+
+const (
+	dataDevice  = "/dev/vda"
+	imageDevice = "/dev/vdb"
+
+	dataDir       = "/data"
+	workspaceDir  = dataDir + "/workspace"
+	containersDir = dataDir + "/containers" // ID/record, ID/upper, ID/work and ID/log
+	baselineDir   = dataDir + "/baseline"
+	baselineLink  = dataDir + "/baseline-of" // points at the copied folder, as the main container sees it
+)
+
+func containerDir(id string) string { return containersDir + "/" + id }
+
+func imageDir(slot int) string { return "/images/" + strconv.Itoa(slot) }
+
+func mountData() error {
+	// With discard the host gets back the space of deleted files. Prefetching would read every block group.
+	if _, err := mount.Mount(dataDevice, dataDir, "ext4", "discard,no_prefetch_block_bitmaps", unix.MS_NOATIME); err != nil {
+		return fault.New(fault.Corrupt, "mounting the sandbox's disk: %w", err)
+	}
+	return create(directory(workspaceDir), directory(containersDir))
+}
+
+// mountImage makes a slot of the image disk a partition, and mounts that.
+func mountImage(slot int) error {
+	disk, err := os.Open(imageDevice)
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	partition := slot + 1
+	// The partition is there already if an earlier mount failed.
+	if err := addPartition(disk, partition, agentproto.SlotOffset(slot), agentproto.SlotSize); err != nil && !errors.Is(err, unix.EBUSY) {
+		return fmt.Errorf("adding image slot %d: %w", slot, err)
+	}
+	if err := create(directory(imageDir(slot))); err != nil {
+		return err
+	}
+	if _, err := mount.Mount(imageDevice+strconv.Itoa(partition), imageDir(slot), "erofs", "", unix.MS_RDONLY); err != nil {
+		return fault.New(fault.Corrupt, "slot %d holds no usable image: %w", slot, err)
+	}
+	return nil
+}
+
+func onData(op string, f func(fd int) error) error {
+	dir, err := os.Open(dataDir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := control(dir, f); err != nil {
+		return &fs.PathError{Op: op, Path: "the sandbox's disk", Err: err}
+	}
+	return nil
+}
+
+func syncData() error { return onData("sync", unix.Syncfs) }
+
+// sealData leaves the disk as an unmount would, but cannot fail because something is still open.
+func sealData() error {
+	const freeze = 0xc0045877 // FIFREEZE in linux/fs.h
+	return onData("freeze", func(fd int) error { return unix.IoctlSetInt(fd, freeze, 0) })
+}

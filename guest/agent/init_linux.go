@@ -1,0 +1,142 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+
+	"github.com/u-root/u-root/pkg/libinit"
+	"golang.org/x/sys/unix"
+
+	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
+)
+
+// initName is argv[0] of a container's PID 1, which is the agent's own program.
+const initName = "kosa8-init"
+
+// runInit builds a container's file system in its new namespaces, closes stderr to say that it is done, and then only
+// exists. Its arguments are the image's folder and the container's.
+func runInit(args []string) error {
+	if len(args) != 2 {
+		return errNotAGuest
+	}
+	// With SIGCHLD ignored the kernel reaps orphans itself, so this process never has to wake.
+	signal.Ignore()
+	if err := errors.Join(writeValue("/proc/self/oom_score_adj", "-1000"), buildRoot(args[0], args[1])); err != nil {
+		return err
+	}
+	os.Stderr.Close()
+	for {
+		_ = unix.Pause()
+	}
+}
+
+// share is something of the guest's that appears in a container.
+type share struct {
+	source, target string
+	folder         bool
+	readOnly       bool
+	tree           int
+}
+
+func buildRoot(image, dir string) error {
+	shares := []share{
+		{source: workspaceDir, target: agentproto.Workspace, folder: true},
+		{source: identityDir, target: identityDir, folder: true, readOnly: true},
+		{source: cgroupRoot, target: cgroupRoot, folder: true, readOnly: true},
+	}
+	for _, name := range etcFiles {
+		shares = append(shares, share{source: etcDir + "/" + name, target: "/etc/" + name})
+	}
+	// Shares are picked up before the root changes and put down after, so the image's links resolve inside the image.
+	for i := range shares {
+		if err := shares[i].pickUp(); err != nil {
+			return fmt.Errorf("sharing %s: %w", shares[i].source, err)
+		}
+	}
+	if err := enterOverlay(image, dir); err != nil {
+		return err
+	}
+	unix.Umask(0)
+	if err := create(systemFiles()...); err != nil {
+		return err
+	}
+	for _, s := range shares {
+		if err := s.putDown(); err != nil {
+			return fmt.Errorf("mounting %s: %w", s.target, err)
+		}
+	}
+	return nil
+}
+
+func enterOverlay(image, dir string) error {
+	const root = "/container"
+	// Without redirects and metadata-only copies, a file's path in the upper folder is its path in the container.
+	options := "lowerdir=" + image + ",upperdir=" + dir + "/upper,workdir=" + dir + "/work,index=off,redirect_dir=off,metacopy=off"
+	if err := create(directory(root), libinit.Mount{Source: "overlay", Target: root, FSType: "overlay", Flags: unix.MS_NOATIME, Opts: options}); err != nil {
+		return err
+	}
+	// An initramfs cannot be pivoted away from. Covering it also gives the overlay to whoever joins this namespace.
+	if err := os.Chdir(root); err != nil {
+		return err
+	}
+	if err := create(libinit.Mount{Source: ".", Target: "/", Flags: unix.MS_MOVE}); err != nil {
+		return err
+	}
+	return os.NewSyscallError("chroot", unix.Chroot("."))
+}
+
+func systemFiles() []libinit.Creator {
+	device := func(name string, major, minor uint32) libinit.Dev {
+		return libinit.Dev{Name: "/dev/" + name, Mode: unix.S_IFCHR | 0o666, Dev: int(unix.Mkdev(major, minor))}
+	}
+	return []libinit.Creator{
+		directory("/proc"), libinit.Mount{Source: "proc", Target: "/proc", FSType: "proc", Flags: inert},
+		directory("/sys"), libinit.Mount{Source: "sysfs", Target: "/sys", FSType: "sysfs", Flags: inert | unix.MS_RDONLY},
+		directory("/dev"), libinit.Mount{Source: "tmpfs", Target: "/dev", FSType: "tmpfs", Flags: unix.MS_NOSUID, Opts: "mode=755,size=64m"},
+		directory("/dev/pts"), libinit.Mount{
+			Source: "devpts", Target: "/dev/pts", FSType: "devpts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Opts: "ptmxmode=666,mode=620,gid=5",
+		},
+		directory("/dev/shm"), libinit.Mount{Source: "shm", Target: "/dev/shm", FSType: "tmpfs", Flags: unix.MS_NOSUID | unix.MS_NODEV},
+		directory("/dev/mqueue"), libinit.Mount{Source: "mqueue", Target: "/dev/mqueue", FSType: "mqueue", Flags: inert},
+		device("null", 1, 3), device("zero", 1, 5), device("full", 1, 7), device("random", 1, 8), device("urandom", 1, 9), device("tty", 5, 0),
+		libinit.Symlink{NewPath: "/dev/ptmx", Target: "pts/ptmx"},
+		libinit.Symlink{NewPath: "/dev/fd", Target: "/proc/self/fd"},
+		libinit.Symlink{NewPath: "/dev/stdin", Target: "/proc/self/fd/0"},
+		libinit.Symlink{NewPath: "/dev/stdout", Target: "/proc/self/fd/1"},
+		libinit.Symlink{NewPath: "/dev/stderr", Target: "/proc/self/fd/2"},
+		directory("/etc"),
+	}
+}
+
+func (s *share) pickUp() (err error) {
+	if s.tree, err = unix.OpenTree(unix.AT_FDCWD, s.source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil || !s.readOnly {
+		return err
+	}
+	return unix.MountSetattr(s.tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+}
+
+func (s share) putDown() error {
+	defer unix.Close(s.tree)
+	if err := s.makeTarget(); err != nil {
+		return err
+	}
+	return unix.MoveMount(s.tree, "", unix.AT_FDCWD, s.target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
+}
+
+func (s share) makeTarget() error {
+	if s.folder {
+		return os.MkdirAll(s.target, 0o755)
+	}
+	info, err := os.Lstat(s.target)
+	if err == nil && info.Mode().IsRegular() {
+		return nil
+	}
+	// Images often have a dangling link here.
+	if err := os.Remove(s.target); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.WriteFile(s.target, nil, 0o644)
+}

@@ -1,0 +1,129 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+)
+
+// Every guest has the same addresses, so a fork changes none.
+const (
+	networkDevice = "eth0"
+	networkMTU    = 65520
+	guestAddress  = "192.168.127.2"
+	gateway       = "192.168.127.1"
+	hostAddress   = "192.168.127.254"
+	hostName      = "host.kosa8.internal"
+)
+
+func configureNetwork() error {
+	loopback, err := netlink.LinkByName("lo")
+	if err != nil {
+		return err
+	}
+	if err := netlink.LinkSetUp(loopback); err != nil {
+		return err
+	}
+	link, err := netlink.LinkByName(networkDevice)
+	if errors.As(err, new(netlink.LinkNotFoundError)) {
+		return nil // the machine has no network device
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		netlink.LinkSetMTU(link, networkMTU),
+		netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(guestAddress), Mask: net.CIDRMask(24, 32)}}),
+		netlink.LinkSetUp(link),
+		netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: net.ParseIP(gateway)}),
+	)
+}
+
+// dialTCP joins the host's connection to a server in the guest.
+func (a *agent) dialTCP(c *call, dial *agentproto.Dial) error {
+	server, err := dialLocal(dial.Port)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	c.answer(nil, nil)
+	defer c.socket.Close()
+
+	// A stream that stops without End was reset. That is passed on, lest a part be taken for the whole.
+	received := make(chan struct{})
+	go func() {
+		defer close(received)
+		switch err := relay(server, c.Reader()); {
+		case err == nil:
+			_ = server.CloseWrite()
+			_ = relay(io.Discard, c.Reader()) // returns when the host hangs up
+		case errors.Is(err, agentproto.ErrCutShort):
+			_ = server.SetLinger(0)
+		default:
+			return // the server takes no more, but what it has already said must still reach the host
+		}
+		server.Close()
+	}()
+	if relay(c.Writer(agentproto.Data), server) != nil || c.Send(agentproto.End, nil) != nil {
+		c.socket.Close()
+	}
+	<-received
+	return nil
+}
+
+func dialLocal(port uint16) (*net.TCPConn, error) {
+	const timeout = 10 * time.Second // reached only if the server's backlog stays full
+	var first error
+	for _, address := range []string{"127.0.0.1", "::1", guestAddress} {
+		ip := netip.MustParseAddr(address)
+		server, err := connectTCP(netip.AddrPortFrom(ip, port), timeout)
+		if err == nil {
+			return server, nil
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	if errors.Is(first, unix.ECONNREFUSED) {
+		return nil, fault.New(fault.Unavailable, "nothing listens on port %d in the guest", port)
+	}
+	return nil, fmt.Errorf("connecting to port %d in the guest: %w", port, first)
+}
+
+func connectTCP(address netip.AddrPort, timeout time.Duration) (*net.TCPConn, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	dialer := net.Dialer{KeepAlive: -1} // keep-alives would be timers in an idle guest
+	return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, address)
+}
+
+// relay copies through a pooled buffer. The wrappers hide the shortcuts that io would take, which allocate.
+func relay(to io.Writer, from io.Reader) error {
+	chunk := agentproto.NewChunk()
+	defer chunk.Release()
+	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, chunk.Space())
+	return err
+}
+
+// control runs f on a file's descriptor, which stays open meanwhile.
+func control(file *os.File, f func(fd int) error) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := raw.Control(func(fd uintptr) { err = f(int(fd)) }); closed != nil {
+		return os.ErrClosed
+	}
+	return err
+}

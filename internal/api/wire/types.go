@@ -1,0 +1,205 @@
+package wire
+
+import (
+	"encoding/json"
+	"io/fs"
+	"math"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/sandbox"
+)
+
+// None is an empty request or result.
+type None struct{}
+
+// Millis is a duration in milliseconds.
+type Millis float64
+
+// ToMillis converts a duration.
+func ToMillis(d time.Duration) Millis { return Millis(d) / Millis(time.Millisecond) }
+
+// Duration keeps the sign of any value, since zero means a default and a negative one must be refused.
+func (m Millis) Duration() time.Duration {
+	const longest = 1 << 62
+	size := min(math.Abs(float64(m))*float64(time.Millisecond), longest)
+	if size > 0 {
+		size = max(math.Round(size), 1)
+	}
+	return time.Duration(math.Copysign(size, float64(m)))
+}
+
+// Failure is the body of every error.
+type Failure struct {
+	Error Cause `json:"error"`
+}
+
+// Cause says what went wrong.
+type Cause struct {
+	Code    fault.Code `json:"code"`
+	Message string     `json:"message"`
+}
+
+// Fail describes an error, with its code unchanged.
+func Fail(err error) Failure { return Failure{Cause{fault.CodeOf(err), err.Error()}} }
+
+// Status describes the daemon.
+type Status struct {
+	Running   bool      `json:"running"`
+	PID       int       `json:"pid"`
+	Version   string    `json:"version"` // its release
+	API       int       `json:"api"`     // the newest API version that it serves
+	Arch      string    `json:"arch"`    // of its host and guests: amd64 or arm64
+	Home      string    `json:"home"`
+	Started   time.Time `json:"started,omitzero"`
+	Sandboxes int       `json:"sandboxes"`
+	Listen    string    `json:"listen,omitempty"` // its TCP address, in the form of KOSA8_HOST
+	Lab       bool      `json:"lab,omitempty"`    // it runs under kosa8-lab
+}
+
+// CreateRequest describes a new sandbox.
+type CreateRequest struct {
+	Name string `json:"name,omitempty"` // by default one is generated
+	sandbox.Config
+	TTLMillis Millis       `json:"ttl_ms,omitempty"` // remove the sandbox after this long
+	Targets   []CopyTarget `json:"copy,omitempty"`   // streams only
+}
+
+// CopyTarget is where one tar archive of the input goes.
+type CopyTarget struct {
+	Guest string `json:"guest,omitempty"` // default /workspace
+}
+
+// NameRequest gives a new name.
+type NameRequest struct {
+	Name string `json:"name"`
+}
+
+// TTLRequest sets a deadline.
+type TTLRequest struct {
+	TTLMillis Millis `json:"ttl_ms"` // from now; 0 is never
+}
+
+// ForkRequest configures a fork.
+type ForkRequest struct {
+	sandbox.ForkOptions
+	TTLMillis Millis `json:"ttl_ms,omitempty"` // by default the children get the parent's deadline
+}
+
+// ExecRequest is a command to run.
+type ExecRequest struct {
+	sandbox.Command
+	TimeoutMillis Millis `json:"timeout_ms,omitempty"` // kill the process tree after this long
+	HasStdin      bool   `json:"stdin,omitempty"`      // streams only: the input is the command's stdin
+}
+
+// ExecResult says how a command ended. Only a plain call has its output here.
+type ExecResult struct {
+	sandbox.Exit
+	Stdout    *string `json:"stdout,omitempty"` // the last 1 MiB, as text
+	Stderr    *string `json:"stderr,omitempty"`
+	Truncated *bool   `json:"truncated,omitempty"`
+}
+
+// LogsRequest names a detached container.
+type LogsRequest struct {
+	ID     string `json:"id"`
+	Follow bool   `json:"follow,omitempty"` // go on until the container ends
+}
+
+// KillRequest signals a container.
+type KillRequest struct {
+	ID     string `json:"id"`
+	Signal int    `json:"signal,omitempty"` // in Linux's numbering; default SIGKILL
+}
+
+// PathRequest names a file or folder in the guest.
+type PathRequest struct {
+	Path string `json:"path"` // a relative one is under /workspace
+}
+
+// WriteRequest names a file to write in the guest.
+type WriteRequest struct {
+	PathRequest
+	Mode fs.FileMode `json:"mode,omitempty"` // by default the old mode, or else 0644
+}
+
+// RewindRequest names a checkpoint.
+type RewindRequest struct {
+	To string `json:"to,omitempty"` // an id or label; default the latest
+}
+
+// RestoreRequest describes a sandbox to make from a snapshot.
+type RestoreRequest struct {
+	Name string `json:"name,omitempty"` // by default one is generated
+	sandbox.RestoreOptions
+	TTLMillis Millis `json:"ttl_ms,omitempty"`
+}
+
+// RefRequest names an image.
+type RefRequest struct {
+	Ref string `json:"ref"`
+}
+
+// RegistryRequest names something in a registry.
+type RegistryRequest struct {
+	Ref      string                  `json:"ref"`
+	Registry sandbox.RegistryOptions `json:"registry,omitzero"`
+}
+
+// ExploreRequest describes an exploration.
+type ExploreRequest struct {
+	Candidates []Candidate `json:"candidates"`
+	sandbox.ExploreOptions
+	TimeoutMillis Millis `json:"timeout_ms,omitempty"`     // for each body and each scorer; default 2 minutes
+	TTLMillis     Millis `json:"ttl_ms,omitempty"`         // of the branches that are kept
+	ScoreCallback bool   `json:"score_callback,omitempty"` // streams only: the client scores each branch
+	Logs          bool   `json:"logs,omitempty"`           // streams only: send each branch's whole output and patch
+}
+
+// Candidate is one approach to try: a command, or a callback.
+type Candidate struct {
+	sandbox.Candidate
+	TimeoutMillis Millis `json:"timeout_ms,omitempty"`
+	Callback      bool   `json:"callback,omitempty"` // streams only: the client runs it
+}
+
+// The kinds of Callback.
+const (
+	RunCandidate = "candidate"
+	RunScorer    = "score"
+)
+
+// Callback asks the client to run a function on a branch.
+type Callback struct {
+	ID      int              `json:"id"`
+	Kind    string           `json:"kind"`  // candidate or score
+	Index   int              `json:"index"` // the candidate's place, from 1
+	Branch  string           `json:"branch"`
+	Outcome *sandbox.Outcome `json:"outcome,omitempty"` // with score
+}
+
+// Reply answers a Callback.
+type Reply struct {
+	ID    int             `json:"id"`
+	Value json.RawMessage `json:"value,omitempty"` // of a candidate
+	Score float64         `json:"score,omitempty"`
+	Error string          `json:"error,omitempty"` // the function failed
+}
+
+// Abandon withdraws a Callback.
+type Abandon struct {
+	ID int `json:"id"`
+}
+
+// Signal is sent to a command and its descendants.
+type Signal struct {
+	Signal int `json:"signal"` // in Linux's numbering
+}
+
+// LogHeader is the first line of a frame that holds part of a branch's log.
+type LogHeader struct {
+	Branch string `json:"branch"`
+	Stream string `json:"stream"` // stdout, stderr or patch
+	End    bool   `json:"end"`    // this is the log's last frame
+}

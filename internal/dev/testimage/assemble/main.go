@@ -1,0 +1,159 @@
+// Command assemble is the second half of scripts/test-images. In the folder that it is given, it turns
+// node.tar and dev.tar into layered OCI layouts, and converts those into a store.
+package main
+
+import (
+	"archive/tar"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage/layout"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+)
+
+func main() {
+	if len(os.Args) != 2 {
+		log.Fatal("usage: assemble DIR")
+	}
+	dir := os.Args[1]
+	if _, err := os.Stat(filepath.Join(dir, "dev", "index.json")); err != nil {
+		if err := writeLayouts(dir); err != nil {
+			log.Fatal(err)
+		}
+	}
+	if err := convert(dir); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// A filter writes one layer.
+type filter func(*tar.Writer) error
+
+func writeLayouts(dir string) error {
+	nodeTar, devTar := filepath.Join(dir, "node.tar"), filepath.Join(dir, "dev.tar")
+	before, err := fingerprints(nodeTar)
+	if err != nil {
+		return err
+	}
+	after, err := fingerprints(devTar)
+	if err != nil {
+		return err
+	}
+	isNode := func(h *tar.Header) bool { return strings.Contains(h.Name, "node") }
+	base := []filter{
+		entries(nodeTar, func(h *tar.Header) bool { return !isNode(h) }),
+		entries(nodeTar, isNode),
+	}
+	if err := writeLayout(filepath.Join(dir, "node"), base...); err != nil {
+		return err
+	}
+	changed := entries(devTar, func(h *tar.Header) bool {
+		return h.Typeflag == tar.TypeDir || h.Typeflag == tar.TypeLink || before[path.Clean(h.Name)] != after[path.Clean(h.Name)]
+	})
+	return writeLayout(filepath.Join(dir, "dev"), append(base, whiteouts(before, after), changed)...)
+}
+
+func writeLayout(dir string, layers ...filter) error {
+	out := layout.New(dir, runtime.GOARCH)
+	out.Config.Config.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	out.Config.Config.Cmd = []string{"bash"}
+	for _, write := range layers {
+		r, w := io.Pipe()
+		go func() {
+			archive := tar.NewWriter(w)
+			w.CloseWithError(errors.Join(write(archive), archive.Close()))
+		}()
+		// zstd unpacks several times faster than gzip, which counts in the lab.
+		if err := out.AddLayer(r, layout.Zstd); err != nil {
+			return err
+		}
+	}
+	return out.Finish()
+}
+
+func entries(name string, keep func(*tar.Header) bool) filter {
+	return func(w *tar.Writer) error {
+		return each(name, func(h *tar.Header, contents io.Reader) error {
+			if !keep(h) {
+				return nil
+			}
+			if err := w.WriteHeader(h); err != nil {
+				return err
+			}
+			_, err := io.Copy(w, contents)
+			return err
+		})
+	}
+}
+
+func whiteouts(before, after map[string]string) filter {
+	return func(w *tar.Writer) error {
+		for _, name := range slices.Sorted(maps.Keys(before)) {
+			if after[name] == "" && after[path.Dir(name)] != "" {
+				if err := w.WriteHeader(&tar.Header{Name: path.Join(path.Dir(name), ".wh."+path.Base(name))}); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}
+}
+
+func fingerprints(name string) (map[string]string, error) {
+	prints := map[string]string{}
+	return prints, each(name, func(h *tar.Header, contents io.Reader) error {
+		sum := sha256.New()
+		fmt.Fprintln(sum, h.Typeflag, h.Mode, h.Uid, h.Gid, h.Linkname, h.ModTime.Unix())
+		_, err := io.Copy(sum, contents)
+		prints[path.Clean(h.Name)] = string(sum.Sum(nil))
+		return err
+	})
+}
+
+func each(name string, visit func(*tar.Header, io.Reader) error) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for r := tar.NewReader(file); ; {
+		h, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = visit(h, r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func convert(dir string) error {
+	store, err := image.Open(filepath.Join(dir, "store"), "")
+	if err != nil {
+		return err
+	}
+	current := map[string]bool{}
+	for _, name := range []string{"node", "dev"} {
+		converted, err := store.Get(context.Background(), "oci:"+filepath.Join(dir, name), image.Options{})
+		if err != nil {
+			return err
+		}
+		current[converted.Digest] = true
+	}
+	_, err = store.Prune(func(i image.Image) bool { return current[i.Digest] })
+	return err
+}

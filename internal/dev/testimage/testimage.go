@@ -1,0 +1,70 @@
+// Package testimage gives tests their images: the real ones that scripts/test-images makes, small ones
+// built on the spot, and a real registry on loopback. It holds no locks.
+package testimage
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+)
+
+// Dev is the reference of an image of the distribution with Node.js, npm, Python, pytest, Redis, git, make and curl.
+func Dev(t testing.TB) string { return "oci:" + built(t, "dev") }
+
+// Node is the reference of an image of the distribution with only Node.js. It is Dev's lowest layers.
+func Node(t testing.TB) string { return "oci:" + built(t, "node") }
+
+func built(t testing.TB, name string) string {
+	t.Helper()
+	workDir, err := os.Getwd()
+	must(t, err)
+	_, thisFile, _, _ := runtime.Caller(0)
+	for _, dir := range []string{workDir, thisFile} {
+		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+			found := filepath.Join(dir, "build", "images", name)
+			if _, err := os.Stat(filepath.Join(found, "index.json")); err == nil {
+				return found
+			}
+		}
+	}
+	t.Fatalf("build/images/%s is missing: run scripts/test-images", name)
+	return ""
+}
+
+// Seed starts a store in dir that already has Dev and Node, which take long to convert in the lab.
+func Seed(t testing.TB, dir string) {
+	t.Helper()
+	store := built(t, "store")
+	must(t, os.MkdirAll(dir, 0o700))
+	converted, err := filepath.Glob(filepath.Join(store, "*.erofs"))
+	must(t, err)
+	for _, name := range converted {
+		must(t, os.Symlink(name, filepath.Join(dir, filepath.Base(name))))
+	}
+	index, err := os.ReadFile(filepath.Join(store, "index.json"))
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "index.json"), index, 0o600))
+}
+
+// Convert returns ref as a file system, which lasts as long as the test.
+func Convert(t testing.TB, ref string) *image.File {
+	t.Helper()
+	store, err := image.Open(t.TempDir(), "")
+	must(t, err)
+	converted, err := store.Get(t.Context(), ref, image.Options{Login: &image.Login{}})
+	must(t, err)
+	file, err := store.Open(converted.Digest)
+	must(t, err)
+	t.Cleanup(func() { file.Close() })
+	return file
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+)
+
+const (
+	guestCommandMark = "guest-command"
+	maxCaptured      = 4 << 20
+
+	guestCommandHelp = `Flags go before NAME; those after CMD are the command's own. No shell is involved, so
+use sh -c for pipes and variables.
+
+The exit status is the command's. It is 124 for a timeout, 125 if kosa8 itself failed,
+126 if the command could not be run, and 127 if it was not found.`
+)
+
+// An execCommand is sandbox exec or sandbox run.
+type execCommand struct {
+	*app
+	command          client.Command
+	env              environment
+	interactive, tty bool
+	newContainer     bool
+}
+
+func (a *app) execCommand() *cobra.Command {
+	c := &execCommand{app: a}
+	cmd := c.define("exec [flags] NAME [--] CMD [ARG...]", "Run a command in a sandbox")
+	cmd.Long = "Run a command in a sandbox's main container. What it installs or leaves running stays,\nand is part of every later fork.\n\n" + guestCommandHelp
+	cmd.Example = `  kosa8 sandbox exec web npm install
+  kosa8 sandbox exec -d web npm run dev
+  kosa8 sandbox exec -it web sh`
+	cmd.Flags().BoolVarP(&c.command.Detach, "detach", "d", false, "return once the command has started, and drop its output")
+	valueFlag(cmd.Flags(), &c.command.Container, "container", "", "run in container `ID` instead of the main one", parseText)
+	return cmd
+}
+
+func (a *app) runCommand() *cobra.Command {
+	c := &execCommand{app: a, newContainer: true}
+	cmd := c.define("run [flags] NAME [--] [CMD [ARG...]]", "Run another container in a sandbox")
+	cmd.Long = "Run another container in a sandbox, from the image that --image names. It shares /workspace\nand localhost with the others. CMD follows the image's Entrypoint, and defaults to its Cmd.\n\n" + guestCommandHelp
+	cmd.Example = `  kosa8 sandbox run -d --image redis:7 web
+  kosa8 sandbox run --image python:3.13 web python -m unittest`
+	cmd.Flags().BoolVarP(&c.command.Detach, "detach", "d", false, "print the container's id, and leave it running")
+	valueFlag(cmd.Flags(), &c.command.Image, "image", "", "make the container from `REF` (required): "+imageForms, parseText)
+	completeFlag(cmd, "image", completeWith(imageNames))
+	return cmd
+}
+
+func (c *execCommand) define(use, short string) *cobra.Command {
+	cmd := c.onSandbox(use, short, c.run)
+	cmd.Annotations = map[string]string{guestCommandMark: "yes"}
+	cmd.Args = c.takeCommand
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.BoolVarP(&c.interactive, "interactive", "i", false, "pass standard input on")
+	flags.BoolVarP(&c.tty, "tty", "t", false, "run the command on a terminal")
+	c.env.register(flags, "for the command")
+	valueFlag(flags, &c.command.Dir, "workdir", "w", "start in `DIR` (default /workspace, or the image's)", parseText)
+	valueFlag(flags, &c.command.User, "user", "u", "run as `USER`: a name or uid, with an optional :GROUP", parseText)
+	valueFlag(flags, &c.command.Timeout, "timeout", "", "kill the command and its descendants after `DURATION`", parseDuration)
+	return cmd
+}
+
+func runsGuestCommand(cmd *cobra.Command) bool { return cmd.Annotations[guestCommandMark] != "" }
+
+// takeCommand finds the guest's command among the words that follow NAME.
+func (c *execCommand) takeCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return checkArgs(cmd, args)
+	}
+	words := args[1:]
+	if len(words) > 0 && strings.HasPrefix(words[0], "-") {
+		// No program has been named yet, so flags that "--" closes can only be ours.
+		end := slices.Index(words, "--")
+		if end < 0 {
+			return usagef("%q is not a command; put kosa8's flags before NAME", words[0])
+		}
+		if err := cmd.Flags().Parse(words[:end]); err != nil {
+			return usagef("%w", err)
+		}
+		if stray := cmd.Flags().Args(); len(stray) > 0 {
+			return usagef("unexpected argument %q before --; put kosa8's flags before NAME", stray[0])
+		}
+		words = words[end+1:]
+	}
+	c.command.Args = words
+	switch {
+	case c.newContainer && c.command.Image == "":
+		return usagef("missing --image; to run a command in the main container, use 'kosa8 sandbox exec'")
+	case !c.newContainer && len(words) == 0:
+		return usagef("missing CMD")
+	case c.command.Detach && (c.interactive || c.tty):
+		return usagef("-d cannot be used with -i or -t")
+	case c.json && c.tty:
+		return usagef("--json cannot be used with -t")
+	}
+	return nil
+}
+
+func (c *execCommand) run(ctx context.Context, s *client.Sandbox, _ []string) (err error) {
+	if c.command.Env, err = c.env.resolve(); err != nil {
+		return err
+	}
+	output := c.guestOutput()
+	c.command.Stdout, c.command.Stderr = output.stdout, output.stderr
+	if c.interactive {
+		c.command.Stdin = c.Stdin
+	}
+	if c.tty {
+		c.command.Terminal = new(c.terminalSize())
+	}
+	bars := c.transfers()
+	c.command.Registry = bars.registry()
+	process, err := s.Spawn(ctx, c.command)
+	bars.close()
+	if err != nil {
+		return err
+	}
+	exit, err := c.attend(process)
+	if err != nil {
+		return err
+	}
+
+	text := ""
+	if exit.ID != "" {
+		text = line("%s", exit.ID)
+	}
+	if exit.TimedOut && !c.json {
+		c.notice("kosa8: the command timed out after %s", c.command.Timeout)
+	}
+	if err := c.print(struct {
+		client.Exit
+		captured
+	}{exit, output.captured()}, text); err != nil {
+		return err
+	}
+	if exit.Code < 0 || exit.Code > 255 { // the host would keep only the low byte, which may be 0
+		return exitStatus(255)
+	}
+	return exitStatus(exit.Code)
+}
+
+// guestOutput is where a guest's streams go: to ours untouched, or with --json into the result.
+type guestOutput struct {
+	stdout, stderr io.Writer
+	tails          []*termtext.Tail
+}
+
+type captured struct {
+	Stdout    string `json:"stdout"`
+	Stderr    string `json:"stderr"`
+	Truncated bool   `json:"truncated"`
+}
+
+func (a *app) guestOutput() guestOutput {
+	if !a.json {
+		return guestOutput{stdout: a.Stdout, stderr: a.Stderr}
+	}
+	stdout, stderr := termtext.NewTail(maxCaptured), termtext.NewTail(maxCaptured)
+	return guestOutput{stdout, stderr, []*termtext.Tail{stdout, stderr}}
+}
+
+func (o guestOutput) captured() captured {
+	if o.tails == nil {
+		return captured{}
+	}
+	return captured{o.tails[0].String(), o.tails[1].String(), slices.ContainsFunc(o.tails, (*termtext.Tail).Truncated)}
+}

@@ -1,0 +1,220 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/base/textfile"
+)
+
+const (
+	maxVariants = 256
+	// outputLines is how much of each branch's output is shown when there is no winner.
+	outputLines = 15
+	allAtOnce   = -1
+)
+
+type exploreCommand struct {
+	*app
+	options                        client.ExploreOptions
+	variants, variantFiles, labels []string
+	env                            environment
+	logDir                         string
+}
+
+func (a *app) exploreCommand() *cobra.Command {
+	c := &exploreCommand{app: a, options: client.ExploreOptions{MaxConcurrency: allAtOnce}}
+	cmd := a.onSandbox("explore NAME", "Try each variant in its own fork, and keep the winner", c.run)
+	cmd.Long = `Fork a sandbox once for each variant, all from the same instant, and run each variant
+once, as sh -c CMD. The winner is the fastest branch that exited with 0, or with --score
+the one that scores highest. It is starred and kept, and the others are removed. The
+parent does not change, unless --promote is given.
+
+Variants run in the main container. With --image, each runs instead in a fresh container
+that sees /workspace and the sandbox's running servers: --image hides what was installed
+elsewhere.
+
+The exit status is 1 if there is no winner. Ctrl-C removes every branch.`
+	cmd.Example = `  kosa8 explore web --variant "npm test" --variant "npm test -- --babel"
+  kosa8 explore web --variants-file ideas.txt --score ./measure.sh --promote`
+	flags, o := cmd.Flags(), &c.options
+	listFlag(flags, &c.variants, "variant", "", "try the shell command `CMD`; two or more are needed", parseText)
+	listFlag(flags, &c.variantFiles, "variants-file", "", "also try each line of `FILE`; - is standard input", parseText)
+	listFlag(flags, &c.labels, "label", "", "label the variants in order: the first `L` goes to the first", parseText)
+	valueFlag(flags, &o.Image, "image", "", "run each variant in a fresh container from `REF`, which hides what was installed outside /workspace", parseText)
+	valueFlag(flags, &o.Timeout, "timeout", "", "give each variant `DURATION` (default 2m)", parseDuration)
+	valueFlag(flags, &o.ScoreCommand, "score", "", "run `CMD` in each successful branch; its last line is the score, and one above 0 can win", parseText)
+	valueFlag(flags, &o.Keep, "keep", "", "keep the branch with this `NAME|LABEL|INDEX` instead of the winner; indexes start at 1", parseText)
+	flags.BoolVar(&o.KeepAll, "keep-all", false, "keep every branch")
+	flags.BoolVar(&o.Promote, "promote", false, "checkpoint the parent, then give the winner its name and ports")
+	valueFlag(flags, &o.MaxConcurrency, "max-concurrency", "", "run at most `N` branches at once; the others wait, paused (default all)", parseCount)
+	c.env.register(flags, "for every variant")
+	valueFlag(flags, &o.Dir, "workdir", "w", "start every variant in `DIR`", parseText)
+	flags.BoolVar(&o.FirstSuccess, "first-success", false, "stop the other branches once one passes")
+	valueFlag(flags, &c.logDir, "log-dir", "", "write every branch's whole output and patch to `DIR`", parseText)
+	valueFlag(flags, &o.TTL, "ttl", "", "remove the kept branches after `DURATION` (default: with the parent's TTL)", parseDuration)
+	completeFlag(cmd, "image", completeWith(imageNames))
+	return cmd
+}
+
+func (c *exploreCommand) run(ctx context.Context, s *client.Sandbox, _ []string) error {
+	candidates, err := c.candidates()
+	if err != nil {
+		return err
+	}
+	if c.options.Env, err = c.env.resolve(); err != nil {
+		return err
+	}
+	if c.logDir != "" {
+		logs, err := openLogDir(c.logDir)
+		if err != nil {
+			return fmt.Errorf("--log-dir: %w", fileError(err))
+		}
+		defer logs.Close()
+		c.options.Log = func(branch, stream string) (io.WriteCloser, error) {
+			return logs.OpenFile(branch+"."+stream, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		}
+	}
+	result, err := c.explore(ctx, s, candidates)
+	if err != nil {
+		return err
+	}
+	c.warn(result.Warnings...)
+	if err := c.print(result, summary(result)); err != nil {
+		return err
+	}
+	if !c.json {
+		fmt.Fprint(c.Stderr, troubles(result))
+	}
+	if result.Winner == nil || c.options.Promote && !result.Promoted {
+		return exitStatus(statusFailure)
+	}
+	return nil
+}
+
+func (c *exploreCommand) candidates() ([]client.Candidate, error) {
+	for _, name := range c.variantFiles {
+		var variants []string
+		var err error
+		if name == "-" {
+			variants, err = textfile.ParseVariants("standard input", c.Stdin)
+		} else {
+			variants, err = parseFile(name, textfile.ParseVariants)
+		}
+		if err != nil {
+			return nil, err
+		}
+		c.variants = append(c.variants, variants...)
+	}
+	switch count := len(c.variants); {
+	case count < 2:
+		return nil, usagef("explore needs at least two variants, and was given %d; use --variant or --variants-file", count)
+	case count > maxVariants:
+		return nil, usagef("explore takes at most %d variants, and was given %d", maxVariants, count)
+	case count < len(c.labels):
+		return nil, usagef("there are %d labels for %d variants", len(c.labels), count)
+	}
+	candidates := make([]client.Candidate, len(c.variants))
+	for i, variant := range c.variants {
+		if candidates[i].Command = variant; i < len(c.labels) {
+			candidates[i].Label = c.labels[i]
+		}
+	}
+	return candidates, nil
+}
+
+func openLogDir(dir string) (*os.Root, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return os.OpenRoot(dir)
+}
+
+// explore shows the image's download and then the branches, while it waits for the result.
+func (c *exploreCommand) explore(ctx context.Context, s *client.Sandbox, candidates []client.Candidate) (*client.ExploreResult, error) {
+	bars, live := c.transfers(), c.liveDisplay()
+	defer bars.close()
+	defer live.close()
+	c.options.Registry = bars.registry()
+	c.options.Events = func(event client.ExploreEvent) {
+		if event.Kind == "forked" {
+			bars.close()
+			if !c.json {
+				fmt.Fprintf(c.Stdout, "forked %d branches in %.0fms\n\n", len(event.Branches), event.ForkMS)
+			}
+		}
+		if c.animated() {
+			showEvent(live, event, c.variants)
+		}
+	}
+	return s.Explore(ctx, candidates, c.options)
+}
+
+func inVariantOrder(result *client.ExploreResult) []client.Outcome {
+	return slices.SortedFunc(slices.Values(result.Branches), func(a, b client.Outcome) int { return cmp.Compare(a.Index, b.Index) })
+}
+
+func summary(result *client.ExploreResult) string {
+	text := result.Table()
+	if result.Winner != nil {
+		text += line("winner: %s", *result.Winner)
+	} else if slices.ContainsFunc(result.Branches, func(o client.Outcome) bool { return o.OK }) {
+		text += "no winner: no branch scored above 0\n"
+	} else {
+		text += "no winner: all variants failed\n"
+	}
+	if result.Promoted {
+		text += line("promoted: to undo it, run 'kosa8 rewind %s --to before-promote'", result.Parent)
+	}
+	var kept []string
+	for _, o := range inVariantOrder(result) {
+		if o.Kept {
+			kept = append(kept, o.Name)
+		}
+	}
+	if len(kept) > 1 || len(kept) == 1 && (result.Winner == nil || kept[0] != *result.Winner) {
+		text += line("kept: %s", strings.Join(kept, " "))
+	}
+	return text
+}
+
+// troubles says what the table cannot: why a scorer failed, and with no winner, how each branch ended.
+func troubles(result *client.ExploreResult) string {
+	var text strings.Builder
+	for _, o := range inVariantOrder(result) {
+		if result.Winner != nil {
+			if o.OK && o.Error != "" {
+				text.WriteString(line("warning: %s: %s", o.Name, o.Error))
+			}
+			continue
+		}
+		text.WriteString("\n" + line("%s: %s", o.Name, ending(o)))
+		if strings.TrimSpace(o.Output) == "" {
+			text.WriteString(indent("(no output)"))
+		} else {
+			text.WriteString(indent(lastLines(o.Output, outputLines)))
+		}
+	}
+	return text.String()
+}
+
+func ending(o client.Outcome) string {
+	switch {
+	case o.Error != "":
+		return termtext.Line(o.Error)
+	case o.OK:
+		return fmt.Sprintf("ok, with score %.6g", o.Score)
+	case o.ExitCode != nil:
+		return fmt.Sprintf("exit status %d", *o.ExitCode)
+	}
+	return "failed"
+}

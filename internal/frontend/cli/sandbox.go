@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+)
+
+const maxCallsAtOnce = 16
+
+func (a *app) sandboxCommand() *cobra.Command {
+	return group("sandbox", "Create sandboxes, run commands in them, and manage them",
+		a.createCommand(), a.execCommand(), a.runCommand(), a.psCommand(), a.logsCommand(), a.killCommand(),
+		a.listCommand(), a.inspectCommand(), a.copyCommand(), a.portCommand(), a.renameCommand(), a.removeCommand(),
+		a.stateCommand("pause", "paused", "Stop sandboxes' CPUs, and keep their memory", (*client.Sandbox).Pause),
+		a.stateCommand("resume", "resumed", "Let paused sandboxes run again", (*client.Sandbox).Resume),
+		a.stateCommand("stop", "stopped", "End sandboxes' processes, and keep their disks", (*client.Sandbox).Stop),
+		a.stateCommand("start", "started", "Run stopped or failed sandboxes again from their disks", (*client.Sandbox).Start),
+	)
+}
+
+func (a *app) stateCommand(verb, done, short string, change func(*client.Sandbox, context.Context) error) *cobra.Command {
+	return completing(a.remote(verb+" NAME...", short, func(ctx context.Context, c *client.Client, names []string) error {
+		changed, err := a.forEach(names, done, func(name string) error { return change(c.Sandbox(name), ctx) })
+		if err != nil || !a.json {
+			return err
+		}
+		infos := make([]client.Info, len(changed))
+		for i, name := range changed {
+			if infos[i], err = c.Sandbox(name).Info(ctx); err != nil {
+				return err
+			}
+		}
+		return a.printJSON(infos)
+	}), sandboxNames)
+}
+
+func (a *app) removeCommand() *cobra.Command {
+	var force bool
+	cmd := a.remote("rm NAME...", "Remove sandboxes in any state, with their disks and checkpoints",
+		func(ctx context.Context, c *client.Client, names []string) error {
+			return a.removeEach(names, func(name string) error {
+				err := c.Sandbox(name).Remove(ctx)
+				if force && fault.CodeOf(err) == fault.NotFound {
+					return errSkipped
+				}
+				return err
+			})
+		})
+	cmd.Aliases = []string{"remove", "delete"}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "ignore a name that no sandbox has")
+	return completing(cmd, sandboxNames)
+}
+
+func (a *app) removeEach(names []string, remove func(name string) error) error {
+	removed, err := a.forEach(names, "removed", remove)
+	if err != nil {
+		return err
+	}
+	return a.print(map[string][]string{"removed": list(removed)}, "")
+}
+
+var errSkipped = errors.New("skipped")
+
+// forEach acts on every name, whatever becomes of the others. Without --json it prints those that succeeded.
+func (a *app) forEach(names []string, done string, act func(name string) error) (succeeded []string, _ error) {
+	failures := make([]error, len(names))
+	var calls errgroup.Group
+	calls.SetLimit(maxCallsAtOnce)
+	for i, name := range names {
+		if slices.Index(names, name) < i {
+			failures[i] = errSkipped
+			continue
+		}
+		calls.Go(func() error {
+			failures[i] = act(name)
+			return nil
+		})
+	}
+	_ = calls.Wait() // the errors are in failures
+
+	var errs []error
+	text := ""
+	for i, err := range failures {
+		repeats := func(earlier error) bool { return earlier.Error() == err.Error() }
+		if err == nil {
+			succeeded, text = append(succeeded, names[i]), text+line("%s %s", done, names[i])
+		} else if !errors.Is(err, errSkipped) && !slices.ContainsFunc(errs, repeats) {
+			errs = append(errs, err)
+		}
+	}
+	if !a.json {
+		errs = append(errs, a.print(nil, text))
+	}
+	return succeeded, errors.Join(errs...)
+}
+
+func (a *app) renameCommand() *cobra.Command {
+	return completing(a.remote("rename NAME NEW", "Change a sandbox's name", func(ctx context.Context, c *client.Client, args []string) error {
+		if err := c.Sandbox(args[0]).Rename(ctx, args[1]); err != nil {
+			return err
+		}
+		return a.printInfo(ctx, c.Sandbox(args[1]), line("renamed %s to %s", args[0], args[1]))
+	}), sandboxNames)
+}
+
+// printInfo prints text and a sandbox's published ports, or with --json its description.
+func (a *app) printInfo(ctx context.Context, s *client.Sandbox, text string) error {
+	info, err := s.Info(ctx)
+	if err != nil {
+		return err
+	}
+	for _, port := range info.Ports {
+		text += line("  %s", portText(port))
+	}
+	return a.print(info, text)
+}
+
+func (a *app) pruneCommand() *cobra.Command {
+	var options client.PruneOptions
+	cmd := a.remote("prune", "Remove unused images, templates and stored data", func(ctx context.Context, c *client.Client, _ []string) error {
+		result, err := c.Prune(ctx, options)
+		if err != nil {
+			return err
+		}
+		text := ""
+		for _, name := range result.Sandboxes {
+			text += line("removed sandbox %s", name)
+		}
+		for _, name := range result.Images {
+			text += line("removed image %s", name)
+		}
+		return a.print(result, text+line("freed %s", size(result.FreedBytes)))
+	})
+	cmd.Flags().BoolVarP(&options.All, "all", "a", false, "also remove stopped and failed sandboxes, with their disks and checkpoints")
+	return cmd
+}

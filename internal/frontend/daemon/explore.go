@@ -1,0 +1,143 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/base/units"
+	"github.com/kosa8-vmm/kosa8/sandbox"
+)
+
+// maxReplyError is how many characters of a callback's error are kept.
+const maxReplyError = 16 << 10
+
+func explore(c *call, box *sandbox.Sandbox, r wire.ExploreRequest) (sandbox.ExploreResult, error) {
+	if err := c.prepareRegistry(r.Image, &r.Registry); err != nil {
+		return sandbox.ExploreResult{}, err
+	}
+	r.Timeout, r.TTL = r.TimeoutMillis.Duration(), r.TTLMillis.Duration()
+	client := &callbacks{stream: c.stream, waiting: map[int]chan wire.Reply{}}
+	if st := c.stream; st != nil {
+		st.onControl(client.deliver)
+		r.Events = func(event sandbox.ExploreEvent) { st.notify(wire.KindEvent, event) }
+	} else if r.Logs || r.ScoreCallback || slices.ContainsFunc(r.Candidates, func(c wire.Candidate) bool { return c.Callback }) {
+		return sandbox.ExploreResult{}, errNeedsStream("an explore with callbacks or logs")
+	}
+	if r.Logs {
+		r.Log = c.stream.openLog
+	}
+	if r.ScoreCallback {
+		r.Score = client.score
+	}
+	candidates := make([]sandbox.Candidate, len(r.Candidates))
+	for i, candidate := range r.Candidates {
+		candidate.Timeout = candidate.TimeoutMillis.Duration()
+		if candidate.Callback {
+			candidate.Func = func(ctx context.Context, branch *sandbox.Sandbox) (any, error) { return client.run(ctx, i+1, branch) }
+		}
+		candidates[i] = candidate.Candidate
+	}
+	return value(box.Explore(c.ctx, candidates, r.ExploreOptions))
+}
+
+// callbacks runs functions in the client, any number at once.
+type callbacks struct {
+	stream *stream
+
+	mu      sync.Mutex
+	last    int
+	waiting map[int]chan wire.Reply // each has room for its one reply
+}
+
+func (c *callbacks) run(ctx context.Context, index int, branch *sandbox.Sandbox) (any, error) {
+	reply, err := c.ask(ctx, wire.Callback{Kind: wire.RunCandidate, Index: index, Branch: branch.Name()})
+	switch {
+	case err != nil || reply.Value == nil:
+		return nil, err
+	case len(reply.Value) > wire.MaxValue:
+		return nil, fmt.Errorf("the function's value is over %s as JSON", units.FormatSize(wire.MaxValue))
+	}
+	return reply.Value, nil
+}
+
+func (c *callbacks) score(ctx context.Context, branch *sandbox.Sandbox, outcome sandbox.Outcome) (float64, error) {
+	reply, err := c.ask(ctx, wire.Callback{Kind: wire.RunScorer, Index: outcome.Index, Branch: branch.Name(), Outcome: &outcome})
+	return reply.Score, err
+}
+
+func (c *callbacks) ask(ctx context.Context, callback wire.Callback) (wire.Reply, error) {
+	answer := make(chan wire.Reply, 1)
+	c.mu.Lock()
+	c.last++
+	callback.ID, c.waiting[c.last] = c.last, answer
+	c.mu.Unlock()
+	c.stream.notify(wire.KindCallback, callback)
+	select {
+	case reply := <-answer:
+		if reply.Error != "" {
+			return wire.Reply{}, fmt.Errorf("%.*s", maxReplyError, reply.Error)
+		}
+		return reply, nil
+	case <-ctx.Done():
+		c.withdraw(callback.ID)
+		c.stream.notify(wire.KindAbandon, wire.Abandon{ID: callback.ID})
+		return wire.Reply{}, context.Cause(ctx)
+	}
+}
+
+// withdraw returns nil if nothing waits for that reply.
+func (c *callbacks) withdraw(id int) chan wire.Reply {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	answer := c.waiting[id]
+	delete(c.waiting, id)
+	return answer
+}
+
+func (c *callbacks) deliver(frame control) error {
+	if frame.kind != wire.KindReply {
+		return errUnexpected(frame.kind)
+	}
+	var reply wire.Reply
+	if err := decode(frame.payload, &reply); err != nil {
+		// A scorer that returned the wrong type spoils only its own branch.
+		var addressed wire.Abandon
+		if json.Unmarshal(frame.payload, &addressed) != nil || addressed.ID == 0 {
+			return err
+		}
+		reply = wire.Reply{ID: addressed.ID, Error: err.Error()}
+	}
+	if answer := c.withdraw(reply.ID); answer != nil {
+		answer <- reply
+	}
+	return nil
+}
+
+// A branchLog sends one of a branch's logs. Its first frame is sent at once, so that an empty log exists too.
+type branchLog struct {
+	stream *stream
+	header wire.LogHeader
+}
+
+func (st *stream) openLog(branch, name string) (io.WriteCloser, error) {
+	log := &branchLog{st, wire.LogHeader{Branch: branch, Stream: name}}
+	return log, log.send(nil)
+}
+
+func (l *branchLog) Write(p []byte) (int, error) { return wire.ChunkWriter(l.send).Write(p) }
+
+func (l *branchLog) Close() error {
+	l.header.End = true
+	return l.send(nil)
+}
+
+func (l *branchLog) send(data []byte) error {
+	header, err := json.Marshal(l.header)
+	return errors.Join(err, l.stream.send(wire.KindLog, slices.Concat(header, []byte{'\n'}, data)))
+}

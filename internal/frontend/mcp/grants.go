@@ -1,0 +1,140 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
+)
+
+// grants are what the client may reach on the host.
+type grants struct {
+	Options // with no links in Dirs
+	// turn is held from the check of a path to the end of its use. Otherwise a concurrent apply could put a link there.
+	turn chan struct{}
+}
+
+func newGrants(options Options) (*grants, error) {
+	g := &grants{Options: options, turn: make(chan struct{}, 1)}
+	g.Dirs = nil
+	for _, dir := range options.Dirs {
+		resolved, err := resolve(dir)
+		if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() {
+			return nil, fault.New(fault.Invalid, "--allow-dir %q is not a folder", dir)
+		}
+		g.Dirs = append(g.Dirs, resolved)
+	}
+	for _, port := range slices.Concat(g.HostPorts, slices.DeleteFunc(slices.Clone(g.PublishPorts), func(p int) bool { return p == 0 })) {
+		if err := checkPort(port); err != nil {
+			return nil, err
+		}
+	}
+	return g, nil
+}
+
+func checkPort(port int) error {
+	if port < 1 || port > math.MaxUint16 {
+		return fault.New(fault.Invalid, "%d is not a port; ports go from 1 to 65535", port)
+	}
+	return nil
+}
+
+func (g *grants) describe() string {
+	return fmt.Sprintf("\nHost folders that you may use: %q. Host ports that a guest may reach: %v. "+
+		"Host ports that you may publish on, where 0 is any free one: %v.", g.Dirs, g.HostPorts, g.PublishPorts)
+}
+
+func resolve(path string) (string, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(absolute)
+}
+
+func (g *grants) takeTurn(ctx context.Context) (release func(), _ error) {
+	select {
+	case g.turn <- struct{}{}:
+		return func() { <-g.turn }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// hostPath returns path without links, if that is in a granted folder. It need not exist, and the error says
+// nothing of what is outside. The caller holds the turn.
+func (g *grants) hostPath(path string) (string, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil || path == "" {
+		return "", fault.New(fault.Invalid, "%q is not a path", path)
+	}
+	existing := absolute
+	for {
+		if _, err := os.Lstat(existing); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+		existing = filepath.Dir(existing)
+	}
+	resolved, err := filepath.EvalSymlinks(existing)
+	holds := func(dir string) bool {
+		relative, err := filepath.Rel(dir, resolved)
+		return err == nil && filepath.IsLocal(relative)
+	}
+	if err != nil || !slices.ContainsFunc(g.Dirs, holds) {
+		return "", fault.New(fault.Forbidden, "%q is not in a folder that this server may use; its user can allow one with kosa8 mcp serve --allow-dir DIR", path)
+	}
+	return filepath.Join(resolved, absolute[len(existing):]), nil
+}
+
+// imageRef checks a reference to local files, and returns it as it must be opened. The caller holds the turn.
+func (g *grants) imageRef(ref string) (string, error) {
+	if !source.IsLocal(ref) {
+		return ref, nil
+	}
+	ref = source.Absolute(ref)
+	_, rest, _ := strings.Cut(ref, ":")
+	path, _ := source.SplitTag(rest)
+	_, err := g.hostPath(path)
+	return ref, err
+}
+
+func (g *grants) checkHostPorts(ports []int) error {
+	for _, port := range ports {
+		if err := checkPort(port); err != nil {
+			return err
+		}
+		if !slices.Contains(g.HostPorts, port) {
+			return fault.New(fault.Forbidden, "this server may not open host port %d to a guest; its user can allow that with kosa8 mcp serve --allow-host-port %[1]d", port)
+		}
+	}
+	return nil
+}
+
+func (g *grants) checkPublish(port int) error {
+	if err := checkPort(port); port != 0 && err != nil {
+		return err
+	}
+	if !slices.Contains(g.PublishPorts, port) {
+		return fault.New(fault.Forbidden, "this server may not publish on host port %d; its user can allow that with kosa8 mcp serve --allow-publish %[1]d", port)
+	}
+	return nil
+}
+
+// checkEgress refuses address rules, which can open the host's own addresses and its private network. A name cannot.
+func checkEgress(rules []string) error {
+	for _, rule := range rules {
+		if host, _, _ := strings.Cut(rule, ":"); host != "" && !strings.ContainsFunc(host, unicode.IsLetter) {
+			return fault.New(fault.Forbidden, "the rule %q is not a host name; this server takes no address rules, since they can open the host and its network", rule)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,229 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+
+	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/units"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
+)
+
+type target struct {
+	Name string `json:"name" jsonschema:"the sandbox's name"`
+}
+
+type sandboxInfo struct {
+	Name   string        `json:"name"`
+	State  string        `json:"state" jsonschema:"running, paused, stopped or failed"`
+	Reason string        `json:"reason,omitempty" jsonschema:"why it failed"`
+	Parent string        `json:"parent,omitempty"`
+	Image  string        `json:"image"`
+	Ports  []client.Port `json:"ports,omitempty"`
+}
+
+func describe(info client.Info) sandboxInfo {
+	const maxReason = 200
+	return sandboxInfo{info.Name, string(info.State), shorten(info.Reason, maxReason), info.Parent, info.Image, info.Ports}
+}
+
+type createInput struct {
+	Name        string            `json:"name,omitempty" jsonschema:"by default one is made up"`
+	Image       string            `json:"image,omitempty" jsonschema:"an OCI image, such as python:3.13; by default the built-in one"`
+	Snapshot    string            `json:"snapshot,omitempty" jsonschema:"restore this snapshot instead; only name, host_ports and ttl_seconds can go with it"`
+	CPUs        int               `json:"cpus,omitempty" jsonschema:"default 2"`
+	Memory      string            `json:"memory,omitempty" jsonschema:"default 2G"`
+	Disk        string            `json:"disk,omitempty" jsonschema:"default 16G"`
+	Env         map[string]string `json:"env,omitempty" jsonschema:"variables for every command"`
+	Copy        string            `json:"copy,omitempty" jsonschema:"a host folder to copy to /workspace; the server must have been given it"`
+	Egress      string            `json:"egress,omitempty" jsonschema:"any (the public internet, and the default) or deny"`
+	EgressAllow []string          `json:"egress_allow,omitempty" jsonschema:"reach only these hosts, each NAME or *.NAME with an optional :PORT"`
+	HostPorts   []int             `json:"host_ports,omitempty" jsonschema:"host ports that the guest may reach at host.kosa8.internal; the server must have been given them"`
+	TTL         float64           `json:"ttl_seconds,omitempty" jsonschema:"delete the sandbox after this long"`
+}
+
+func (s *server) create(ctx context.Context, progress *reporter, in createInput) (sandboxInfo, error) {
+	if err := cmp.Or(s.checkHostPorts(in.HostPorts), checkEgress(in.EgressAllow)); err != nil {
+		return sandboxInfo{}, err
+	}
+	start := s.fromImage
+	if in.Snapshot != "" {
+		start = s.fromSnapshot
+	}
+	box, err := start(ctx, progress, in)
+	if err != nil {
+		return sandboxInfo{}, err
+	}
+	info, err := box.Info(ctx)
+	return describe(info), err
+}
+
+func (s *server) fromSnapshot(ctx context.Context, _ *reporter, in createInput) (*client.Sandbox, error) {
+	if !reflect.DeepEqual(in, createInput{Name: in.Name, Snapshot: in.Snapshot, HostPorts: in.HostPorts, TTL: in.TTL}) {
+		return nil, fault.New(fault.Invalid, "a snapshot has its own settings; give only name, host_ports and ttl_seconds with it")
+	}
+	return s.client.Restore(ctx, in.Snapshot, in.Name, client.RestoreOptions{HostPorts: in.HostPorts, TTL: seconds(in.TTL)})
+}
+
+func (s *server) fromImage(ctx context.Context, progress *reporter, in createInput) (*client.Sandbox, error) {
+	memory, memoryErr := size(in.Memory)
+	disk, diskErr := size(in.Disk)
+	env, envErr := environment(in.Env)
+	if err := cmp.Or(memoryErr, diskErr, envErr); err != nil {
+		return nil, err
+	}
+	config := client.Config{
+		Image: in.Image, Registry: client.RegistryOptions{Progress: progress.transfer},
+		CPUs: in.CPUs, Memory: memory, Disk: disk, Env: env,
+		Egress: in.Egress, EgressAllow: in.EgressAllow, HostPorts: in.HostPorts, TTL: seconds(in.TTL),
+	}
+	if in.Copy != "" || source.IsLocal(in.Image) {
+		release, err := s.takeTurn(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		if config.Image, err = s.imageRef(in.Image); err != nil {
+			return nil, err
+		}
+	}
+	if in.Copy != "" {
+		dir, err := s.hostPath(in.Copy)
+		if err != nil {
+			return nil, err
+		}
+		config.Copy = []client.Copy{{Dir: dir}}
+	}
+	return s.client.Create(ctx, in.Name, config)
+}
+
+func size(text string) (int64, error) {
+	if text == "" {
+		return 0, nil
+	}
+	return units.ParseSize(text)
+}
+
+type listOutput struct {
+	Sandboxes []sandboxInfo `json:"sandboxes" jsonschema:"oldest first"`
+	Snapshots []string      `json:"snapshots"`
+	Truncated bool          `json:"truncated" jsonschema:"only the newest 300 of each are listed"`
+}
+
+func (s *server) list(ctx context.Context, _ *reporter, _ struct{}) (listOutput, error) {
+	out := listOutput{Sandboxes: []sandboxInfo{}, Snapshots: []string{}}
+	sandboxes, err := s.client.List(ctx)
+	if err != nil {
+		return out, err
+	}
+	snapshots, err := s.client.Snapshots(ctx)
+	for _, info := range sandboxes[max(0, len(sandboxes)-maxListed):] {
+		out.Sandboxes = append(out.Sandboxes, describe(info))
+	}
+	for _, snapshot := range snapshots[max(0, len(snapshots)-maxListed):] {
+		out.Snapshots = append(out.Snapshots, snapshot.Name)
+	}
+	out.Truncated = max(len(sandboxes), len(snapshots)) > maxListed
+	return out, err
+}
+
+type forkInput struct {
+	target
+	Count  int     `json:"count,omitempty" jsonschema:"from 1, the default, to 256"`
+	Prefix string  `json:"prefix,omitempty" jsonschema:"names the copies PREFIX1, PREFIX2 and so on"`
+	TTL    float64 `json:"ttl_seconds,omitempty" jsonschema:"delete the copies after this long"`
+}
+
+type forkOutput struct {
+	Sandboxes  []string `json:"sandboxes" jsonschema:"the names of the copies"`
+	DurationMS float64  `json:"duration_ms"`
+	Warning    string   `json:"warning,omitempty"`
+}
+
+func (s *server) fork(ctx context.Context, _ *reporter, in forkInput) (forkOutput, error) {
+	result, err := s.client.Sandbox(in.Name).Fork(ctx, client.ForkOptions{Count: in.Count, Prefix: in.Prefix, TTL: seconds(in.TTL)})
+	if err != nil {
+		return forkOutput{}, err
+	}
+	out := forkOutput{DurationMS: result.DurationMS, Warning: result.Warning}
+	for _, child := range result.Sandboxes {
+		out.Sandboxes = append(out.Sandboxes, child.Name)
+	}
+	return out, nil
+}
+
+type checkpointInput struct {
+	target
+	Label string `json:"label,omitempty" jsonschema:"a name to rewind to"`
+}
+
+type checkpointOutput struct {
+	ID      string `json:"id"`
+	Label   string `json:"label"`
+	Warning string `json:"warning,omitempty"`
+}
+
+func (s *server) checkpoint(ctx context.Context, _ *reporter, in checkpointInput) (checkpointOutput, error) {
+	point, err := s.client.Sandbox(in.Name).Checkpoint(ctx, client.CheckpointOptions{Label: in.Label})
+	return checkpointOutput{point.ID, point.Label, point.Warning}, err
+}
+
+type rewindInput struct {
+	target
+	To string `json:"to,omitempty" jsonschema:"a checkpoint's id or label; by default the latest"`
+}
+
+func (s *server) rewind(ctx context.Context, _ *reporter, in rewindInput) (checkpointOutput, error) {
+	point, err := s.client.Sandbox(in.Name).Rewind(ctx, in.To)
+	return checkpointOutput{point.ID, point.Label, point.Warning}, err
+}
+
+type snapshotInput struct {
+	target
+	Snapshot string `json:"snapshot" jsonschema:"the name to store it under"`
+}
+
+type snapshotOutput struct {
+	Snapshot string `json:"snapshot"`
+	Size     int64  `json:"size_bytes"`
+	Warning  string `json:"warning,omitempty"`
+}
+
+func (s *server) snapshot(ctx context.Context, _ *reporter, in snapshotInput) (snapshotOutput, error) {
+	stored, err := s.client.Sandbox(in.Name).Snapshot(ctx, in.Snapshot)
+	return snapshotOutput{stored.Name, stored.Size, stored.Warning}, err
+}
+
+type portInput struct {
+	target
+	Guest int `json:"guest_port,omitempty" jsonschema:"the port to publish; without it, the tool only lists"`
+	Host  int `json:"host_port,omitempty" jsonschema:"by default any free one"`
+}
+
+type portOutput struct {
+	Ports []client.Port `json:"ports" jsonschema:"all that the sandbox has published"`
+}
+
+func (s *server) port(ctx context.Context, _ *reporter, in portInput) (portOutput, error) {
+	box := s.client.Sandbox(in.Name)
+	if in.Guest != 0 || in.Host != 0 {
+		if err := cmp.Or(checkPort(in.Guest), s.checkPublish(in.Host)); err != nil {
+			return portOutput{}, err
+		}
+		if _, err := box.Publish(ctx, client.Port{Host: in.Host, Guest: in.Guest}); err != nil {
+			return portOutput{}, err
+		}
+	}
+	info, err := box.Info(ctx)
+	return portOutput{info.Ports}, err
+}
+
+type deleteOutput struct {
+	Deleted string `json:"deleted"`
+}
+
+func (s *server) delete(ctx context.Context, _ *reporter, in target) (deleteOutput, error) {
+	return deleteOutput{in.Name}, s.client.Sandbox(in.Name).Remove(ctx)
+}

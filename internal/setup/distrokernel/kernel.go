@@ -1,0 +1,85 @@
+// Package distrokernel reads a distribution's kernel and modules from a tree laid out as / is. It holds no locks.
+package distrokernel
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/decompress"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+)
+
+const maxSize = 512 << 20
+
+// Kernel is one kernel with its modules.
+type Kernel struct {
+	Release string // as uname -r prints it
+	Packed  string // the path of vmlinuz
+	modules string // the folder
+}
+
+// Find returns the newest kernel under root that has both an image and modules.
+func Find(root string) (*Kernel, error) {
+	var found []*Kernel
+	for _, parent := range []string{"usr/lib/modules", "lib/modules"} {
+		releases, _ := os.ReadDir(filepath.Join(root, parent)) // a tree has one or the other
+		for _, release := range releases {
+			modules := filepath.Join(root, parent, release.Name())
+			for _, image := range []string{filepath.Join(root, "boot", "vmlinuz-"+release.Name()), filepath.Join(modules, "vmlinuz")} {
+				if _, err := os.Stat(image); err == nil {
+					found = append(found, &Kernel{Release: release.Name(), Packed: image, modules: modules})
+				}
+			}
+		}
+	}
+	if len(found) == 0 {
+		return nil, fault.New(fault.NotFound, "no kernel found: it takes both boot/vmlinuz-RELEASE and lib/modules/RELEASE")
+	}
+	return slices.MaxFunc(found, func(a, b *Kernel) int { return slices.Compare(a.version(), b.version()) }), nil
+}
+
+// AtLeast reports whether this is the given version of Linux, or a later one.
+func (k *Kernel) AtLeast(major, minor int) bool {
+	return slices.Compare(k.version(), []int{major, minor}) >= 0
+}
+
+func (k *Kernel) version() []int {
+	v := make([]int, 4)
+	_, _ = fmt.Sscanf(k.Release, "%d.%d.%d-%d", &v[0], &v[1], &v[2], &v[3]) // missing parts count as 0
+	return v
+}
+
+// Image returns the kernel uncompressed: ELF for amd64, Image for arm64. It refuses a kernel that is not for arch.
+func (k *Kernel) Image(arch string) ([]byte, error) {
+	packed, err := os.ReadFile(k.Packed)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fault.New(fault.Forbidden, "only root may read the kernel: %w", err)
+	} else if err != nil {
+		return nil, err
+	}
+	image, imageArch, err := unpack(packed)
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "kernel %s: %w", k.Release, err)
+	}
+	if imageArch != arch {
+		return nil, fault.New(fault.Incompatible, "kernel %s is for %s, not %s", k.Release, imageArch, arch)
+	}
+	return image, nil
+}
+
+func unpack(packed []byte) (image []byte, arch string, err error) {
+	switch image, err = decompress.Kernel(packed, maxSize); {
+	case err != nil:
+		return nil, "", err
+	case len(image) < 60: // too short for either header
+	case string(image[:4]) == "\x7fELF" && string(image[18:20]) == "\x3e\x00":
+		return image, "amd64", nil
+	case string(image[56:60]) == "ARM\x64":
+		return image, "arm64", nil
+	}
+	return nil, "", errors.New("not an x86-64 or arm64 kernel, plain or compressed with gzip, LZ4, xz or zstd")
+}

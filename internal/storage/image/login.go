@@ -1,0 +1,89 @@
+package image
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/url"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
+)
+
+// Login is what a registry is given. The zero value is anonymous.
+type Login struct {
+	Username      string `json:"username,omitempty"`
+	Password      string `json:"password,omitempty"`
+	IdentityToken string `json:"identity_token,omitempty"`
+	RegistryToken string `json:"registry_token,omitempty"`
+}
+
+const hiddenLogin = "[login]"
+
+// Format keeps a login out of anything printed.
+func (Login) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, hiddenLogin) }
+
+// LogValue keeps a login out of structured logs.
+func (Login) LogValue() slog.Value { return slog.StringValue(hiddenLogin) }
+
+// FindLogin asks Docker's configuration and credential helpers for ref's login. It returns nil if there is none.
+func FindLogin(ctx context.Context, ref string) (*Login, error) {
+	if source.IsLocal(ref) || strings.HasPrefix(ref, "sha256:") {
+		return nil, nil
+	}
+	parsed, err := parseRef(ref)
+	if err != nil {
+		return nil, err
+	}
+	// A credential helper may wait for a person, and the library cannot cancel it.
+	var config *authn.AuthConfig
+	done := make(chan error, 1)
+	go func() {
+		found, err := authn.Resolve(ctx, authn.DefaultKeychain, parsed.Context())
+		if err == nil {
+			config, err = authn.Authorization(ctx, found)
+		}
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case err = <-done:
+	}
+	if err != nil {
+		// The cause can quote the file or the helper's output, so it is not passed on.
+		cause := "Docker's config.json is damaged, or its credential helper failed"
+		if strings.Contains(err.Error(), "executable file not found") {
+			cause = "the credential helper named in Docker's config.json is not on PATH"
+		}
+		return nil, fault.New(fault.Unauthorized, "cannot read the login for %s: %s", parsed.Context().RegistryStr(), cause)
+	}
+	login := Login{config.Username, config.Password, config.IdentityToken, config.RegistryToken}
+	if login == (Login{}) {
+		return nil, nil
+	}
+	return &login, nil
+}
+
+func (l Login) authenticator() authn.Authenticator {
+	if l == (Login{}) {
+		return authn.Anonymous
+	}
+	return authn.FromConfig(authn.AuthConfig{Username: l.Username, Password: l.Password, IdentityToken: l.IdentityToken, RegistryToken: l.RegistryToken})
+}
+
+// scrub removes the login from text, in each form in which it is sent.
+func (l Login) scrub(text string) string {
+	basic := base64.StdEncoding.EncodeToString([]byte(l.Username + ":" + l.Password))
+	for _, secret := range []string{basic, l.Password, l.IdentityToken, url.QueryEscape(l.IdentityToken), l.RegistryToken} {
+		if secret != "" {
+			text = strings.ReplaceAll(text, secret, hiddenLogin)
+		}
+	}
+	return text
+}

@@ -1,0 +1,208 @@
+package image
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
+)
+
+// Remote is how to reach one reference in a registry.
+type Remote struct {
+	Ref     name.Reference
+	Options []remote.Option
+	login   Login
+}
+
+// Connect prepares to reach ref, without using the network yet. A nil login is looked up with FindLogin.
+func Connect(ctx context.Context, ref string, login *Login) (*Remote, error) {
+	parsed, err := parseRef(ref)
+	if err == nil && login == nil {
+		login, err = FindLogin(ctx, ref)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r := &Remote{Ref: parsed}
+	if login != nil {
+		r.login = *login
+	}
+	r.Options = []remote.Option{
+		remote.WithContext(ctx), remote.WithAuth(r.login.authenticator()), remote.WithUserAgent("kosa8"),
+		remote.WithTransport(guardedTransport{remote.DefaultTransport, stallTimeout}),
+	}
+	return r, nil
+}
+
+func parseRef(ref string) (name.Reference, error) {
+	parsed, err := name.ParseReference(ref)
+	if err != nil || source.IsLocal(ref) || strings.HasPrefix(ref, "/") || strings.HasPrefix(ref, ".") {
+		shown := ref
+		if at := strings.LastIndexByte(ref, '@'); at >= 0 && !strings.HasPrefix(ref[at:], "@sha256:") {
+			shown = hiddenLogin + ref[at:] // it looks like USER:PASSWORD@HOST
+		}
+		return nil, fault.New(fault.Invalid, "%.200q is not an image reference: want [HOST/]NAME[:TAG] in lower case, oci:DIR, oci-archive:FILE or docker-archive:FILE", shown)
+	}
+	if isLoopback((&url.URL{Host: parsed.Context().RegistryStr()}).Hostname()) {
+		return name.ParseReference(ref, name.Insecure)
+	}
+	return parsed, nil
+}
+
+// canonical gives all spellings of a reference one name, in the short form that people type.
+func canonical(ref string) string {
+	parsed, err := parseRef(ref)
+	if err != nil {
+		return source.Absolute(ref)
+	}
+	short, isDefault := strings.CutPrefix(parsed.Name(), name.DefaultRegistry+"/")
+	if isDefault && strings.Count(short, "/") == 1 {
+		short = strings.TrimPrefix(short, "library/")
+	}
+	if again, err := parseRef(short); err != nil || again.Name() != parsed.Name() {
+		return parsed.Name()
+	}
+	return short
+}
+
+func isLoopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && address.IsLoopback()
+}
+
+// Explain turns an error of the registry library into one with a code and a remedy. What the server
+// wrote is left out, as are URLs: either can hold a login, a token or terminal escapes.
+func (r *Remote) Explain(err error) error {
+	host := r.Ref.Context().RegistryStr()
+	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fault.New(fault.Unavailable, "the certificate of %s is not trusted (%.200q): add its authority to the system's", host, failure.Err.Error())
+	}
+	if response, ok := errors.AsType[*transport.Error](err); ok {
+		switch status := response.StatusCode; {
+		case (status == http.StatusUnauthorized || status == http.StatusForbidden) && r.login == Login{}:
+			return fault.New(fault.Unauthorized, "%s wants a login for it, or has no such repository: check the name, or run docker login %[1]s", host)
+		case status == http.StatusUnauthorized || status == http.StatusForbidden:
+			return fault.New(fault.Unauthorized, "%s refused the login, or has no such repository: check the name, or run docker login %[1]s", host)
+		case status == http.StatusNotFound:
+			return fault.New(fault.NotFound, "%s does not have it: check the name and tag", host)
+		case status == http.StatusTooManyRequests:
+			return fault.New(fault.Unavailable, "%s is limiting requests: wait, or run docker login %[1]s", host)
+		default:
+			return fault.New(fault.Unavailable, "%s answered %d %s", host, status, http.StatusText(status))
+		}
+	}
+	for _, plain := range []error{context.Canceled, errStalled, errPlainHTTP} {
+		if errors.Is(err, plain) {
+			return fmt.Errorf("%s: %w", host, plain)
+		}
+	}
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		return fault.New(fault.Unavailable, "cannot reach %s: %w", host, failure)
+	}
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		err = failure.Err
+	}
+	switch {
+	case err == nil || isFileError(err):
+		return err
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("%s: %w", host, context.DeadlineExceeded)
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
+		return fault.New(fault.Unavailable, "the transfer with %s broke off: try again", host)
+	case strings.Contains(err.Error(), "checksum"), strings.Contains(err.Error(), "does not match"):
+		return fault.New(fault.Corrupt, "the download from %s is damaged: it does not match its digest", host)
+	}
+	code := fault.CodeOf(err)
+	if code == fault.Internal {
+		code = fault.Unavailable
+	}
+	// The library puts a server's body after a line break.
+	line, _, _ := strings.Cut(r.login.scrub(err.Error()), "\n")
+	return fault.New(code, "%s: %.300q", host, line)
+}
+
+const stallTimeout = time.Minute
+
+var (
+	errStalled   = fault.New(fault.Timeout, "the registry stopped sending")
+	errPlainHTTP = fault.New(fault.Forbidden, "it does not answer over HTTPS, and plain HTTP is only for loopback")
+)
+
+// guardedTransport keeps plain HTTP on this machine, which the library would also allow on private networks,
+// and ends a download that has stalled.
+type guardedTransport struct {
+	next  http.RoundTripper
+	stall time.Duration
+}
+
+func (g guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Scheme != "https" && !isLoopback(request.URL.Hostname()) {
+		if request.Body != nil {
+			request.Body.Close()
+		}
+		return nil, errPlainHTTP
+	}
+	if request.Method != http.MethodGet && request.Method != http.MethodHead {
+		return g.next.RoundTrip(request)
+	}
+	ctx, cancel := context.WithCancelCause(request.Context())
+	body := &watchedBody{ctx: ctx, cancel: cancel, stall: g.stall, timer: time.AfterFunc(g.stall, func() { cancel(errStalled) })}
+	response, err := g.next.RoundTrip(request.WithContext(ctx))
+	if err = body.settle(err); err != nil {
+		cancel(nil)
+		return nil, err
+	}
+	body.ReadCloser, response.Body = response.Body, body
+	return response, nil
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	stall  time.Duration
+	timer  *time.Timer
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	b.timer.Reset(b.stall)
+	n, err := b.ReadCloser.Read(p)
+	return n, b.settle(err)
+}
+
+// settle ends one wait, and names the stall if that is what broke it.
+func (b *watchedBody) settle(err error) error {
+	b.timer.Stop()
+	if err != nil && errors.Is(context.Cause(b.ctx), errStalled) {
+		return errStalled
+	}
+	return err
+}
+
+func (b *watchedBody) Close() error {
+	defer b.cancel(nil)
+	return b.ReadCloser.Close()
+}
+
+// worthRetrying reports whether an explained error may pass by itself.
+func worthRetrying(err error) bool {
+	if _, unknownHost := errors.AsType[*net.DNSError](err); unknownHost || errors.Is(err, syscall.ECONNREFUSED) {
+		return false
+	}
+	return fault.CodeOf(err) == fault.Unavailable || fault.CodeOf(err) == fault.Corrupt || errors.Is(err, errStalled)
+}

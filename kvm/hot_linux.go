@@ -1,0 +1,176 @@
+package kvm
+
+import (
+	"errors"
+	"math/bits"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
+	"github.com/kosa8-vmm/kosa8/internal/machine/space"
+)
+
+const (
+	hugePage = 2 << 20
+	// maxDirtyLog keeps a slot's bitmap within a mailbox. It covers 64 GiB.
+	maxDirtyLog = 2 << 20
+	// maxProbed bounds the huge pages that Touched searches for reads.
+	maxProbed = 64
+	// cheapGap is how many pages KVM maps in about the time of one more call.
+	cheapGap = 3
+)
+
+var pageSize = int64(os.Getpagesize())
+
+// heats is false for memory in files, whose next fork would have to write out every unshared page.
+func (v *vm) heats() bool {
+	_, cloned := v.host.(*space.Space)
+	return cloned
+}
+
+// unshareHot appends calls that copy the pages which the guest will write. Left to the guest,
+// each takes up to three exits. Linux before 5.14 refuses, as it may any of these hints.
+func (v *vm) unshareHot(b *space.Batch) {
+	b.Grow(len(v.board.Hot.Written)+len(v.board.Hot.Used), len(v.board.Hot.Used)*preFaultMemory.size())
+	for _, e := range v.board.Hot.Written {
+		b.Try("unshare pages", unix.SYS_MADVISE, space.Int(v.base+uint64(e.Offset)), space.Int(e.Length), space.Int(unix.MADV_POPULATE_WRITE))
+	}
+}
+
+// mapHot appends calls that enter the hot pages in the VM's page tables.
+func (v *vm) mapHot(b *space.Batch, vcpu space.Arg) {
+	if v.preFaults {
+		for _, e := range v.board.Hot.Used {
+			v.preFault(b, vcpu, e)
+		}
+	}
+}
+
+func (v *vm) preFault(b *space.Batch, vcpu space.Arg, e cow.Extent) {
+	for _, r := range v.board.RAM {
+		if within := e.Offset - r.Offset; within >= 0 && within < r.Size {
+			preFaultMemory.try(b, vcpu, b.Words(r.Address+uint64(within), uint64(e.Length), 0, 0, 0, 0, 0, 0))
+		}
+	}
+}
+
+// Reheat implements hv.Heater.
+func (v *vm) Reheat() error {
+	if len(v.board.Hot.Written) == 0 {
+		return nil
+	}
+	b := new(space.Batch)
+	v.unshareHot(b)
+	v.mapHot(b, v.vcpus[0].fd)
+	return v.host.Run(b)
+}
+
+// Watch implements hv.Heater. While KVM logs writes, it also maps each small page by itself.
+func (v *vm) Watch() error {
+	if !v.heats() {
+		return errors.ErrUnsupported
+	}
+	b := new(space.Batch)
+	for slot, region := range v.board.RAM {
+		v.addSlot(b, v.fd, slot, memLogDirty, region)
+	}
+	return v.host.Run(b)
+}
+
+// Touched implements hv.Heater.
+func (v *vm) Touched() (hot hv.HotPages, err error) {
+	if hot.Written, err = v.written(); err != nil || !v.preFaults {
+		return hot, err
+	}
+	hot.Used, err = v.usedAround(hot.Written)
+	return hot, err
+}
+
+// pageList gathers pages, in ascending order, until it is out of room. No extent leaves its huge page.
+type pageList struct {
+	extents []cow.Extent
+	room    int64
+	bridge  int64 // a gap up to this long is taken in
+}
+
+func (l *pageList) add(offset int64) {
+	last, start := len(l.extents)-1, offset
+	joins := false
+	if last >= 0 && l.extents[last].Offset/hugePage == offset/hugePage {
+		if end := l.extents[last].Offset + l.extents[last].Length; offset-end <= l.bridge {
+			start, joins = end, true
+		}
+	}
+	length := offset + pageSize - start
+	switch l.room -= length; {
+	case l.room < 0:
+	case joins:
+		l.extents[last].Length += length
+	default:
+		l.extents = append(l.extents, cow.Extent{Offset: offset, Length: length})
+	}
+}
+
+func (v *vm) written() ([]cow.Extent, error) {
+	pages := pageList{room: hv.MaxHotWritten}
+	for slot, region := range v.board.RAM {
+		words := int(region.Size/pageSize+63) / 64
+		if 8*words > maxDirtyLog {
+			continue
+		}
+		b := new(space.Batch)
+		log, bitmap := b.Words(uint64(slot), 0), b.Reserve(8*words) // struct kvm_dirty_log
+		b.Point(log, 8, bitmap)
+		getDirtyLog.on(b, v.fd, log)
+		if err := v.host.Run(b); err != nil {
+			return nil, err
+		}
+		for i := range words {
+			for word := le.Uint64(b.Bytes(bitmap)[8*i:]); word != 0; word &= word - 1 {
+				pages.add(region.Offset + int64(64*i+bits.TrailingZeros64(word))*pageSize)
+			}
+		}
+	}
+	return pages.extents, nil
+}
+
+// usedAround finds the pages in use in the huge pages that the writes split, and in their
+// neighbours, where the guest's allocator goes next. A huge page that stays whole costs a copy
+// one fault, however much of it is read.
+//
+// KVM keeps no log of reads, but it counts the pages that it has mapped. So a page is mapped
+// here, and if the count stays as it was, the guest had been there first.
+func (v *vm) usedAround(written []cow.Extent) ([]cow.Extent, error) {
+	count, err := v.openCounter("pages_4k")
+	if err != nil || count == nil {
+		return written, err
+	}
+	var split []int64
+	for _, e := range written {
+		start := e.Offset &^ (hugePage - 1)
+		split = append(split, max(start-hugePage, 0), start, min(start+hugePage, v.board.Memory.Size()-hugePage))
+	}
+	slices.Sort(split)
+	split = slices.Compact(split)
+	pages := pageList{room: hv.MaxHotUsed, bridge: cheapGap * pageSize}
+	for _, start := range split[:min(len(split), maxProbed)] {
+		b := new(space.Batch)
+		counts := []space.Buffer{count.read(b)}
+		for offset := start; offset < start+hugePage; offset += pageSize {
+			v.preFault(b, v.vcpus[0].fd, cow.Extent{Offset: offset, Length: pageSize})
+			counts = append(counts, count.read(b))
+		}
+		if err := v.host.Run(b); err != nil {
+			return nil, err
+		}
+		for i := range counts[1:] {
+			if slices.Equal(b.Bytes(counts[i]), b.Bytes(counts[i+1])) {
+				pages.add(start + int64(i)*pageSize)
+			}
+		}
+	}
+	return pages.extents, count.close(v.host)
+}
