@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
 // host is all that differs between a Mac and the tests' imitation of one.
@@ -31,26 +30,6 @@ type hypervisor struct {
 
 	inUse   atomic.Bool // the process has its one VM
 	trialMu sync.Mutex  // makes trial loads take turns
-}
-
-var opened struct {
-	sync.Mutex
-	*hypervisor
-}
-
-// Open returns this process's one handle on Hypervisor.framework. If the framework cannot be
-// used, the error names the cause and the remedy.
-func Open() (hv.Hypervisor, error) {
-	opened.Lock()
-	defer opened.Unlock()
-	if opened.hypervisor == nil {
-		h, err := open(thisHost())
-		if err != nil {
-			return nil, err
-		}
-		opened.hypervisor = h
-	}
-	return opened.hypervisor, nil
 }
 
 const (

@@ -34,7 +34,7 @@ func TestOpenNamesTheCauseAndTheRemedy(t *testing.T) {
 			wantError(t, err, fault.Unavailable, c.cause, c.remedy)
 		})
 	}
-	_, err := Open()
+	err := Check()
 	wantError(t, err, fault.Unavailable, "this is linux")
 }
 

@@ -3,7 +3,6 @@ package kvm
 import (
 	"errors"
 	"os"
-	"sync"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/remedy"
@@ -18,24 +17,7 @@ type hypervisor struct {
 	preFaults bool // KVM can map a page before the guest touches it
 }
 
-var opened struct {
-	sync.Mutex
-	*hypervisor
-}
-
-// Open returns this process's one handle on KVM.
-func Open() (hv.Hypervisor, error) {
-	opened.Lock()
-	defer opened.Unlock()
-	if opened.hypervisor == nil {
-		h, err := open("/dev/kvm")
-		if err != nil {
-			return nil, err
-		}
-		opened.hypervisor = h
-	}
-	return opened.hypervisor, nil
-}
+func openHost() (hv.Hypervisor, error) { return open("/dev/kvm") }
 
 func open(path string) (*hypervisor, error) {
 	device, err := os.OpenFile(path, os.O_RDWR, 0)

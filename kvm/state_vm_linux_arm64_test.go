@@ -23,7 +23,7 @@ func savedAgain(t *testing.T, cpus int, from []byte) (*hypervisor, []byte, *stat
 			t.Fatal(err)
 		}
 	}
-	h, err := Open()
+	h, err := hv.Open(backend)
 	fatal(err)
 	memory, err := cow.NewMemory(cow.MemoryConfig{Size: 2 << 20, Device: h.Device()})
 	fatal(err)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 	"github.com/kosa8-vmm/kosa8/internal/workspace/patch"
 )

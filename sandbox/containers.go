@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )

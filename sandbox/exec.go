@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 )
 
 const (

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 )
 
 // promotionLabel marks the checkpoint that undoes a promotion.

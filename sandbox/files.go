@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 

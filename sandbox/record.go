@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 )
 
 // formatVersion is in every JSON document that this package stores.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 	"github.com/kosa8-vmm/kosa8/vmm"

@@ -9,12 +9,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/guest"
 	"github.com/kosa8-vmm/kosa8/guest/bundle"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/base/version"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
 	"github.com/kosa8-vmm/kosa8/snapshot"

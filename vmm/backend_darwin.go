@@ -1,8 +1,5 @@
 package vmm
 
-import (
-	"github.com/kosa8-vmm/kosa8/hvf"
-	"github.com/kosa8-vmm/kosa8/internal/machine/worker"
-)
+import "github.com/kosa8-vmm/kosa8/hvf"
 
-var openHypervisor = worker.Register("hvf", hvf.Open)
+var native = hvf.Backend()

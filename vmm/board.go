@@ -2,9 +2,10 @@ package vmm
 
 import (
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/devices"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
+	"github.com/kosa8-vmm/kosa8/internal/machine/serial"
+	"github.com/kosa8-vmm/kosa8/internal/machine/virtio"
 )
 
 // board is a machine's devices, and the bus on which its vCPUs reach them. Their addresses,
@@ -15,11 +16,11 @@ type board struct {
 	fail    func(error)
 	console func(byte)
 
-	serial *devices.Serial
-	virtio []*devices.Virtio
-	blocks []*devices.Block
-	net    *devices.Net   // nil without a network card
-	vsock  *devices.Vsock // nil for a standalone program
+	serial *serial.Port
+	virtio []*virtio.Device
+	blocks []*virtio.Block
+	net    *virtio.Net   // nil without a network card
+	vsock  *virtio.Vsock // nil for a standalone program
 }
 
 // sockets are what a board needs from its machine.
@@ -34,30 +35,30 @@ type sockets struct {
 func virtioAddress(index int) uint64 { return virtioBase + uint64(index)*hv.VirtioSize }
 func virtioLine(index int) int       { return firstVirtioLine + index }
 
-func newBoard(s shape, serial devices.SerialState, plugs sockets) *board {
+func newBoard(s shape, port serial.State, plugs sockets) *board {
 	b := &board{shape: s, memory: guestMemory{plugs.memory, ramRegions(s.Memory)}, fail: plugs.fail, console: plugs.console}
-	b.serial = devices.NewSerial(serial, plugs.console, func() { plugs.interrupt(serialLine) })
+	b.serial = serial.New(port, plugs.console, func() { plugs.interrupt(serialLine) })
 	if s.Standalone {
 		return b
 	}
-	next := func() hv.Wiring {
+	next := func() virtio.Wiring {
 		index := len(b.virtio)
-		return hv.Wiring{
+		return virtio.Wiring{
 			Memory: b.memory, Mirror: mirrorAddress(index), Failed: plugs.fail,
 			Interrupt: func() { plugs.interrupt(virtioLine(index)) },
 		}
 	}
 	for i, d := range s.Disks {
-		block := devices.NewBlock(next(), storage(diskAt(plugs.disks, i)), d.Size, d.Protected)
-		b.blocks, b.virtio = append(b.blocks, block), append(b.virtio, block.Virtio)
+		block := virtio.NewBlock(next(), storage(diskAt(plugs.disks, i)), d.Size, d.Protected)
+		b.blocks, b.virtio = append(b.blocks, block), append(b.virtio, block.Device)
 	}
 	if s.Network {
-		b.net = devices.NewNet(next())
-		b.virtio = append(b.virtio, b.net.Virtio)
+		b.net = virtio.NewNet(next())
+		b.virtio = append(b.virtio, b.net.Device)
 	}
-	b.vsock = devices.NewVsock(next())
-	b.virtio = append(b.virtio, b.vsock.Virtio)
-	b.virtio = append(b.virtio, devices.NewEntropy(next()))
+	b.vsock = virtio.NewVsock(next())
+	b.virtio = append(b.virtio, b.vsock.Device)
+	b.virtio = append(b.virtio, virtio.NewEntropy(next()))
 	return b
 }
 
@@ -71,7 +72,7 @@ func (b *board) describe() hv.Board {
 	return described
 }
 
-func (b *board) virtioAt(address uint64) (device *devices.Virtio, offset uint64) {
+func (b *board) virtioAt(address uint64) (device *virtio.Device, offset uint64) {
 	if index := (address - virtioBase) / hv.VirtioSize; index < uint64(len(b.virtio)) {
 		return b.virtio[index], (address - virtioBase) % hv.VirtioSize
 	}
@@ -119,7 +120,7 @@ func (b *board) resume() {
 	}
 }
 
-func (b *board) load(states []devices.VirtioState) error {
+func (b *board) load(states []virtio.State) error {
 	if len(states) != len(b.virtio) {
 		return fault.New(fault.Corrupt, "the saved machine has state for %d devices, but %d devices", len(states), len(b.virtio))
 	}

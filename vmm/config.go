@@ -31,6 +31,8 @@ type Config struct {
 	Network bool
 	// Console, if set, receives the serial port's output. The guest waits while it blocks.
 	Console io.Writer
+	// Backend is from package kvm or hvf. Nil means the one for this operating system.
+	Backend *Backend
 }
 
 const (
@@ -56,7 +58,7 @@ type diskShape struct {
 func (c Config) shape() (shape, error) {
 	s := shape{CPUs: cmp.Or(c.CPUs, 1), Memory: cmp.Or(c.Memory, 512<<20), Network: c.Network}
 	for _, d := range c.Disks {
-		if err := d.check(); err != nil {
+		if err := checkDisk(d); err != nil {
 			return s, err
 		}
 		if d.Size == 0 && d.Writable != nil {
@@ -82,13 +84,4 @@ func (s shape) check() error {
 		}
 	}
 	return nil
-}
-
-// Check reports whether this host can run a Linux guest, and if not, why and what to do.
-func Check() error {
-	hypervisor, err := openHypervisor()
-	if err != nil {
-		return err
-	}
-	return hypervisor.CheckLinux()
 }

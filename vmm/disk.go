@@ -4,31 +4,21 @@ import (
 	"errors"
 	"io"
 
-	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/devices"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
-// Disk is a block device and its back end. Past the back end's end, or without one, the guest
-// reads zeros and cannot write.
-type Disk struct {
-	// Writable is forked with the machine. The machine owns it, even if it fails to start.
-	Writable *cow.Disk
-	// ReadOnly is shared by all forks, and never closed. It must not change.
-	ReadOnly io.ReaderAt
-	// Size is what the guest sees, in bytes. If it is zero, it is that of Writable.
-	Size int64
-	// Protected tells the guest that it cannot write.
-	Protected bool
-}
+// Disk is a block device and its back end.
+type Disk = devices.Disk
 
-func (d Disk) check() error {
+func checkDisk(d Disk) error {
 	if d.Writable != nil && d.ReadOnly != nil {
 		return fault.New(fault.Invalid, "a disk has both Writable and ReadOnly; set one")
 	}
 	return nil
 }
 
-func (d Disk) shaped(s diskShape) Disk {
+func (s diskShape) apply(d Disk) Disk {
 	d.Size, d.Protected = s.Size, s.Protected
 	return d
 }
@@ -120,10 +110,10 @@ func (m *Machine) SetDisk(index int, disk Disk) (old Disk, err error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := errors.Join(disk.check(), m.failure()); err != nil {
+	if err := errors.Join(checkDisk(disk), m.failure()); err != nil {
 		return Disk{}, err
 	}
-	disk = disk.shaped(m.shape.Disks[index])
+	disk = m.shape.Disks[index].apply(disk)
 	m.board.blocks[index].SetStorage(storage(disk))
 	m.disksMu.Lock()
 	defer m.disksMu.Unlock()

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/kosa8-vmm/kosa8/devices"
+	"github.com/kosa8-vmm/kosa8/internal/machine/serial"
 )
 
 // Fingerprint is a digest of the machine that this version of the package boots for c: its whole command line, memory
@@ -20,7 +20,7 @@ func (c Config) Fingerprint() (string, error) {
 }
 
 func (c Config) blueprint(s shape) string {
-	b := newBoard(s, devices.SerialState{}, sockets{})
+	b := newBoard(s, serial.State{}, sockets{})
 	text := fmt.Sprintf("%s %d %q %+v %v %v %d %d\n",
 		runtime.GOARCH, stateVersion, baseCmdline+" "+c.Cmdline, s, ramRegions(s.Memory), mirrorRegion, uint64(serialBase), serialLine)
 	for i, device := range b.virtio {

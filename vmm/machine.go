@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/devices"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
+	"github.com/kosa8-vmm/kosa8/internal/machine/serial"
 )
 
 var errClosed = fault.New(fault.WrongState, "the machine is closed")
@@ -47,9 +47,9 @@ type Machine struct {
 	closed sync.Once
 }
 
-func newMachine(hypervisor hv.Hypervisor, s shape, serial devices.SerialState, memory *cow.Memory, disks []Disk) *Machine {
+func newMachine(hypervisor hv.Hypervisor, s shape, port serial.State, memory *cow.Memory, disks []Disk) *Machine {
 	m := &Machine{hypervisor: hypervisor, shape: s, memory: memory, disks: disks, ending: make(chan struct{}), done: make(chan struct{})}
-	m.board = newBoard(s, serial, sockets{memory, disks, m.console.put, func(line int) { m.vm.Interrupt(line) }, m.end})
+	m.board = newBoard(s, port, sockets{memory, disks, m.console.put, func(line int) { m.vm.Interrupt(line) }, m.end})
 	return m
 }
 
@@ -72,7 +72,7 @@ func boot(ctx context.Context, config Config) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	hypervisor, err := openHypervisor()
+	hypervisor, err := openHypervisor(config.Backend)
 	if s.Standalone = image.standalone; err == nil && !s.Standalone {
 		err = hypervisor.CheckLinux()
 	}
@@ -85,9 +85,9 @@ func boot(ctx context.Context, config Config) (*Machine, error) {
 	}
 	disks := make([]Disk, len(config.Disks))
 	for i, d := range config.Disks {
-		disks[i] = d.shaped(s.Disks[i])
+		disks[i] = s.Disks[i].apply(d)
 	}
-	m := newMachine(hypervisor, s, devices.SerialState{}, memory, disks)
+	m := newMachine(hypervisor, s, serial.State{}, memory, disks)
 	m.SetConsole(config.Console)
 	if err := m.powerOn(image); err != nil {
 		return nil, errors.Join(err, memory.Close())

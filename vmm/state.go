@@ -8,8 +8,9 @@ import (
 	"runtime"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/devices"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/serial"
+	"github.com/kosa8-vmm/kosa8/internal/machine/virtio"
 )
 
 const (
@@ -19,14 +20,14 @@ const (
 
 // machineState is all of a stopped machine but its memory and disks.
 type machineState struct {
-	Version int                   `json:"version"`
-	Arch    string                `json:"arch"`
-	Backend string                `json:"backend"`
-	Shape   shape                 `json:"shape"`
-	CPU     []byte                `json:"cpu"` // in the back end's own layout
-	Serial  devices.SerialState   `json:"serial"`
-	Devices []devices.VirtioState `json:"devices"`
-	Hot     storedPages           `json:"hot,omitzero"` // only on its way to and from JSON
+	Version int            `json:"version"`
+	Arch    string         `json:"arch"`
+	Backend string         `json:"backend"`
+	Shape   shape          `json:"shape"`
+	CPU     []byte         `json:"cpu"` // in the back end's own layout
+	Serial  serial.State   `json:"serial"`
+	Devices []virtio.State `json:"devices"`
+	Hot     storedPages    `json:"hot,omitzero"` // only on its way to and from JSON
 }
 
 func (m *Machine) stateWith(cpu []byte) *machineState {
@@ -79,7 +80,7 @@ func decodeState(data []byte) (instant, error) {
 	if err := newBoard(state.Shape, state.Serial, sockets{}).load(state.Devices); err != nil {
 		return instant{}, err
 	}
-	hypervisor, err := openHypervisor()
+	hypervisor, err := openNative()
 	if err != nil {
 		return instant{}, err
 	}
@@ -123,8 +124,8 @@ func restore(ctx context.Context, config RestoreConfig) (held instant, err error
 		return held, fault.New(fault.Invalid, "the saved machine has %d disks, but %d were given", len(s.Disks), len(config.Disks))
 	}
 	for i, d := range config.Disks {
-		err = cmp.Or(err, d.check())
-		held.disks = append(held.disks, d.shaped(s.Disks[i]))
+		err = cmp.Or(err, checkDisk(d))
+		held.disks = append(held.disks, s.Disks[i].apply(d))
 	}
 	if err == nil && !s.Standalone {
 		err = held.hypervisor.CheckLinux()

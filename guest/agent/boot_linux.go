@@ -16,7 +16,7 @@ import (
 	"github.com/u-root/u-root/pkg/libinit"
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
 // recordVersion is the first byte of a container's record, and stands for the layout of the whole disk.

@@ -10,8 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 

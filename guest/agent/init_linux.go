@@ -10,7 +10,7 @@ import (
 	"github.com/u-root/u-root/pkg/libinit"
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
 // initName is argv[0] of a container's PID 1, which is the agent's own program.

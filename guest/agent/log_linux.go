@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
 const logSegmentSize = 4 << 20

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
 func say(l *outputLog, text string) {

@@ -13,8 +13,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
 // Every guest has the same addresses, so a fork changes none.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/guest/internal/agentproto"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
 const (

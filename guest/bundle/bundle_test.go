@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest/manifest"
 )
 
 func put(t testing.TB, dir, name, contents string) {
@@ -20,17 +21,17 @@ func put(t testing.TB, dir, name, contents string) {
 	}
 }
 
-func sample(t testing.TB, dir, arch, release string) (manifest []byte) {
-	for _, name := range contents {
+func sample(t testing.TB, dir, arch, release string) (encoded []byte) {
+	for _, name := range []string{manifest.KernelFile, manifest.InitramfsFile, manifest.BuiltinFile} {
 		put(t, dir, name, "good")
 	}
-	m, err := Describe(dir, arch, release)
+	m, err := manifest.Describe(dir, arch, release)
 	if err != nil {
 		t.Fatal(err)
 	}
-	manifest, _ = json.Marshal(m)
-	put(t, dir, ManifestFile, string(manifest))
-	return manifest
+	encoded, _ = json.Marshal(m)
+	put(t, dir, manifest.FileName, string(encoded))
+	return encoded
 }
 
 func TestFindTakesTheFirstPlace(t *testing.T) {
@@ -64,16 +65,16 @@ func TestDamageIsNamed(t *testing.T) {
 		file, contents, says string
 		code                 fault.Code
 	}{
-		{ManifestFile, `{"files": 1, "version": 2}`, "version 2", fault.Incompatible},
-		{ManifestFile, `{"version": 1}`, "inconsistent", fault.Corrupt},
-		{ManifestFile, `{`, ManifestFile, fault.Corrupt},
-		{KernelFile, "cut", "kernel has 3 bytes", fault.Corrupt},
-		{InitramfsFile, "g00d", "initramfs does not match", fault.Corrupt},
+		{manifest.FileName, `{"files": 1, "version": 2}`, "version 2", fault.Incompatible},
+		{manifest.FileName, `{"version": 1}`, "inconsistent", fault.Corrupt},
+		{manifest.FileName, `{`, manifest.FileName, fault.Corrupt},
+		{manifest.KernelFile, "cut", "kernel has 3 bytes", fault.Corrupt},
+		{manifest.InitramfsFile, "g00d", "initramfs does not match", fault.Corrupt},
 	} {
 		dir := t.TempDir()
-		sample(t, dir, "amd64", "")
+		sample(t, dir, runtime.GOARCH, "")
 		put(t, dir, c.file, c.contents)
-		b, err := Load(dir)
+		b, err := Open(dir)
 		if err == nil {
 			err = b.Verify()
 		}
@@ -86,9 +87,9 @@ func TestDamageIsNamed(t *testing.T) {
 func FuzzManifest(f *testing.F) {
 	dir := f.TempDir()
 	f.Add(string(sample(f, dir, "amd64", "6.12")))
-	f.Fuzz(func(t *testing.T, manifest string) {
-		put(t, dir, ManifestFile, manifest)
-		if b, err := Load(dir); err == nil && (b.Version != Version || b.Files[KernelFile].Size != 4) {
+	f.Fuzz(func(t *testing.T, text string) {
+		put(t, dir, manifest.FileName, text)
+		if b, err := manifest.Read(dir); err == nil && (b.Version != manifest.Version || b.Files[manifest.KernelFile].Size != 4) {
 			t.Errorf("accepted %+v", b)
 		}
 	})

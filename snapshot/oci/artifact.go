@@ -22,10 +22,14 @@ const (
 	maxPartSize = 4 << 30
 )
 
+// Login is a registry's credentials: a Username and Password, an IdentityToken or a RegistryToken. The zero value is
+// anonymous. It prints as "[login]".
+type Login = image.Login
+
 // Options are the same for Push and Pull.
 type Options struct {
 	// Login is given to the registry. Nil means that of Docker's configuration and credential helpers.
-	Login *image.Login
+	Login *Login
 	// Progress, if set, is told the bytes moved so far. The total is 0 while it is unknown.
 	Progress func(done, total int64)
 	// TempDir is where Push keeps the part that it is sending. Empty means the system's.

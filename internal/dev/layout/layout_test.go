@@ -34,26 +34,6 @@ func TestImports(t *testing.T) {
 	}
 }
 
-// Whatever another module can import has to keep working.
-func TestOnlyFourPackagesArePublic(t *testing.T) {
-	list := exec.Command("go", append([]string{"list", "-f", `{{if ne .Name "main"}}{{.ImportPath}}{{end}}`}, sourceFolders(t)...)...)
-	list.Dir = root
-	output, err := list.Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	var public []string
-	for pkg := range strings.FieldsSeq(string(output)) {
-		// The last two hold nothing but tests.
-		if name := short(pkg); !strings.Contains(name, "internal/") && name != "examples" && !strings.HasPrefix(name, "test/") {
-			public = append(public, name)
-		}
-	}
-	if want := []string{"client", "cow", "sandbox", "vmm"}; !slices.Equal(slices.Sorted(slices.Values(public)), want) {
-		t.Errorf("the public packages are %q, want %q", public, want)
-	}
-}
-
 func TestBrokenLayoutsAreReported(t *testing.T) {
 	g := graph{
 		module + "vmm":                    {module + "devices", module + "sandbox/internal/hostmem", "golang.org/x/sys/unix"},

@@ -16,16 +16,12 @@ var rows = []struct {
 	packages []string
 }{
 	{"programs", []string{"cmd", "bench", "examples", "test", "internal/dev/layout", "internal/dev/vmtest/checkkvm"}},
-	{"front ends", []string{"client", "internal/frontend/cli", "internal/frontend/daemon", "internal/frontend/doctor", "internal/frontend/mcp", "internal/api/wire"}},
+	{"front ends", []string{"client", "internal/frontend", "internal/api/wire"}},
 	{"sandboxes", []string{"sandbox"}},
 	{"machines", []string{"vmm"}},
 	{"parts", []string{
-		"kvm", "hvf", "devices", "snapshot", "guest", "internal/storage/image", "internal/network",
-		"internal/machine/acpi", "internal/machine/armboot", "internal/dev/bare", "internal/machine/hv", "internal/machine/worker",
-		"guest/agent", "guest/internal/agentproto", "internal/workspace",
-		"internal/storage/erofs", "internal/storage/ext4", "snapshot/oci",
-		"guest/bundle", "internal/setup/debs", "internal/setup/distrokernel", "internal/setup/initramfs",
-		"internal/dev/lab", "internal/dev/testimage", "internal/dev/vmtest",
+		"kvm", "hvf", "devices", "snapshot", "guest", "internal/machine", "internal/guest", "internal/storage",
+		"internal/network", "internal/workspace", "internal/setup", "internal/dev",
 	}},
 	{"copy-on-write", []string{"cow", "internal/machine/filemem", "internal/machine/space"}},
 	{"utilities", []string{

@@ -1,4 +1,4 @@
-// Package hv is what vmm asks of a hypervisor back end. It holds no locks.
+// Package hv is what vmm asks of a hypervisor back end. Backend.mu is held while one is opened.
 package hv
 
 import (
@@ -94,4 +94,11 @@ const (
 const (
 	IOAPICAddress = 0xfec00000
 	LAPICAddress  = 0xfee00000
+)
+
+// The layout of a virtio-mmio device, as far as a Board needs it.
+const (
+	VirtioSize     = 0x200
+	VirtioDoorbell = 0x50
+	VirtioAck      = 0x64
 )

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/guest/bundle"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest/manifest"
 	"github.com/kosa8-vmm/kosa8/internal/setup/debs"
 	"github.com/kosa8-vmm/kosa8/internal/setup/initramfs"
 )
@@ -50,7 +51,7 @@ func Bundle(ctx context.Context, dir string, o Options) (*bundle.Bundle, error) 
 		return nil, err
 	}
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-		if _, err := os.Stat(filepath.Join(dir, bundle.ManifestFile)); err != nil {
+		if _, err := os.Stat(filepath.Join(dir, manifest.FileName)); err != nil {
 			return nil, fault.New(fault.Exists, "%s holds something other than a guest bundle: remove it, or name another folder", dir)
 		}
 	}
@@ -74,7 +75,11 @@ func Bundle(ctx context.Context, dir string, o Options) (*bundle.Bundle, error) 
 	if err := replace(dir, staged, filepath.Join(work, "old")); err != nil {
 		return nil, err
 	}
-	return bundle.Load(dir)
+	m, err := manifest.Read(dir)
+	if err != nil {
+		return nil, err
+	}
+	return &bundle.Bundle{Dir: dir, Arch: m.Arch, KernelRelease: m.KernelRelease, Digest: m.Digest}, nil
 }
 
 func (o Options) agent() ([]byte, error) {
@@ -129,11 +134,11 @@ func (o Options) stage(ctx context.Context, dir, work string, agent []byte) erro
 	if err != nil {
 		return err
 	}
-	files[bundle.KernelFile] = kernel.image
-	if files[bundle.InitramfsFile], err = initramfs.Build(map[string][]byte{"/init": agent}, kernel.modules); err != nil {
+	files[manifest.KernelFile] = kernel.image
+	if files[manifest.InitramfsFile], err = initramfs.Build(map[string][]byte{"/init": agent}, kernel.modules); err != nil {
 		return err
 	}
-	if files[bundle.BuiltinFile], err = builtinImage(busybox.program, o.Arch); err != nil {
+	if files[manifest.BuiltinFile], err = builtinImage(busybox.program, o.Arch); err != nil {
 		return err
 	}
 	// A bundle holds no secret, and an installed one serves every user.
@@ -145,24 +150,24 @@ func (o Options) stage(ctx context.Context, dir, work string, agent []byte) erro
 			return err
 		}
 	}
-	manifest, err := bundle.Describe(dir, o.Arch, kernel.release)
+	described, err := manifest.Describe(dir, o.Arch, kernel.release)
 	if err != nil {
 		return err
 	}
-	encoded, err := json.MarshalIndent(manifest, "", "  ")
+	encoded, err := json.MarshalIndent(described, "", "  ")
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, bundle.ManifestFile), append(encoded, '\n'), 0o644)
+	return os.WriteFile(filepath.Join(dir, manifest.FileName), append(encoded, '\n'), 0o644)
 }
 
 // replace moves staged to dir. An equal, intact bundle is left in place, for the sake of those who are reading it.
 func replace(dir, staged, trash string) error {
-	next, err := bundle.Load(staged)
+	next, err := manifest.Read(staged)
 	if err != nil {
 		return err
 	}
-	if old, err := bundle.Load(dir); err == nil && old.Digest == next.Digest && old.Verify() == nil {
+	if old, err := manifest.Read(dir); err == nil && old.Digest == next.Digest && manifest.Verify(dir) == nil {
 		return nil
 	}
 	if err := os.Rename(dir, trash); errors.Is(err, fs.ErrNotExist) {

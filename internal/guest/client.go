@@ -1,0 +1,163 @@
+// Package guest is the host's client for the agent that runs as PID 1 of a kosa8 guest. Through it the host starts
+// containers, runs commands, moves files, and holds workloads still while the machine is forked.
+//
+// The agent is the neighbour of untrusted code. So the client bounds the size of all that it keeps, checks what it
+// returns, makes the agent's messages safe to print, and ends every wait when the caller's context does. Streams, paths
+// and container descriptions are passed on as they came.
+//
+// Lock order: Client.controlTurn, then Client.mu or a controlConn's mu.
+package guest
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
+)
+
+const (
+	// Cmdline is what the agent wants on the kernel's command line. The guest gets huge pages only on request, because
+	// clearing one would make a fork copy 2 MiB for a single write.
+	Cmdline = "audit=0 lsm=landlock cryptomgr.notests rcupdate.rcu_expedited=1 transparent_hugepage=madvise " + agentproto.GuestFlag
+
+	// MainContainer is the container that an empty id stands for.
+	MainContainer = agentproto.MainContainer
+	// Workspace is the folder that all containers share, and where commands run by default.
+	Workspace = agentproto.Workspace
+	// MaxImages is the number of slots on the image disk.
+	MaxImages = agentproto.MaxImages
+)
+
+// ImageOffset returns the byte of the second disk at which the guest looks for a slot's EROFS file system.
+func ImageOffset(slot int) int64 { return agentproto.SlotOffset(slot) }
+
+// Dialer connects to a vsock port of one machine. Its connections must honour deadlines.
+type Dialer func(ctx context.Context, port uint32) (net.Conn, error)
+
+// Client talks to the agent of one machine. A fork needs a Client of its own. It is safe for concurrent use.
+//
+// A call fails with the code guest_failed if the connection is lost or the agent breaks the protocol, and with
+// incompatible if the agent, which may come from an old snapshot, does not know the request.
+type Client struct {
+	dial    Dialer
+	session atomic.Uint64
+
+	controlTurn sync.Mutex // guards the three fields below, and keeps holds and releases in order
+	control     *controlConn
+	holds       int
+	awake       *answer
+
+	mu    sync.Mutex         // guards links
+	links map[*link]struct{} // nil once closed
+}
+
+// NewClient returns a client, and does no I/O.
+func NewClient(dial Dialer) *Client {
+	return &Client{dial: dial, links: map[*link]struct{}{}}
+}
+
+// Close ends all calls and connections. Commands in the guest run on.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	links := c.links
+	c.links = nil
+	c.mu.Unlock()
+	for l := range links {
+		l.conn.Close()
+	}
+	return nil
+}
+
+// Info describes an agent.
+type Info struct {
+	Protocol int
+	Kernel   string // the kernel's release
+}
+
+// Ready waits until the agent of a newly booted machine takes requests.
+func (c *Client) Ready(ctx context.Context) (Info, error) {
+	// The guest cannot call the host, and refuses connections until the agent listens.
+	const interval = 10 * time.Millisecond
+	for {
+		l, err := c.connect(ctx)
+		if err != nil {
+			return Info{}, err
+		}
+		var hello agentproto.Hello
+		err = l.run(ctx, exchange{op: agentproto.OpHello, reply: &hello})
+		switch {
+		case err == nil && hello.Protocol != agentproto.Version:
+			return Info{}, fault.New(fault.Incompatible, "the guest agent speaks protocol %d and this kosa8 speaks %d; use a guest bundle of the same release",
+				hello.Protocol, agentproto.Version)
+		case err == nil:
+			return Info{Protocol: hello.Protocol, Kernel: printable(hello.Kernel)}, nil
+		case l.heard:
+			return Info{}, err
+		}
+		select {
+		case <-ctx.Done():
+			return Info{}, interrupted(ctx)
+		case <-time.After(interval):
+		}
+	}
+}
+
+// Mount mounts the first disk. If the disk has been used, its containers come back under their ids, and those that were
+// running are started again; the image disk must then hold the same images in the same slots.
+func (c *Client) Mount(ctx context.Context) error {
+	return c.call(ctx, exchange{op: agentproto.OpMount})
+}
+
+// Sync makes the guest write all that it has cached to its disk.
+func (c *Client) Sync(ctx context.Context) error {
+	return c.call(ctx, exchange{op: agentproto.OpSync})
+}
+
+// Shutdown sends every workload SIGTERM, kills what is left after grace, and leaves the disk clean. The machine is
+// then good only for closing.
+func (c *Client) Shutdown(ctx context.Context, grace time.Duration) error {
+	return c.call(ctx, exchange{op: agentproto.OpShutdown, request: &agentproto.Shutdown{Grace: grace}})
+}
+
+// exchange is one request with its streams.
+type exchange struct {
+	op             agentproto.Op
+	request, reply agentproto.Message
+	upload         io.Reader
+	data, stderr   io.Writer
+}
+
+func (c *Client) call(ctx context.Context, e exchange) error {
+	l, err := c.connect(ctx)
+	if err != nil {
+		return err
+	}
+	return l.run(ctx, e)
+}
+
+func (c *Client) connect(ctx context.Context) (*link, error) {
+	if ctx.Err() != nil {
+		return nil, interrupted(ctx)
+	}
+	conn, err := c.dial(ctx, agentproto.Port)
+	if err != nil {
+		return nil, explain(ctx, lost(err))
+	}
+	l := &link{client: c, conn: conn, frames: agentproto.NewConn(conn, conn)}
+	c.mu.Lock()
+	open := c.links != nil
+	if open {
+		c.links[l] = struct{}{}
+	}
+	c.mu.Unlock()
+	if !open {
+		conn.Close()
+		return nil, lost(net.ErrClosed)
+	}
+	return l, nil
+}

@@ -1,0 +1,79 @@
+package guest
+
+import (
+	"context"
+	"io"
+	"syscall"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
+)
+
+// Container says how to start a container. All containers share Workspace and the guest's network.
+type Container struct {
+	ID    string // 1 to 64 letters, digits, '_', '.' and '-'
+	Image string // only for showing
+	Slot  int    // where the image is; see ImageOffset
+
+	// Env, User and Dir are the defaults for Args and for every command. Dir is made if missing, and is Workspace if empty.
+	Env       []string
+	User, Dir string
+
+	// Args is the container's own process: its output goes to the log, and the container ends with it. Without Args
+	// the container is only a place for commands.
+	Args []string
+}
+
+// ContainerStatus describes a container.
+type ContainerStatus struct {
+	ID, Image string
+	Slot      int
+	Args      []string // cut short if very long
+	Running   bool
+	ExitCode  int
+	Created   time.Time
+}
+
+// StartContainer starts a container. If its Args cannot run, it exits with 126 or 127 and its log says why. What
+// the main container's image has in Workspace becomes the first content and the baseline of that folder.
+func (c *Client) StartContainer(ctx context.Context, container Container) error {
+	return c.call(ctx, exchange{op: agentproto.OpStartContainer, request: (*agentproto.Container)(&container)})
+}
+
+// Containers lists the containers, oldest first.
+func (c *Client) Containers(ctx context.Context) ([]ContainerStatus, error) {
+	var list agentproto.ContainerList
+	if err := c.call(ctx, exchange{op: agentproto.OpListContainers, reply: &list}); err != nil {
+		return nil, err
+	}
+	if len(list.Containers) > agentproto.MaxContainers {
+		return nil, violation("it lists %d containers", len(list.Containers))
+	}
+	statuses := make([]ContainerStatus, len(list.Containers))
+	for i, s := range list.Containers {
+		if !agentproto.ValidID(s.ID) || s.Slot < 0 || s.Slot >= MaxImages || !validExitCode(s.ExitCode) {
+			return nil, violation("it lists an impossible container")
+		}
+		statuses[i] = ContainerStatus{
+			ID: s.ID, Image: printable(s.Image), Slot: s.Slot, Args: s.Args,
+			Running: s.Running, ExitCode: s.ExitCode, Created: time.Unix(0, s.Created.UnixNano),
+		}
+	}
+	return statuses, nil
+}
+
+// KillContainer sends a signal, in Linux's numbering, to every process of a container other than the main one. With
+// SIGKILL it returns once the container has exited.
+func (c *Client) KillContainer(ctx context.Context, id string, sig syscall.Signal) error {
+	return c.call(ctx, exchange{op: agentproto.OpKillContainer, request: &agentproto.Kill{Container: id, Signal: int(sig)}})
+}
+
+// RemoveContainer kills a container other than the main one, and deletes its files and its log.
+func (c *Client) RemoveContainer(ctx context.Context, id string) error {
+	return c.call(ctx, exchange{op: agentproto.OpRemoveContainer, request: &agentproto.Target{Container: id}})
+}
+
+// Logs writes the last 4 to 8 MiB of a container's output. With follow it goes on until the container exits.
+func (c *Client) Logs(ctx context.Context, id string, follow bool, stdout, stderr io.Writer) error {
+	return c.call(ctx, exchange{op: agentproto.OpLogs, request: &agentproto.Logs{Container: id, Follow: follow}, data: stdout, stderr: stderr})
+}

@@ -1,0 +1,189 @@
+package guest
+
+import (
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
+)
+
+// killTimeout is how long the agent has to confirm the death of an abandoned command.
+const killTimeout = 2 * time.Second
+
+// Command says what to run, and where.
+type Command struct {
+	Container string // empty means MainContainer
+	Args      []string
+	Env       []string // added to the container's
+	User, Dir string   // empty means the container's
+	// Timeout kills the command and all that it started. Zero means none.
+	Timeout time.Duration
+
+	Stdin          io.Reader // nil means /dev/null
+	Stdout, Stderr io.Writer // nil discards
+	// Terminal gives the command a terminal of this size, all of whose output goes to Stdout.
+	Terminal *WindowSize
+	// Detach ends the call once the command has started. It gets no input, and its output is dropped.
+	Detach bool
+}
+
+// WindowSize is the size of a terminal.
+type WindowSize struct{ Rows, Columns uint16 }
+
+// Result is how a command ended.
+type Result struct {
+	// ExitCode is as a shell gives it: 128 plus the signal that killed the command, 127 if it was not found, 126 if it
+	// could not run. It is 124 after a timeout.
+	ExitCode int
+	TimedOut bool
+	// StartError says why the command did not start. It is also written to Stderr.
+	StartError string
+	// Duration is measured in the guest.
+	Duration time.Duration
+}
+
+// Process is a command that has been sent to the guest.
+type Process struct {
+	link           *link
+	stdout, stderr io.Writer
+	window         chan struct{} // holds a token for each Data frame that awaits its Credit
+	done           chan struct{} // closed by Wait
+	stopWatching   func() bool
+	abandoned      atomic.Pointer[error]
+
+	wait   sync.Once
+	result Result
+	err    error
+}
+
+// Exec runs a command, and returns when its first process ends; any that it left in the background run on.
+func (c *Client) Exec(ctx context.Context, cmd Command) (Result, error) {
+	p, err := c.Start(ctx, cmd)
+	if err != nil {
+		return Result{}, err
+	}
+	return p.Wait()
+}
+
+// Start sends a command to the guest without waiting for an answer. The caller must then call Wait. If ctx ends or one
+// of the command's streams fails first, the command is killed with all that it started.
+func (c *Client) Start(ctx context.Context, cmd Command) (*Process, error) {
+	request := agentproto.Command{
+		Container: cmd.Container, Args: cmd.Args, Env: cmd.Env, User: cmd.User, Dir: cmd.Dir, Timeout: cmd.Timeout,
+		Stdin: cmd.Stdin != nil && !cmd.Detach, Terminal: cmd.Terminal != nil, Detach: cmd.Detach,
+	}
+	if cmd.Terminal != nil {
+		request.Window = agentproto.Window(*cmd.Terminal)
+	}
+	l, err := c.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stop := l.closeWith(ctx)
+	err = l.request(agentproto.OpExec, &request)
+	stop()
+	if err != nil {
+		return nil, l.close(err)
+	}
+	p := &Process{
+		link: l, stdout: cmd.Stdout, stderr: cmd.Stderr,
+		window: make(chan struct{}, agentproto.InputWindow), done: make(chan struct{}),
+	}
+	p.stopWatching = context.AfterFunc(ctx, func() { p.abandon(interrupted(ctx)) })
+	if request.Stdin {
+		go func() {
+			if err := l.sendAll(cmd.Stdin, p.reserve); err != nil {
+				p.abandon(err)
+			}
+		}()
+	}
+	return p, nil
+}
+
+// Wait copies the command's output until it ends. A Read of Stdin may still be in progress when Wait returns.
+func (p *Process) Wait() (Result, error) {
+	p.wait.Do(func() {
+		var exit agentproto.Exit
+		err := p.link.await(exchange{reply: &exit, data: output{p, p.stdout}, stderr: output{p, p.stderr}}, p.credit)
+		p.stopWatching()
+		close(p.done)
+		p.err = p.link.close(err)
+		switch cause := p.abandoned.Load(); {
+		case cause != nil:
+			p.err = *cause
+		case p.err != nil:
+		case !validExitCode(exit.ExitCode) || exit.Duration < 0:
+			p.err = violation("it reports exit code %d after %v", exit.ExitCode, exit.Duration)
+		default:
+			exit.StartError = printable(exit.StartError)
+			p.result = Result(exit)
+		}
+	})
+	return p.result, p.err
+}
+
+// Signal sends a signal, in Linux's numbering, to the command and all that it started. It does nothing after Wait.
+func (p *Process) Signal(sig syscall.Signal) error {
+	return p.send(agentproto.Signal, &agentproto.Kill{Signal: int(sig)})
+}
+
+// Resize changes the size of the command's terminal. It does nothing after Wait.
+func (p *Process) Resize(size WindowSize) error {
+	return p.send(agentproto.Resize, (*agentproto.Window)(&size))
+}
+
+func (p *Process) send(kind agentproto.Kind, m agentproto.Message) error {
+	if err := p.link.frames.Send(kind, m); err != nil {
+		select {
+		case <-p.done:
+		default:
+			return lost(err)
+		}
+	}
+	return nil
+}
+
+// abandon kills the command. Closing the link would not: to the agent that looks like being forked.
+func (p *Process) abandon(cause error) {
+	if p.abandoned.CompareAndSwap(nil, &cause) {
+		time.AfterFunc(killTimeout, func() { _ = p.link.close(cause) })
+		_ = p.link.frames.Send(agentproto.Signal, &agentproto.Kill{Signal: int(syscall.SIGKILL)})
+	}
+}
+
+func (p *Process) reserve() bool {
+	select {
+	case p.window <- struct{}{}:
+		return true
+	case <-p.done:
+		return false
+	}
+}
+
+func (p *Process) credit() {
+	select {
+	case <-p.window:
+	default:
+	}
+}
+
+// output passes on a command's output until the command is abandoned, and from then on discards it.
+type output struct {
+	process *Process
+	to      io.Writer
+}
+
+func (o output) Write(b []byte) (int, error) {
+	if o.process.abandoned.Load() == nil {
+		if err := deliver(o.to, b); err != nil {
+			o.process.abandon(err)
+		}
+	}
+	return len(b), nil
+}
+
+func validExitCode(code int) bool { return code >= 0 && code <= 255 }

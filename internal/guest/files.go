@@ -1,0 +1,118 @@
+package guest
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
+)
+
+// ReadFile writes a regular file to w, whose error ends the call. Here and in the other file calls, a path is as the
+// container sees it, and a relative one starts at Workspace.
+func (c *Client) ReadFile(ctx context.Context, container, path string, w io.Writer) error {
+	return c.call(ctx, exchange{op: agentproto.OpReadFile, request: &agentproto.Target{Container: container, Path: path}, data: w})
+}
+
+// WriteFile replaces a file in one step, and makes its missing parents. What is new belongs to the container's user.
+// A zero mode keeps the file's own, or is 0644 for a new one.
+func (c *Client) WriteFile(ctx context.Context, container, path string, mode fs.FileMode, r io.Reader) error {
+	if r == nil {
+		r = strings.NewReader("")
+	}
+	request := agentproto.WriteFile{Target: agentproto.Target{Container: container, Path: path}, Mode: mode}
+	return c.call(ctx, exchange{op: agentproto.OpWriteFile, request: &request, upload: r})
+}
+
+// FileInfo describes a file in the guest.
+type FileInfo struct {
+	Mode    fs.FileMode
+	Size    int64
+	ModTime time.Time
+}
+
+// Stat describes a file, following links.
+func (c *Client) Stat(ctx context.Context, container, path string) (FileInfo, error) {
+	var info agentproto.FileInfo
+	err := c.call(ctx, exchange{op: agentproto.OpStat, request: &agentproto.Target{Container: container, Path: path}, reply: &info})
+	if err != nil {
+		return FileInfo{}, err
+	}
+	if info.Size < 0 {
+		return FileInfo{}, violation("it reports a negative size")
+	}
+	return FileInfo{Mode: info.Mode, Size: info.Size, ModTime: time.Unix(0, info.Modified.UnixNano)}, nil
+}
+
+// CopyOptions adjusts CopyIn.
+type CopyOptions struct {
+	// Parents makes the destination's missing parents.
+	Parents bool
+	// Baseline makes the destination, as copied, what Diff compares with. The archive must hold a folder's contents,
+	// and go to the main container.
+	Baseline bool
+}
+
+// CopyIn unpacks a tar archive at dst, keeping modes, links and times. The files belong to the container's user.
+func (c *Client) CopyIn(ctx context.Context, container, dst string, tar io.Reader, o CopyOptions) error {
+	request := agentproto.CopyIn{Target: agentproto.Target{Container: container, Path: dst}, Parents: o.Parents, Baseline: o.Baseline}
+	return c.call(ctx, exchange{op: agentproto.OpCopyIn, request: &request, upload: tar})
+}
+
+// CopyOut writes a tar archive of src, or of its contents if src ends in "/.". The guest chooses every byte of it.
+func (c *Client) CopyOut(ctx context.Context, container, src string, tar io.Writer) error {
+	return c.call(ctx, exchange{op: agentproto.OpCopyOut, request: &agentproto.Target{Container: container, Path: src}, data: tar})
+}
+
+// DiffOptions adjusts Diff.
+type DiffOptions struct {
+	All      bool // include what git ignores
+	Contents bool // include the old and new bytes, which a patch needs
+}
+
+// Diff writes a stream of the differences between the folder that was copied with a baseline and that baseline. If
+// none was, it compares Workspace with an empty folder.
+func (c *Client) Diff(ctx context.Context, o DiffOptions, w io.Writer) error {
+	return c.call(ctx, exchange{op: agentproto.OpDiff, request: (*agentproto.Diff)(&o), data: w})
+}
+
+// Change is a file, other than a folder, that changed.
+type Change struct {
+	Path    string // relative if under Workspace, and otherwise absolute
+	Kind    string // "added", "modified" or "deleted"
+	Ignored bool   // by git
+}
+
+// Changes lists up to limit of the files in Workspace and the container's root that changed since a Wake with
+// TrackChanges. Those that git ignores come last. Its cost follows the number of changes, not of files.
+func (c *Client) Changes(ctx context.Context, container string, limit int) (changes []Change, truncated bool, err error) {
+	var list agentproto.ChangeList
+	err = c.call(ctx, exchange{op: agentproto.OpChanges, request: &agentproto.ListChanges{Container: container, Limit: limit}, reply: &list})
+	if err != nil {
+		return nil, false, err
+	}
+	if len(list.Changes) > max(limit, 0) {
+		return nil, false, violation("it lists %d changes when asked for %d", len(list.Changes), limit)
+	}
+	for _, change := range list.Changes {
+		if !validChange(change) {
+			return nil, false, violation("it lists an impossible change")
+		}
+		changes = append(changes, Change(change))
+	}
+	return changes, list.Truncated, nil
+}
+
+func validChange(c agentproto.Change) bool {
+	known := c.Kind == agentproto.Added || c.Kind == agentproto.Modified || c.Kind == agentproto.Deleted
+	rooted := "/" + strings.TrimPrefix(c.Path, "/")
+	return known && rooted != "/" && rooted == path.Clean(rooted) && !strings.ContainsRune(rooted, 0)
+}
+
+// StopTracking ends the recording that Wake began, and frees the memory that it takes in the guest.
+func (c *Client) StopTracking(ctx context.Context) error {
+	return c.call(ctx, exchange{op: agentproto.OpStopTracking})
+}

@@ -1,0 +1,211 @@
+package guest
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"sync"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
+)
+
+const (
+	// controlTimeout bounds the sending of a control request, which blocks only if the agent has long stopped reading.
+	controlTimeout = time.Second
+	// maxUnanswered bounds what a silent agent can make the client remember.
+	maxUnanswered = 1024
+)
+
+// Identity is what workloads read from /run/kosa8/identity, as the lines "name=NAME" and "generation=N".
+type Identity struct {
+	Name       string
+	Generation uint64
+	Hostname   string // empty keeps the present one
+}
+
+// Wake describes a new copy of a machine.
+type Wake struct {
+	Identity
+	TrackChanges bool // start recording for Changes
+}
+
+// Hold freezes the workloads, so that a fork made now runs none of them before its Wake. Commands asked for meanwhile
+// wait. Holds nest, and each needs a Release, even one that failed: the agent may yet act on it.
+func (c *Client) Hold(ctx context.Context) error {
+	c.controlTurn.Lock()
+	c.holds++
+	held, err := c.sendControl(ctx, agentproto.OpHold, nil)
+	c.controlTurn.Unlock()
+	if err != nil {
+		return err
+	}
+	return held.wait(ctx)
+}
+
+// Release undoes one Hold, and does not wait for the agent.
+func (c *Client) Release() error {
+	c.controlTurn.Lock()
+	defer c.controlTurn.Unlock()
+	if c.holds == 0 {
+		return fault.New(fault.WrongState, "the guest is not held")
+	}
+	if c.holds--; c.holds > 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), controlTimeout)
+	defer cancel()
+	_, err := c.sendControl(ctx, agentproto.OpRelease, nil)
+	return err
+}
+
+// Wake tells a new copy to reseed its kernel's generator, set its clock, take its identity and thaw its workloads. It
+// must be the first call for a fork or a restored machine, and is best made just before that is resumed, since it sends
+// the present time. It does not wait: other calls may follow at once, and the agent serves them after the wake.
+func (c *Client) Wake(ctx context.Context, w Wake) error {
+	var random [8 + 32]byte
+	rand.Read(random[:])
+	c.controlTurn.Lock()
+	defer c.controlTurn.Unlock()
+	previous := c.session.Swap(binary.LittleEndian.Uint64(random[:]) | 1)
+	awake, err := c.sendControl(ctx, agentproto.OpWake, &agentproto.Wake{
+		Identity:     agentproto.Identity(w.Identity),
+		Clock:        now(),
+		Entropy:      string(random[8:]),
+		TrackChanges: w.TrackChanges,
+	})
+	if err != nil {
+		c.session.Store(previous)
+		return err
+	}
+	c.awake = awake
+	return nil
+}
+
+// Awake waits until the agent has carried out Wake.
+func (c *Client) Awake(ctx context.Context) error {
+	c.controlTurn.Lock()
+	awake := c.awake
+	c.controlTurn.Unlock()
+	if awake == nil {
+		return fault.New(fault.WrongState, "the guest has not been told to wake")
+	}
+	return awake.wait(ctx)
+}
+
+// SetIdentity renames a running guest.
+func (c *Client) SetIdentity(ctx context.Context, id Identity) error {
+	return c.call(ctx, exchange{op: agentproto.OpSetIdentity, request: (*agentproto.Identity)(&id)})
+}
+
+// SetClock sets the guest's wall clock, which stands still while the machine is paused, to the host's.
+func (c *Client) SetClock(ctx context.Context) error {
+	return c.call(ctx, exchange{op: agentproto.OpSetClock, request: new(now())})
+}
+
+func now() agentproto.Clock { return agentproto.Clock{UnixNano: time.Now().UnixNano()} }
+
+// sendControl needs controlTurn. The answer is nil for a request that has none.
+func (c *Client) sendControl(ctx context.Context, op agentproto.Op, body agentproto.Message) (*answer, error) {
+	if c.control == nil || c.control.ended() {
+		l, err := c.connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		c.control = &controlConn{link: l}
+		go c.control.receive()
+	}
+	control := c.control
+	var a *answer
+	if op != agentproto.OpRelease {
+		a = &answer{done: make(chan struct{})}
+		if err := control.expect(a); err != nil {
+			return nil, control.end(err)
+		}
+	}
+	_ = control.conn.SetWriteDeadline(time.Now().Add(controlTimeout))
+	if err := control.request(op, body); err != nil {
+		return nil, control.end(err)
+	}
+	return a, nil
+}
+
+// controlConn is the lasting connection for wakes, holds and releases, which the agent answers in order.
+type controlConn struct {
+	*link
+
+	mu      sync.Mutex // guards the fields below
+	waiting []*answer
+	err     error
+}
+
+type answer struct {
+	done chan struct{}
+	err  error
+}
+
+func (a *answer) wait(ctx context.Context) error {
+	select {
+	case <-a.done:
+		return a.err
+	case <-ctx.Done():
+		return interrupted(ctx)
+	}
+}
+
+func (c *controlConn) ended() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err != nil
+}
+
+func (c *controlConn) expect(a *answer) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.waiting) >= maxUnanswered {
+		return violation("%d requests have no answer", len(c.waiting))
+	}
+	if c.err == nil {
+		c.waiting = append(c.waiting, a)
+	}
+	return c.err
+}
+
+// receive takes nothing but the answers that are due, so an agent cannot keep it busy.
+func (c *controlConn) receive() {
+	for {
+		kind, payload, err := c.frames.Receive()
+		if err != nil {
+			_ = c.end(lost(err))
+			return
+		}
+		var a *answer
+		c.mu.Lock()
+		if len(c.waiting) > 0 && (kind == agentproto.Reply || kind == agentproto.Failure) {
+			a, c.waiting = c.waiting[0], c.waiting[1:]
+		}
+		c.mu.Unlock()
+		if a == nil {
+			_ = c.end(violation("it spoke out of turn"))
+			return
+		}
+		if kind == agentproto.Failure {
+			a.err = refusal(payload)
+		}
+		close(a.done)
+	}
+}
+
+func (c *controlConn) end(cause error) error {
+	cause = c.close(cause)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.err = cause
+	for _, a := range c.waiting {
+		a.err = cause
+		close(a.done)
+	}
+	c.waiting = nil
+	return cause
+}

@@ -1,0 +1,149 @@
+package virtio
+
+import (
+	"errors"
+	"fmt"
+)
+
+// From virtio 1.2, section 5.2.
+const (
+	sectorSize      = 512
+	blockHeaderSize = 16
+
+	blockRead        = 0
+	blockWrite       = 1
+	blockFlush       = 4
+	blockDiscard     = 11
+	blockWriteZeroes = 13
+
+	blockOK          = 0
+	blockFailed      = 1
+	blockUnsupported = 2
+
+	// A request of 1 MiB in scattered pages fits one table, and so takes one round trip.
+	blockQueueSize  = 512
+	maxSegments     = blockQueueSize - 2
+	maxSegmentSize  = 32 << 10
+	maxClearSectors = 1 << 30 / sectorSize
+)
+
+var errBlockRange = errors.New("the request is out of range")
+
+// Block is a virtio disk.
+type Block struct {
+	*Device
+	blockModel
+}
+
+type blockModel struct {
+	stateless
+	size     uint64
+	readOnly bool
+	storage  Storage  // guarded by Device.mu
+	room     roomWait // likewise
+}
+
+// NewBlock makes a disk of size bytes.
+func NewBlock(wiring Wiring, storage Storage, size int64, readOnly bool) *Block {
+	const segmentLimits, readOnlyFeature, flush, discardAndZero = 1<<1 | 1<<2, 1 << 5, 1 << 9, 1<<13 | 1<<14
+	d := description{name: "block", id: 2, features: indirectFeature | segmentLimits | flush | discardAndZero, queueSizes: []uint16{blockQueueSize}, config: make([]byte, 60)}
+	if readOnly {
+		d.features = indirectFeature | segmentLimits | readOnlyFeature
+	}
+	le.PutUint64(d.config, uint64(size/sectorSize))
+	for offset, value := range map[int]uint32{ // struct virtio_blk_config
+		8: maxSegmentSize, 12: maxSegments,
+		36: maxClearSectors, 40: 1, 44: 4096 / sectorSize, // discard: size, segments, alignment
+		48: maxClearSectors, 52: 1, 56: 1, // write zeroes: size, segments, may unmap
+	} {
+		le.PutUint32(d.config[offset:], value)
+	}
+	b := &Block{blockModel: blockModel{size: uint64(size), readOnly: readOnly, storage: storage}}
+	b.Device = newDevice(d, &b.blockModel, wiring)
+	b.room.wake = b.kick
+	return b
+}
+
+// SetStorage swaps the back end. When it returns, the old one is no longer in use.
+func (b *Block) SetStorage(storage Storage) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.storage = storage
+}
+
+func (b *blockModel) serve(queues []queue) (more bool, err error) {
+	q := &queues[0]
+	chains, more, err := q.peek(32)
+	if err != nil {
+		return false, err
+	}
+	work := 0
+	for i := range chains {
+		if work >= maxBatchBytes {
+			chains, more = chains[:i], true
+			break
+		}
+		cost, err := b.request(q.memory, &chains[i])
+		if errors.Is(err, errAwaitingRoom) {
+			return false, q.finish(chains[:i])
+		}
+		if err != nil {
+			return false, err
+		}
+		work += cost
+	}
+	return more, q.finish(chains)
+}
+
+// request serves one chain, and returns how much of the batch's budget that took.
+func (b *blockModel) request(memory GuestMemory, c *chain) (cost int, err error) {
+	in, out := total(c.readable), total(c.writable)
+	if in < blockHeaderSize || out < 1 || in+out > blockHeaderSize+maxSegments*maxSegmentSize+1 {
+		return 0, fmt.Errorf("a request has %d bytes to read and %d to write", in, out)
+	}
+	// The data that follows the header starts on a cache line, as copies are slower otherwise.
+	const padding = 64 - blockHeaderSize
+	buffer := borrow(padding + in + out)
+	defer buffer.release()
+	request, reply := buffer.data[padding:][:in], buffer.data[padding+in:]
+	if err := memory.Gather(request, c.readable); err != nil {
+		return 0, err
+	}
+	kind, sector, payload := le.Uint32(request), le.Uint64(request[8:]), request[blockHeaderSize:]
+	status, cost := byte(blockOK), in+out
+	var failure error
+	switch {
+	case kind == blockRead:
+		failure = b.within(sector, uint64(out-1), func(offset int64) error { return b.storage.Read(reply[:out-1], offset) })
+	case b.readOnly:
+		status = blockFailed
+	case kind == blockWrite:
+		failure = b.within(sector, uint64(len(payload)), func(offset int64) error { return b.storage.Write(payload, offset) })
+	case kind == blockFlush:
+		failure, cost = b.storage.Flush(), maxBatchBytes
+	case (kind == blockDiscard || kind == blockWriteZeroes) && len(payload) == 16 && le.Uint32(payload[8:]) <= maxClearSectors:
+		length := uint64(le.Uint32(payload[8:])) * sectorSize
+		failure = b.within(le.Uint64(payload), length, func(offset int64) error { return b.storage.Zero(offset, int64(length)) })
+		cost = maxBatchBytes / 16
+	default:
+		status = blockUnsupported
+	}
+	if b.room.again(failure) {
+		return 0, errAwaitingRoom
+	}
+	if failure != nil {
+		status = blockFailed
+	}
+	reply[out-1], c.written = status, out
+	if kind != blockRead || status != blockOK {
+		clear(reply[:out-1])
+	}
+	return cost, memory.Scatter(reply, c.writable)
+}
+
+func (b *blockModel) within(sector, length uint64, do func(offset int64) error) error {
+	if sector > b.size/sectorSize || length > b.size-sector*sectorSize {
+		return errBlockRange
+	}
+	return do(int64(sector * sectorSize))
+}
