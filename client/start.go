@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
@@ -42,7 +42,7 @@ func (c *Client) start(ctx context.Context, args []string) (launched bool, _ err
 	if err := os.MkdirAll(home, 0o700); err != nil {
 		return false, fault.New(fault.Unavailable, "cannot use %s as KOSA8_HOME: %w", home, err)
 	}
-	var unlock func()
+	var lock *lockfile.Lock
 	var daemon *launch
 	var exit error
 	for deadline := time.Now().Add(startPatience); time.Now().Before(deadline); {
@@ -56,13 +56,12 @@ func (c *Client) start(ctx context.Context, args []string) (launched bool, _ err
 			return false, err
 		case exit != nil:
 			return false, fault.New(fault.Unavailable, "the daemon did not start (%v)%s", exit, daemon.lastWords())
-		case unlock == nil:
-			if unlock, err = wire.TryLock(filepath.Join(home, startLockName)); err != nil {
-				return false, fault.New(fault.Unavailable, "cannot use %s as KOSA8_HOME: %w", home, err)
-			}
-			if unlock != nil {
-				defer unlock()
+		case lock == nil:
+			if lock, err = lockfile.TryAcquire(filepath.Join(home, startLockName)); err == nil {
+				defer lock.Close()
 				continue
+			} else if !errors.Is(err, lockfile.ErrLocked) {
+				return false, fault.New(fault.Unavailable, "cannot use %s as KOSA8_HOME: %w", home, err)
 			}
 		case daemon == nil:
 			if daemon, err = c.launch(args); err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/labstatus"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
@@ -50,7 +51,7 @@ func findTarget(o Options) (t target, err error) {
 	host := o.Host
 	switch {
 	case strings.Contains(host, "://"):
-	case wire.IsLoopback(host):
+	case netrule.IsLoopback(host):
 		host = "http://" + host
 	default:
 		host = "https://" + host
@@ -60,7 +61,7 @@ func findTarget(o Options) (t target, err error) {
 	switch {
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.Path+u.RawQuery != "":
 		return t, fault.New(fault.Invalid, "KOSA8_HOST must have the form http://127.0.0.1:PORT, https://HOST:PORT or unix:///PATH")
-	case u.Scheme == "http" && !wire.IsLoopback(u.Host):
+	case u.Scheme == "http" && !netrule.IsLoopback(u.Host):
 		return t, fault.New(fault.Invalid, "%s is not a loopback address, so KOSA8_HOST must use https", u.Hostname())
 	}
 	t.token = strings.TrimSpace(o.Token)

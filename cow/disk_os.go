@@ -8,13 +8,14 @@ import (
 	"syscall"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 )
 
 // An osFolder is a real folder, locked for as long as it is open.
 type osFolder struct {
 	path string
 	dir  *os.File
-	lock *os.File
+	lock *lockfile.Lock
 }
 
 func openOSFolder(path string) (*osFolder, error) {
@@ -27,22 +28,17 @@ func openOSFolder(path string) (*osFolder, error) {
 		err = makeDurableFolder(f.path)
 	}
 	if err == nil {
-		f.lock, err = os.OpenFile(filepath.Join(f.path, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+		f.lock, err = lockfile.TryAcquire(filepath.Join(f.path, "lock"))
 	}
-	if err != nil {
+	if errors.Is(err, lockfile.ErrLocked) {
+		return nil, fault.New(fault.WrongState, "the disk store %s is in use; stop the process that has it, or choose another folder", path)
+	} else if err != nil {
 		return nil, fmt.Errorf("open the disk store: %w", err)
 	}
-	if err = syscall.Flock(int(f.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
-		f.dir, err = os.Open(f.path)
+	if f.dir, err = os.Open(f.path); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the disk store: %w", err), f.lock.Close())
 	}
-	if err == nil {
-		return f, nil
-	}
-	f.lock.Close()
-	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return nil, fault.New(fault.WrongState, "the disk store %s is in use; stop the process that has it, or choose another folder", path)
-	}
-	return nil, fmt.Errorf("open the disk store %s: %w", path, err)
+	return f, nil
 }
 
 // makeDurableFolder syncs the parent of each folder that it creates.
@@ -101,10 +97,7 @@ func (f *osFolder) list() ([]string, error) {
 
 func (f *osFolder) sync() error { return syncOSFolder(f.dir) }
 
-func (f *osFolder) close() error {
-	// Closing is not enough while a child process, not yet past exec, shares the descriptor.
-	return errors.Join(syscall.Flock(int(f.lock.Fd()), syscall.LOCK_UN), f.lock.Close(), f.dir.Close())
-}
+func (f *osFolder) close() error { return errors.Join(f.lock.Close(), f.dir.Close()) }
 
 type osFile struct{ *os.File }
 

@@ -13,11 +13,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/guest/bundle"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/hostmem"
@@ -48,7 +47,7 @@ type Manager struct {
 	options Options
 	log     *slog.Logger
 	origin  string // this home's id, which tells its own snapshots from foreign ones
-	lock    *os.File
+	lock    *lockfile.Lock
 	disks   *cow.DiskStore
 	chunks  *snapshot.Store
 	images  *image.Store
@@ -143,14 +142,11 @@ func (m *Manager) openStores() (err error) {
 	if err := os.MkdirAll(m.path(recordsDir), 0o700); err != nil {
 		return fault.New(fault.Unavailable, "%w", err)
 	}
-	if m.lock, err = os.OpenFile(m.path("sandboxes.lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
-		return fault.New(fault.Unavailable, "%w", err)
-	}
-	switch err := unix.Flock(int(m.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); {
-	case errors.Is(err, unix.EWOULDBLOCK):
+	switch m.lock, err = lockfile.TryAcquire(m.path("sandboxes.lock")); {
+	case errors.Is(err, lockfile.ErrLocked):
 		return fault.New(fault.WrongState, "it is in use; stop the daemon or program that has it open, or choose another home")
 	case err != nil:
-		return fmt.Errorf("lock: %w", err)
+		return fault.New(fault.Unavailable, "%w", err)
 	}
 	if m.origin, err = m.readOrigin(); err != nil {
 		return err
@@ -180,8 +176,7 @@ func (m *Manager) closeStores() error {
 		errs = append(errs, m.disks.Close())
 	}
 	if m.lock != nil {
-		// A helper process may still share the descriptor, and with it the lock.
-		errs = append(errs, unix.Flock(int(m.lock.Fd()), unix.LOCK_UN), m.lock.Close())
+		errs = append(errs, m.lock.Close())
 	}
 	return errors.Join(errs...)
 }

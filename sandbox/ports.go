@@ -2,13 +2,13 @@ package sandbox
 
 import (
 	"context"
-	"math"
 	"net"
 	"slices"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 // Port leads from a TCP port on the host's loopback address to one in the guest.
@@ -50,8 +50,8 @@ func ports(bound []binding) []Port {
 
 func portNumbers(ports []int) (numbers []uint16, _ error) {
 	for _, port := range ports {
-		if port < 1 || port > math.MaxUint16 {
-			return nil, fault.New(fault.Invalid, "%d is not a port; ports go from 1 to 65535", port)
+		if err := netrule.CheckPorts(port); err != nil {
+			return nil, err
 		}
 		numbers = append(numbers, uint16(port))
 	}

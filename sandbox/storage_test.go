@@ -16,7 +16,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
-	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
@@ -50,16 +49,6 @@ func TestImageTable(t *testing.T) {
 	}
 }
 
-func TestPublicOnly(t *testing.T) {
-	got := publicOnly(network.Rules{Allow: []string{"10.0.0.0/8", "example.com:443", "10.1.1.1:80"}, HostPorts: []uint16{22}})
-	if len(got.HostPorts) > 0 || !slices.Equal(got.Allow, []string{"example.com:443"}) {
-		t.Errorf("got %+v", got)
-	}
-	if got := get(publicOnly(network.Rules{Allow: []string{"10.1.1.1"}}).Compile())(t); got.Egress() != "deny" {
-		t.Error("losing its last rule opened the internet")
-	}
-}
-
 func sampleSnapshot(t testing.TB) (about, machine []byte, sizes map[string]int64) {
 	r := sampleRecord("a")
 	about = get(json.Marshal(snapshotRecord{Version: 1, spec: r.spec, Images: []image.Image{{Digest: r.Slots[0], Size: 4096}}}))(t)
@@ -90,7 +79,7 @@ func FuzzParseSnapshot(f *testing.F) {
 	f.Add(about, machine)
 	f.Fuzz(func(t *testing.T, about, machine []byte) {
 		if r, err := parseBlobs(about, machine, sizes); err == nil {
-			if _, err := publicOnly(r.Rules).Compile(); err != nil || len(r.Images) != 1 {
+			if _, err := r.Rules.PublicOnly().Compile(); err != nil || len(r.Images) != 1 {
 				t.Fatalf("accepted %+v: %v", r, err)
 			}
 		}

@@ -4,9 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"net/netip"
-	"slices"
-	"strings"
 
 	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
@@ -97,7 +94,7 @@ func (m *Manager) importSnapshot(ctx context.Context, name string, open func(con
 
 // disarm rewrites a foreign snapshot so that it can reach no more than the public internet.
 func disarm(blobs map[string][]byte, about snapshotRecord) (err error) {
-	about.Rules = publicOnly(about.Rules)
+	about.Rules = about.Rules.PublicOnly()
 	if blobs[sandboxBlob], err = json.Marshal(about); err != nil {
 		return err
 	}
@@ -108,18 +105,4 @@ func disarm(blobs map[string][]byte, about snapshotRecord) (err error) {
 	machine.Network = network.State{} // it lists the addresses that allowed names led to
 	blobs[guestBlob], err = json.Marshal(machine)
 	return err
-}
-
-// publicOnly drops host ports and the entries that give addresses, which can open private ranges. Names cannot.
-func publicOnly(rules network.Rules) network.Rules {
-	if rules.Egress == "" && len(rules.Allow) > 0 {
-		rules.Egress = "deny"
-	}
-	rules.HostPorts = nil
-	rules.Allow = slices.DeleteFunc(slices.Clone(rules.Allow), func(entry string) bool {
-		host, _, _ := strings.Cut(strings.TrimSpace(entry), ":")
-		_, err := netip.ParseAddr(host)
-		return err == nil || strings.Contains(host, "/")
-	})
-	return rules
 }

@@ -4,10 +4,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
-	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // folder makes every change to a store's files.
@@ -38,22 +36,6 @@ func (d *folder) remove(name string) error {
 		return nil
 	}
 	return err
-}
-
-// lock keeps other stores out until the returned file is closed or the process ends.
-func (d *folder) lock() (*os.File, error) {
-	f, err := os.Open(d.dir)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		f.Close()
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, fault.New(fault.Unavailable, "the snapshot store %s is in use: stop the kosa8 that has it open", d.dir)
-		}
-		return nil, os.NewSyscallError("flock", err)
-	}
-	return f, nil
 }
 
 // draft is a file that has no name in the store until it is published.

@@ -8,17 +8,17 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 )
 
 // Store is a folder of snapshots that share their pages. It is safe for concurrent use.
 type Store struct {
 	folder     folder
-	lock       *os.File
+	lock       *lockfile.Lock
 	packPages  uint32 // a save starts another pack after this many
 	saving     turnstile
 	collecting turnstile
@@ -63,7 +63,9 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.lock, err = s.folder.lock(); err != nil {
+	if s.lock, err = lockfile.TryAcquire(dir); errors.Is(err, lockfile.ErrLocked) {
+		return nil, fault.New(fault.Unavailable, "the snapshot store %s is in use: stop the kosa8 that has it open", dir)
+	} else if err != nil {
 		return nil, err
 	}
 	if err := s.scan(); err != nil {
@@ -170,8 +172,7 @@ func (s *Store) Close() error {
 		return nil
 	}
 	s.closed = true
-	// A process cloned meanwhile may hold the descriptor, so closing it would not be enough.
-	return errors.Join(syscall.Flock(int(s.lock.Fd()), syscall.LOCK_UN), s.lock.Close())
+	return s.lock.Close()
 }
 
 // List describes the snapshots in a namespace, oldest first.

@@ -15,17 +15,10 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
-// Every guest has the same addresses, so a fork changes none.
-const (
-	networkDevice = "eth0"
-	networkMTU    = 65520
-	guestAddress  = "192.168.127.2"
-	gateway       = "192.168.127.1"
-	hostAddress   = "192.168.127.254"
-	hostName      = "host.kosa8.internal"
-)
+const networkDevice = "eth0"
 
 func configureNetwork() error {
 	loopback, err := netlink.LinkByName("lo")
@@ -43,10 +36,10 @@ func configureNetwork() error {
 		return err
 	}
 	return errors.Join(
-		netlink.LinkSetMTU(link, networkMTU),
-		netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(guestAddress), Mask: net.CIDRMask(24, 32)}}),
+		netlink.LinkSetMTU(link, netrule.MTU),
+		netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(netrule.GuestAddr), Mask: net.CIDRMask(24, 32)}}),
 		netlink.LinkSetUp(link),
-		netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: net.ParseIP(gateway)}),
+		netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: net.ParseIP(netrule.GatewayAddr)}),
 	)
 }
 
@@ -85,7 +78,7 @@ func (a *agent) dialTCP(c *call, dial *agentproto.Dial) error {
 func dialLocal(port uint16) (*net.TCPConn, error) {
 	const timeout = 10 * time.Second // reached only if the server's backlog stays full
 	var first error
-	for _, address := range []string{"127.0.0.1", "::1", guestAddress} {
+	for _, address := range []string{"127.0.0.1", "::1", netrule.GuestAddr} {
 		ip := netip.MustParseAddr(address)
 		server, err := connectTCP(netip.AddrPortFrom(ip, port), timeout)
 		if err == nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 const (
@@ -67,8 +68,8 @@ func newIdentity() (*identity, error) {
 		return nil, err
 	}
 	err = errors.Join(
-		os.WriteFile(etcDir+"/resolv.conf", []byte("nameserver "+gateway+"\n"), 0o644),
-		os.WriteFile(etcDir+"/hosts", []byte("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"+hostAddress+"\t"+hostName+"\n"), 0o644),
+		os.WriteFile(etcDir+"/resolv.conf", []byte("nameserver "+netrule.GatewayAddr+"\n"), 0o644),
+		os.WriteFile(etcDir+"/hosts", []byte("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"+netrule.HostAddr+"\t"+netrule.HostName+"\n"), 0o644),
 	)
 	if err != nil {
 		return nil, err

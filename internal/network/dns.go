@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 const (
@@ -140,7 +142,7 @@ func ednsSize(parser *dnsmessage.Parser) (int, bool) {
 }
 
 func (n *Network) resolve(question dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
-	name, ok := canonicalName(question.Name.String())
+	name, ok := netrule.CanonicalName(question.Name.String())
 	var records []dnsmessage.ResourceBody
 	var err error
 	switch {
@@ -152,7 +154,7 @@ func (n *Network) resolve(question dnsmessage.Question) ([]dnsmessage.Resource, 
 		}
 	case strings.HasSuffix(name, ".kosa8.internal"), strings.HasSuffix(name, ".in-addr.arpa"):
 		return nil, dnsmessage.RCodeNameError
-	case !n.policy.resolves(name):
+	case !n.policy.Resolves(name):
 		n.refusals.add(Refusal{Protocol: "dns", Target: name, Reason: "no egress rule allows it"})
 		return nil, dnsmessage.RCodeNameError
 	default:
@@ -192,7 +194,7 @@ func (n *Network) lookUpAddrs(ctx context.Context, name string) (records []dnsme
 	for _, addr := range addrs {
 		if addr = addr.Unmap(); addr.Is4() && len(records) < maxRecords {
 			records = append(records, &dnsmessage.AResource{A: addr.As4()})
-			if n.policy.deny {
+			if n.policy.Denies() {
 				n.learn(binding{name, addr})
 			}
 		}

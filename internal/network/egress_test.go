@@ -10,6 +10,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 func allow(rules ...string) Rules { return Rules{Allow: rules} }
@@ -164,7 +165,7 @@ func TestBadRules(t *testing.T) {
 	}
 	check(Rules{Egress: "none"}, "any or deny")
 	check(Rules{HostPorts: []uint16{0}}, "65535")
-	check(Rules{Allow: make([]string, maxRules+1)}, "limit")
+	check(Rules{Allow: make([]string, netrule.MaxRules+1)}, "limit")
 }
 
 func FuzzRules(f *testing.F) {

@@ -10,6 +10,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 const (
@@ -120,7 +121,7 @@ func (s *State) UnmarshalJSON(data []byte) error {
 func (s storedState) valid() bool {
 	badFlow := func(flow capturedFlow) bool { return !flow.Remote.Addr().Is4() }
 	badBinding := func(b binding) bool {
-		name, ok := canonicalName(b.Name)
+		name, ok := netrule.CanonicalName(b.Name)
 		return !ok || name != b.Name || !b.Addr.Is4()
 	}
 	return s.Version == stateVersion && len(s.Flows) <= maxInherited && len(s.Learnt) <= maxLearnt &&

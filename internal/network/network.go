@@ -16,15 +16,23 @@ import (
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip/header"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
-// Every guest sees the same network, so a fork changes no address.
+// Names of netrule that this package's callers need.
+type (
+	Rules  = netrule.Rules
+	Policy = netrule.Policy
+)
+
+// The guest's view of the network.
 const (
-	GuestAddr   = "192.168.127.2"
-	GatewayAddr = "192.168.127.1"
-	HostAddr    = "192.168.127.254"
-	HostName    = "host.kosa8.internal"
-	MTU         = 65520
+	GuestAddr   = netrule.GuestAddr
+	GatewayAddr = netrule.GatewayAddr
+	HostAddr    = netrule.HostAddr
+	HostName    = netrule.HostName
+	MTU         = netrule.MTU
 )
 
 var (

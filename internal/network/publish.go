@@ -41,7 +41,7 @@ type Port struct {
 // Publish listens on 127.0.0.1.
 func Publish(spec PortSpec, dial GuestDialer) (*Port, error) {
 	if spec.Guest == 0 {
-		return nil, fault.New(fault.Invalid, "guest port 0 cannot be published: %w", errPort)
+		return nil, fault.New(fault.Invalid, "guest port 0 cannot be published: a port is a number from 1 to 65535")
 	}
 	listener, err := published.listen(spec.Host)
 	switch {

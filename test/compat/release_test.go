@@ -9,8 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 )
 
 // releaseCommit is the last release. Nothing else changes here at the next one.
@@ -74,10 +75,9 @@ func cached(t *testing.T, step string, build func()) {
 	t.Helper()
 	must(t, os.MkdirAll(cache, 0o755))
 	stamp := filepath.Join(cache, releaseCommit, ".built-"+step)
-	lock, err := os.Create(filepath.Join(cache, step+".lock"))
+	lock, err := lockfile.Acquire(filepath.Join(cache, step+".lock"))
 	must(t, err)
 	defer lock.Close()
-	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
 	if _, err := os.Stat(stamp); errors.Is(err, fs.ErrNotExist) {
 		build()
 		must(t, os.WriteFile(stamp, nil, 0o644))

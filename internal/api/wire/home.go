@@ -2,14 +2,9 @@ package wire
 
 import (
 	"context"
-	"errors"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // SocketName is the daemon's socket, in its home.
@@ -51,33 +46,4 @@ func viaShortPath[T any](path string, use func(string) (T, error)) (zero T, _ er
 	}
 	defer os.Remove(link)
 	return use(filepath.Join(link, filepath.Base(path)))
-}
-
-// TryLock locks a file, making it if need be. It returns a nil function if someone else holds the lock.
-func TryLock(path string) (unlock func(), _ error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		file.Close()
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			return nil, nil
-		}
-		return nil, &os.PathError{Op: "lock", Path: path, Err: err}
-	}
-	return func() {
-		// A child that has yet to call exec shares the descriptor, so closing it is not enough.
-		_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
-		file.Close()
-	}, nil
-}
-
-// IsLoopback reports whether a host, with or without a port, can only mean this machine. It looks up no name.
-func IsLoopback(host string) bool {
-	if name, _, err := net.SplitHostPort(host); err == nil {
-		host = name
-	}
-	address, err := netip.ParseAddr(strings.Trim(host, "[]"))
-	return err == nil && address.IsLoopback() || strings.EqualFold(host, "localhost")
 }

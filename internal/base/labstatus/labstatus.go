@@ -13,9 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
@@ -37,7 +36,7 @@ func Up(home string) (end func(cause error) error, _ error) {
 		}
 		return err
 	}
-	err = errors.Join(unix.Flock(int(note.Fd()), unix.LOCK_EX), write("kosa8-lab was killed, or this machine restarted"))
+	err = errors.Join(lockfile.LockFile(note), write("kosa8-lab was killed, or this machine restarted"))
 	if err != nil {
 		return nil, errors.Join(err, note.Close())
 	}
@@ -60,7 +59,7 @@ func Check(ctx context.Context, home string) error {
 		return nil //nolint:nilerr // no lab was up; a home that cannot be used is for its user to report
 	}
 	defer note.Close()
-	for timeout := time.After(endTimeout); unix.Flock(int(note.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil; {
+	for timeout := time.After(endTimeout); lockfile.TryLockFile(note) != nil; {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()

@@ -17,6 +17,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/guest/bundle"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/labstatus"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
 )
 
@@ -157,7 +158,7 @@ func (h Home) openDisk() (*os.File, error) {
 		return nil, err
 	}
 	// This waits only for a QEMU that is dying because its server was killed.
-	if err := unix.Flock(int(disk.Fd()), unix.LOCK_EX); err != nil {
+	if err := lockfile.LockFile(disk); err != nil {
 		disk.Close()
 		return nil, err
 	}

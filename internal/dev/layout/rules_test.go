@@ -26,7 +26,7 @@ var rows = []struct {
 	{"copy-on-write", []string{"cow", "internal/machine/filemem", "internal/machine/space"}},
 	{"utilities", []string{
 		"internal/base/atomicfile", "internal/base/decompress", "internal/base/fault", "internal/base/termtext", "internal/base/textfile",
-		"internal/base/labstatus", "internal/base/phase", "internal/base/remedy", "internal/base/units", "internal/base/version",
+		"internal/base/labstatus", "internal/base/lockfile", "internal/base/phase", "internal/base/remedy", "internal/base/units", "internal/base/version",
 	}},
 }
 

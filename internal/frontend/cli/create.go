@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 const imageForms = "a registry reference, oci:DIR, oci-archive:FILE or docker-archive:FILE"
@@ -41,7 +42,7 @@ network. It reaches an allowed host port at host.kosa8.internal.`
 	c.env.register(flags, "for every command")
 	valueFlag(flags, &c.config.Egress, "egress", "", "open or close the public internet: `any|deny` (default any, or deny with --egress-allow)", parseEgress)
 	listFlag(flags, &c.config.EgressAllow, "egress-allow", "", "let the guest reach `HOST[:PORT]`: a name, *.name, address or CIDR", parseText)
-	listFlag(flags, &c.config.HostPorts, "allow-host-port", "", "let the guest reach `PORT` on this machine's loopback", parsePort)
+	listFlag(flags, &c.config.HostPorts, "allow-host-port", "", "let the guest reach `PORT` on this machine's loopback", netrule.ParsePort)
 	listFlag(flags, &c.config.Ports, "publish", "p", "publish the guest's `[HOSTPORT:]PORT` on this machine's loopback", parsePublished)
 	valueFlag(flags, &c.config.TTL, "ttl", "", "remove the sandbox after `DURATION`", parseDuration)
 	completeFlag(cmd, "image", completeWith(imageNames))

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"os"
@@ -74,14 +73,6 @@ func parseDuration(text string) (time.Duration, error) {
 }
 
 func isDecimal(text string) bool { return strings.Trim(text, "0123456789.") == "" }
-
-func parsePort(text string) (int, error) {
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || port == 0 {
-		return 0, fmt.Errorf("%q is not a port; ports go from 1 to 65535", text)
-	}
-	return int(port), nil
-}
 
 // environment collects -e and --env-file.
 type environment struct{ assignments, files []string }

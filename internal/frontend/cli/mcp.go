@@ -7,6 +7,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/mcp"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 func (a *app) mcpCommand() *cobra.Command {
@@ -20,12 +21,12 @@ The agent reaches no file and no port on this machine unless a flag allows it.`
 	serve.Example = "  kosa8 mcp serve --allow-dir ."
 	flags := serve.Flags()
 	listFlag(flags, &options.Dirs, "allow-dir", "", "let the agent copy from `DIR`, apply changes to it, and read images in it", parseText)
-	listFlag(flags, &options.HostPorts, "allow-host-port", "", "let the agent open this machine's `PORT` to a guest", parsePort)
+	listFlag(flags, &options.HostPorts, "allow-host-port", "", "let the agent open this machine's `PORT` to a guest", netrule.ParsePort)
 	listFlag(flags, &options.PublishPorts, "allow-publish", "", "let the agent publish a guest's port on this machine's `PORT`; 0 is any free one", func(text string) (int, error) {
 		if text == "0" {
 			return 0, nil
 		}
-		return parsePort(text)
+		return netrule.ParsePort(text)
 	})
 	return group("mcp", "Offer sandboxes to an agent through MCP", serve, command("tools", "List the tools that serve offers", a.listTools))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 func (a *app) portCommand() *cobra.Command {
@@ -51,11 +52,11 @@ func parsePublished(text string) (port client.Port, err error) {
 		host, guest = "", host
 	}
 	if host != "" && host != "0" {
-		if port.Host, err = parsePort(host); err != nil {
+		if port.Host, err = netrule.ParsePort(host); err != nil {
 			return port, err
 		}
 	}
-	port.Guest, err = parsePort(guest)
+	port.Guest, err = netrule.ParsePort(guest)
 	return port, err
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
@@ -67,7 +68,7 @@ func (a *app) restoreCommand() *cobra.Command {
 		}
 		return a.printInfo(ctx, s, line("restored %s as %s in %.0fms", args[0], s.Name(), elapsed(start)))
 	})
-	listFlag(cmd.Flags(), &options.HostPorts, "allow-host-port", "", "let the guest reach `PORT` on this machine's loopback", parsePort)
+	listFlag(cmd.Flags(), &options.HostPorts, "allow-host-port", "", "let the guest reach `PORT` on this machine's loopback", netrule.ParsePort)
 	valueFlag(cmd.Flags(), &options.TTL, "ttl", "", "remove the sandbox after `DURATION`", parseDuration)
 	return completing(cmd, snapshotNames)
 }

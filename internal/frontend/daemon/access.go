@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/net/netutil"
 
-	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 const (
@@ -32,7 +32,7 @@ func (o Options) checkTCP() (*tls.Config, error) {
 		return nil, fault.New(fault.Invalid, "the address to listen on is %q; it must have the form HOST:PORT", o.Listen)
 	case len(o.Token) < minToken || strings.ContainsFunc(o.Token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return nil, fault.New(fault.Invalid, "listening on TCP needs KOSA8_TOKEN, of at least %d printable ASCII characters and no spaces", minToken)
-	case !secure && wire.IsLoopback(o.Listen):
+	case !secure && netrule.IsLoopback(o.Listen):
 		return nil, nil
 	case !secure:
 		return nil, fault.New(fault.Invalid, "%s is not a loopback address, so it needs a TLS certificate and key", o.Listen)
@@ -58,7 +58,7 @@ func listenTCP(address string, config *tls.Config) (net.Listener, string, error)
 	switch {
 	case config != nil:
 		return tls.NewListener(listener, config), "https://" + bound, nil
-	case !wire.IsLoopback(bound):
+	case !netrule.IsLoopback(bound):
 		listener.Close()
 		return nil, "", fault.New(fault.Invalid, "%s resolves to %s, so it needs a TLS certificate and key", address, bound)
 	}
@@ -93,7 +93,7 @@ func (s *server) admit(r *http.Request) error {
 		return nil
 	}
 	// A name that an attacker has pointed at loopback shows in Host. With TLS it fails the certificate instead.
-	if r.TLS == nil && !wire.IsLoopback(r.Host) {
+	if r.TLS == nil && !netrule.IsLoopback(r.Host) {
 		return fault.New(fault.Forbidden, "without TLS, the Host header must be localhost or a loopback address")
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/version"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
@@ -34,11 +35,7 @@ func TestStopFreesTheHomeBeforeItAnswers(t *testing.T) {
 	if _, err := os.Lstat(d.socket()); err == nil {
 		t.Error("the socket is still there")
 	}
-	if unlock := get(wire.TryLock(filepath.Join(d.home, lockName)))(t); unlock == nil {
-		t.Error("the home is still locked")
-	} else {
-		unlock()
-	}
+	must(t, get(lockfile.TryAcquire(filepath.Join(d.home, lockName)))(t).Close())
 	next := start(t, Options{Home: d.home})
 	must(t, d.wait())
 	if !next.status().Running {

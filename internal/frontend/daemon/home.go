@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"net"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/labstatus"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
@@ -53,16 +55,16 @@ func claim(ctx context.Context, dir string) (_ *home, err error) {
 		if err := labstatus.Check(ctx, h.dir); err != nil {
 			return nil, err
 		}
-		unlock, err := wire.TryLock(filepath.Join(h.dir, lockName))
-		if err != nil {
+		lock, err := lockfile.TryAcquire(filepath.Join(h.dir, lockName))
+		if err != nil && !errors.Is(err, lockfile.ErrLocked) {
 			return nil, fault.New(fault.Unavailable, "cannot use %s as KOSA8_HOME: %w", h.dir, err)
 		}
-		if unlock != nil {
+		if err == nil {
 			h.release = sync.OnceFunc(func() {
 				if h.ownsSocket() {
 					os.Remove(h.socketPath())
 				}
-				unlock()
+				lock.Close()
 			})
 			return h, nil
 		}

@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
 
@@ -33,19 +32,8 @@ func newGrants(options Options) (*grants, error) {
 		}
 		g.Dirs = append(g.Dirs, resolved)
 	}
-	for _, port := range slices.Concat(g.HostPorts, slices.DeleteFunc(slices.Clone(g.PublishPorts), func(p int) bool { return p == 0 })) {
-		if err := checkPort(port); err != nil {
-			return nil, err
-		}
-	}
-	return g, nil
-}
-
-func checkPort(port int) error {
-	if port < 1 || port > math.MaxUint16 {
-		return fault.New(fault.Invalid, "%d is not a port; ports go from 1 to 65535", port)
-	}
-	return nil
+	fixed := slices.DeleteFunc(slices.Clone(g.PublishPorts), func(port int) bool { return port == 0 })
+	return g, netrule.CheckPorts(slices.Concat(g.HostPorts, fixed)...)
 }
 
 func (g *grants) describe() string {
@@ -109,7 +97,7 @@ func (g *grants) imageRef(ref string) (string, error) {
 
 func (g *grants) checkHostPorts(ports []int) error {
 	for _, port := range ports {
-		if err := checkPort(port); err != nil {
+		if err := netrule.CheckPorts(port); err != nil {
 			return err
 		}
 		if !slices.Contains(g.HostPorts, port) {
@@ -120,7 +108,7 @@ func (g *grants) checkHostPorts(ports []int) error {
 }
 
 func (g *grants) checkPublish(port int) error {
-	if err := checkPort(port); port != 0 && err != nil {
+	if err := netrule.CheckPorts(port); port != 0 && err != nil {
 		return err
 	}
 	if !slices.Contains(g.PublishPorts, port) {
@@ -132,7 +120,7 @@ func (g *grants) checkPublish(port int) error {
 // checkEgress refuses address rules, which can open the host's own addresses and its private network. A name cannot.
 func checkEgress(rules []string) error {
 	for _, rule := range rules {
-		if host, _, _ := strings.Cut(rule, ":"); host != "" && !strings.ContainsFunc(host, unicode.IsLetter) {
+		if netrule.IsAddress(rule) {
 			return fault.New(fault.Forbidden, "the rule %q is not a host name; this server takes no address rules, since they can open the host and its network", rule)
 		}
 	}

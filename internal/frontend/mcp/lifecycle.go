@@ -8,6 +8,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/units"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
 
@@ -209,7 +210,7 @@ type portOutput struct {
 func (s *server) port(ctx context.Context, _ *reporter, in portInput) (portOutput, error) {
 	box := s.client.Sandbox(in.Name)
 	if in.Guest != 0 || in.Host != 0 {
-		if err := cmp.Or(checkPort(in.Guest), s.checkPublish(in.Host)); err != nil {
+		if err := cmp.Or(netrule.CheckPorts(in.Guest), s.checkPublish(in.Host)); err != nil {
 			return portOutput{}, err
 		}
 		if _, err := box.Publish(ctx, client.Port{Host: in.Host, Guest: in.Guest}); err != nil {

@@ -13,9 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 )
 
 // Request names what to fetch.
@@ -50,14 +49,11 @@ func Fetch(ctx context.Context, r Request) (string, error) {
 	if err := os.MkdirAll(cache, 0o700); err != nil {
 		return "", err
 	}
-	lock, err := os.Open(cache)
+	lock, err := lockfile.Acquire(cache)
 	if err != nil {
 		return "", err
 	}
 	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return "", fmt.Errorf("lock %s: %w", cache, err)
-	}
 	dir := filepath.Join(cache, r.Name)
 	if _, err := os.Stat(dir); err == nil && !r.Refresh {
 		return dir, nil

@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
 
@@ -69,29 +69,16 @@ func (x *index) valid() bool {
 
 // locked runs f with the index, while no other goroutine or process can change the store.
 func (s *Store) locked(f func(*index) error) error {
-	lock, err := os.OpenFile(filepath.Join(s.dir, lockName), os.O_RDWR|os.O_CREATE, 0o600)
+	lock, err := lockfile.Acquire(filepath.Join(s.dir, lockName))
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := flock(lock, syscall.LOCK_EX); err != nil {
-		return err
-	}
-	// Closing is not enough while a child process that has yet to exec shares the descriptor.
-	defer func() { _ = flock(lock, syscall.LOCK_UN) }()
 	x, err := s.readIndex()
 	if err != nil {
 		return err
 	}
 	return f(x)
-}
-
-func flock(file *os.File, how int) error {
-	for {
-		if err := syscall.Flock(int(file.Fd()), how); !errors.Is(err, syscall.EINTR) {
-			return os.NewSyscallError("flock", err)
-		}
-	}
 }
 
 // update changes the index. Data is in place before the index names it, and goes only after the index drops it.
@@ -140,7 +127,7 @@ func abandoned(name string) bool {
 		return false
 	}
 	defer file.Close()
-	return flock(file, syscall.LOCK_EX|syscall.LOCK_NB) == nil
+	return lockfile.TryLockFile(file) == nil
 }
 
 // tempFile makes a file that sweep leaves alone for as long as it is open.
@@ -149,7 +136,7 @@ func (s *Store) tempFile() (file *os.File, err error) {
 		if file, err = os.CreateTemp(s.dir, tempPrefix); err != nil {
 			return err
 		}
-		if err = flock(file, syscall.LOCK_EX); err != nil {
+		if err = lockfile.LockFile(file); err != nil {
 			discard(file)
 		}
 		return err

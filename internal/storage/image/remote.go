@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
 	"syscall"
@@ -19,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
 
@@ -58,7 +58,7 @@ func parseRef(ref string) (name.Reference, error) {
 		}
 		return nil, fault.New(fault.Invalid, "%.200q is not an image reference: want [HOST/]NAME[:TAG] in lower case, oci:DIR, oci-archive:FILE or docker-archive:FILE", shown)
 	}
-	if isLoopback((&url.URL{Host: parsed.Context().RegistryStr()}).Hostname()) {
+	if netrule.IsLoopback(parsed.Context().RegistryStr()) {
 		return name.ParseReference(ref, name.Insecure)
 	}
 	return parsed, nil
@@ -78,11 +78,6 @@ func canonical(ref string) string {
 		return parsed.Name()
 	}
 	return short
-}
-
-func isLoopback(host string) bool {
-	address, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
 // Explain turns an error of the registry library into one with a code and a remedy. What the server
@@ -151,7 +146,7 @@ type guardedTransport struct {
 }
 
 func (g guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.URL.Scheme != "https" && !isLoopback(request.URL.Hostname()) {
+	if request.URL.Scheme != "https" && !netrule.IsLoopback(request.URL.Hostname()) {
 		if request.Body != nil {
 			request.Body.Close()
 		}

@@ -1,10 +1,11 @@
-package network
+// Package netrule parses and judges addresses, ports and egress rules. It opens no connection and links no network
+// stack, so every layer can use it.
+package netrule
 
 import (
 	"errors"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -13,7 +14,8 @@ import (
 const (
 	egressAny  = "any"
 	egressDeny = "deny"
-	maxRules   = 1024
+	// MaxRules bounds the entries and host ports of one sandbox together.
+	MaxRules = 1024
 )
 
 // Rules say what a guest may reach, in the words that the user gave.
@@ -45,8 +47,8 @@ func (r Rules) Compile() (*Policy, error) {
 	if r.Egress != "" && r.Egress != egressAny && r.Egress != egressDeny {
 		return nil, fault.New(fault.Invalid, "egress %q is unknown: use any or deny", r.Egress)
 	}
-	if count := len(r.Allow) + len(r.HostPorts); count > maxRules {
-		return nil, fault.New(fault.Invalid, "%d network rules are more than the limit of %d: use wildcards or CIDRs", count, maxRules)
+	if count := len(r.Allow) + len(r.HostPorts); count > MaxRules {
+		return nil, fault.New(fault.Invalid, "%d network rules are more than the limit of %d: use wildcards or CIDRs", count, MaxRules)
 	}
 	if slices.Contains(r.HostPorts, 0) {
 		return nil, fault.New(fault.Invalid, "host port 0 cannot be allowed: %w", errPort)
@@ -62,6 +64,17 @@ func (r Rules) Compile() (*Policy, error) {
 	return p, nil
 }
 
+// PublicOnly drops host ports and address rules, so that no more than the public internet is left.
+func (r Rules) PublicOnly() Rules {
+	if r.Egress == "" && len(r.Allow) > 0 {
+		r.Egress = egressDeny
+	}
+	return Rules{Egress: r.Egress, Allow: slices.DeleteFunc(slices.Clone(r.Allow), IsAddress)}
+}
+
+// Denies reports whether a public address that no rule names is closed.
+func (p *Policy) Denies() bool { return p.deny }
+
 // Egress is "any" or "deny": what happens to a public address that no rule names.
 func (p *Policy) Egress() string {
 	if p.deny {
@@ -75,6 +88,13 @@ var (
 	errHostRule = errors.New("the host is opened port by port: use --allow-host-port, and connect to " + HostName)
 )
 
+// IsAddress reports whether a rule gives an address or a CIDR. Such a rule can open the host's own addresses and its
+// private network. A name cannot.
+func IsAddress(rule string) bool {
+	host, _, _ := strings.Cut(strings.TrimSpace(rule), ":")
+	return host != "" && strings.Trim(host, "0123456789./") == ""
+}
+
 func parseRule(text string) (r rule, err error) {
 	if strings.Contains(text, "://") {
 		return r, errors.New("give a host, such as example.com:443, not a URL")
@@ -84,16 +104,18 @@ func parseRule(text string) (r rule, err error) {
 	}
 	host, port, hasPort := strings.Cut(text, ":")
 	if hasPort {
-		if r.port, err = parsePortNumber(port); err != nil {
-			return r, err
+		number, err := ParsePort(port)
+		if err != nil {
+			return r, errPort
 		}
+		r.port = uint16(number)
 	}
-	if host != "" && strings.Trim(host, "0123456789./") == "" {
+	if IsAddress(text) {
 		r.prefix, err = parsePrefix(host)
 		return r, err
 	}
 	base, wildcard := strings.CutPrefix(host, "*.")
-	name, ok := canonicalName(base)
+	name, ok := CanonicalName(base)
 	switch {
 	case !ok:
 		return r, errors.New("give a name (example.com, in punycode if it is not ASCII), a wildcard (*.example.com), an address or a CIDR")
@@ -124,16 +146,8 @@ func parsePrefix(text string) (netip.Prefix, error) {
 	return prefix, nil
 }
 
-func parsePortNumber(text string) (uint16, error) {
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || port == 0 {
-		return 0, errPort
-	}
-	return uint16(port), nil
-}
-
-// canonicalName returns a DNS name in lower case and without its final dot. What it accepts is safe to print.
-func canonicalName(name string) (string, bool) {
+// CanonicalName returns a DNS name in lower case and without its final dot. What it accepts is safe to print.
+func CanonicalName(name string) (string, bool) {
 	name = strings.TrimSuffix(name, ".")
 	for label := range strings.SplitSeq(name, ".") {
 		if label == "" || len(label) > 63 || strings.ContainsFunc(label, foreignToNames) {
@@ -153,11 +167,13 @@ func (r rule) coversName(name string) bool {
 
 func (r rule) coversPort(port uint16) bool { return r.port == 0 || r.port == port }
 
-func (p *Policy) resolves(name string) bool {
+// Resolves reports whether the guest may look up a canonical name.
+func (p *Policy) Resolves(name string) bool {
 	return !p.deny || slices.ContainsFunc(p.allow, func(r rule) bool { return r.coversName(name) })
 }
 
-func (p *Policy) allowsName(name string, port uint16) bool {
+// AllowsName reports whether a rule covers a canonical name and a port.
+func (p *Policy) AllowsName(name string, port uint16) bool {
 	return slices.ContainsFunc(p.allow, func(r rule) bool { return r.coversName(name) && r.coversPort(port) })
 }
 
@@ -166,4 +182,25 @@ func (p *Policy) allowsAddr(to netip.AddrPort, minBits int) bool {
 	return slices.ContainsFunc(p.allow, func(r rule) bool {
 		return r.prefix.Contains(to.Addr()) && r.prefix.Bits() >= minBits && r.coversPort(to.Port())
 	})
+}
+
+// Objection says why the rules close a destination, and is empty if they do not. named is asked only when it matters
+// whether an allowed name led there. checkOwn says that the destination is still closed if the address is the host's.
+func (p *Policy) Objection(to netip.AddrPort, named func(netip.AddrPort) bool) (reason string, checkOwn bool) {
+	closed, isClosed := closedRangeOf(to.Addr())
+	switch {
+	case to.Addr() == hostAddr && slices.Contains(p.hostPorts, to.Port()):
+		return "", false
+	case to.Addr() == hostAddr:
+		return "host port is not allowed", false
+	case isClosed && closed.opens == never:
+		return closed.kind, false
+	case p.allowsAddr(to, 32):
+		return "", false
+	case isClosed && (closed.opens == byAddress || !p.allowsAddr(to, closed.prefix.Bits())):
+		return closed.kind, false
+	case p.deny && !p.allowsAddr(to, 0) && !named(to):
+		return "no egress rule allows it", false
+	}
+	return "", true
 }
