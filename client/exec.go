@@ -5,11 +5,9 @@ import (
 	"io"
 	"sync"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
-	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
-
-const maxSignal = 64
 
 // Exec runs a command to its end. A command that fails is not an error: see Exit. Ending ctx, or this process,
 // kills the command's process tree.
@@ -62,8 +60,8 @@ func (p *Process) Wait() (Exit, error) { return p.wait() }
 // Signal sends a signal, in Linux's numbering, to the command and all its descendants. It does nothing once the
 // command or the connection has ended.
 func (p *Process) Signal(signal int) error {
-	if signal < 1 || signal > maxSignal {
-		return typed(fault.New(fault.Invalid, "%d is not a signal; signals go from 1 to %d", signal, maxSignal))
+	if err := types.CheckSignal(signal); err != nil {
+		return typed(err)
 	}
 	_ = p.stream.frames.SendJSON(wire.KindSignal, wire.Signal{Signal: signal})
 	return nil

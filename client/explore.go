@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
 const (
@@ -64,7 +64,7 @@ type ExploreOptions struct {
 
 // ExploreResult is what Explore found.
 type ExploreResult struct {
-	sandbox.ExploreResult
+	types.ExploreResult
 	Sandbox *Sandbox `json:"-"` // the winner; nil if there is none, or it was not kept
 }
 
@@ -106,7 +106,7 @@ func (s *Sandbox) Explore(ctx context.Context, candidates []Candidate, options E
 
 func exploreRequest(candidates []Candidate, o ExploreOptions) wire.ExploreRequest {
 	request := wire.ExploreRequest{
-		ExploreOptions: sandbox.ExploreOptions{
+		ExploreOptions: types.ExploreOptions{
 			Image: o.Image, Registry: o.Registry, Env: o.Env, Dir: o.Dir,
 			MaxConcurrency: max(cmp.Or(o.MaxConcurrency, defaultConcurrency), 0), FirstSuccess: o.FirstSuccess,
 			ScoreCommand: o.ScoreCommand, Keep: o.Keep, KeepAll: o.KeepAll, Promote: o.Promote,
@@ -115,7 +115,7 @@ func exploreRequest(candidates []Candidate, o ExploreOptions) wire.ExploreReques
 	}
 	for _, c := range candidates {
 		request.Candidates = append(request.Candidates, wire.Candidate{
-			Candidate:     sandbox.Candidate{Label: c.Label, Command: c.Command, Env: c.Env, Files: c.Files},
+			Candidate:     types.Candidate{Label: c.Label, Command: c.Command, Env: c.Env, Files: c.Files},
 			TimeoutMillis: wire.ToMillis(c.Timeout), Callback: c.Func != nil,
 		})
 	}

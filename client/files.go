@@ -1,14 +1,13 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"io/fs"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
-	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
 // ReadFile copies a regular file to w. As in all calls on files, a relative guest path is under /workspace. The guest
@@ -51,11 +50,12 @@ func (s *Sandbox) CopyIn(ctx context.Context, hostPath, guestPath string) error 
 // CopyOut is the reverse of CopyIn. It writes nothing outside hostPath, and returns the names of what it left out:
 // special files, and .git folders.
 func (s *Sandbox) CopyOut(ctx context.Context, guestPath, hostPath string) (skipped []string, err error) {
-	return consume(ctx,
+	result, err := local.Pipe(ctx,
 		func(ctx context.Context, w io.Writer) error { return s.Download(ctx, guestPath, w) },
 		func(r io.Reader) ([]string, error) {
 			return workspace.Receive(r, guestPath, hostPath, workspace.Limits{})
 		})
+	return result, typed(err)
 }
 
 // Diff lists what has changed in the first folder that Create copied in, or else in /workspace.
@@ -71,36 +71,10 @@ func (s *Sandbox) Patch(ctx context.Context, options DiffOptions, w io.Writer) e
 // Apply writes Diff's changes to a folder on this host, and returns those that it made. If any of those files has
 // also changed there, it fails with conflict, names them, and writes nothing.
 func (s *Sandbox) Apply(ctx context.Context, dir string, options ApplyOptions) ([]Change, error) {
-	return consume(ctx,
+	result, err := local.Pipe(ctx,
 		func(ctx context.Context, w io.Writer) error {
 			return only(transfer(ctx, s.client, wire.Changes, s.Name(), DiffOptions{All: options.All}, streams{stdout: w}))
 		},
-		func(r io.Reader) ([]Change, error) { return sandbox.ApplyChanges(r, dir, options.DryRun) })
-}
-
-// consume gives a call's output to read. If read fails, the error is the call's if that failed first.
-func consume[T any](ctx context.Context, call func(context.Context, io.Writer) error, read func(io.Reader) (T, error)) (T, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	r, w := io.Pipe()
-	var failure error
-	called := make(chan struct{})
-	go func() {
-		failure = call(ctx, w)
-		close(called)
-		w.CloseWithError(failure)
-	}()
-	result, err := read(r)
-	select {
-	case <-called:
-		if err != nil {
-			err = cmp.Or(failure, err)
-		}
-	default:
-		// What the call says from here on only echoes the closed pipe.
-		cancel()
-		r.Close()
-		<-called
-	}
+		func(r io.Reader) ([]Change, error) { return local.ApplyChanges(r, dir, options.DryRun) })
 	return result, typed(err)
 }

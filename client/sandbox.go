@@ -3,12 +3,11 @@ package client
 import (
 	"context"
 	"io"
-	"os"
 	"sync/atomic"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
-	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
@@ -31,11 +30,11 @@ func (c *Client) Create(ctx context.Context, name string, config Config) (*Sandb
 	request := wire.CreateRequest{Name: name, Config: config, TTLMillis: wire.ToMillis(config.TTL)}
 	with := streams{progress: config.Registry.Progress}
 	for _, folder := range config.Copy {
-		input, err := pack(folder)
-		if err != nil {
+		if err := local.CheckCopy(folder); err != nil {
 			return nil, typed(err)
 		}
-		with.inputs, request.Targets = append(with.inputs, input), append(request.Targets, wire.CopyTarget{Guest: folder.Guest})
+		with.inputs = append(with.inputs, pack(folder))
+		request.Targets = append(request.Targets, wire.CopyTarget{Guest: folder.Guest})
 	}
 	// Converting an image takes too long to spend before saying that no guest can run.
 	if source.IsLocal(config.Image) {
@@ -48,20 +47,11 @@ func (c *Client) Create(ctx context.Context, name string, config Config) (*Sandb
 	}))
 }
 
-func pack(folder Copy) (producer, error) {
-	if (folder.Dir == "") == (folder.Tar == nil) {
-		return nil, fault.New(fault.Invalid, "a copy needs either a host folder or a tar stream")
-	}
+func pack(folder Copy) producer {
 	if folder.Tar != nil {
-		return from(folder.Tar), nil
+		return from(folder.Tar)
 	}
-	switch info, err := os.Stat(folder.Dir); {
-	case err != nil:
-		return nil, fault.New(fault.Invalid, "cannot copy the folder: %w", err)
-	case !info.IsDir():
-		return nil, fault.New(fault.Invalid, "cannot copy %q: it is not a folder", folder.Dir)
-	}
-	return buffered(func(w io.Writer) error { return workspace.Pack(w, workspace.Contents(folder.Dir)) }), nil
+	return buffered(func(w io.Writer) error { return workspace.Pack(w, workspace.Contents(folder.Dir)) })
 }
 
 func (c *Client) handle(info Info, err error) (*Sandbox, error) {

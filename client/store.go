@@ -7,7 +7,6 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
 
@@ -57,8 +56,8 @@ func withImage[T any](ctx context.Context, c *Client, ref *string, options *Regi
 func withLogin[T any](ctx context.Context, ref string, options *RegistryOptions, call func() (T, error)) (T, error) {
 	var unreadable error
 	if options.Login == nil && ref != "" && ref != builtinImage {
-		var login *image.Login
-		login, unreadable = image.FindLogin(ctx, ref)
+		var login *source.Login
+		login, unreadable = source.FindLogin(ctx, ref)
 		options.Login = (*Login)(login)
 	}
 	result, err := call()

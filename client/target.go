@@ -15,11 +15,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/labstatus"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
-	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
 const dialPatience = 10 * time.Second
@@ -37,11 +37,7 @@ type target struct {
 
 func findTarget(o Options) (t target, err error) {
 	if o.Host == "" {
-		if t.home = o.Home; t.home == "" {
-			t.home, err = sandbox.DefaultHome()
-		} else {
-			t.home, err = filepath.Abs(t.home)
-		}
+		t.home, err = local.Home(o.Home)
 		t.socket = filepath.Join(t.home, wire.SocketName)
 		return t, err
 	}

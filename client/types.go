@@ -1,41 +1,43 @@
 package client
 
 import (
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
-// These types are package sandbox's, and are described there.
+// These are the same types as package sandbox's. To see the fields and methods of one, follow its link, or run:
+//
+//	go doc github.com/kosa8-vmm/kosa8/internal/api/types.Config
 type (
-	ApplyOptions      = sandbox.ApplyOptions
-	Change            = sandbox.Change
-	Checkpoint        = sandbox.Checkpoint
-	CheckpointOptions = sandbox.CheckpointOptions
-	Command           = sandbox.Command
-	Config            = sandbox.Config
-	Container         = sandbox.Container
-	Copy              = sandbox.Copy
-	Details           = sandbox.Details
-	DiffOptions       = sandbox.DiffOptions
-	Exit              = sandbox.Exit
-	ExploreEvent      = sandbox.ExploreEvent
-	File              = sandbox.File
-	FileInfo          = sandbox.FileInfo
-	ForkOptions       = sandbox.ForkOptions
-	Image             = sandbox.Image
-	Info              = sandbox.Info
-	Login             = sandbox.Login
-	Outcome           = sandbox.Outcome // its Sandbox is always nil; use Client.Sandbox with its Name
-	Port              = sandbox.Port
-	Progress          = sandbox.Progress
-	PruneOptions      = sandbox.PruneOptions
-	PruneResult       = sandbox.PruneResult
-	RegistryOptions   = sandbox.RegistryOptions
-	RestoreOptions    = sandbox.RestoreOptions
-	Snapshot          = sandbox.Snapshot
-	State             = sandbox.State
-	TerminalSize      = sandbox.TerminalSize
+	ApplyOptions      = types.ApplyOptions
+	Change            = types.Change
+	Checkpoint        = types.Checkpoint
+	CheckpointOptions = types.CheckpointOptions
+	Command           = types.Command
+	Config            = types.Config
+	Container         = types.Container
+	Copy              = types.Copy
+	Details           = types.Details
+	DiffOptions       = types.DiffOptions
+	Exit              = types.Exit
+	ExploreEvent      = types.ExploreEvent
+	File              = types.File
+	FileInfo          = types.FileInfo
+	ForkOptions       = types.ForkOptions
+	Image             = types.Image
+	Info              = types.Info
+	Login             = types.Login
+	Outcome           = types.Outcome // its Sandbox is always nil; use Client.Sandbox with its Name
+	Port              = types.Port
+	Progress          = types.Progress
+	PruneOptions      = types.PruneOptions
+	PruneResult       = types.PruneResult
+	RegistryOptions   = types.RegistryOptions
+	RestoreOptions    = types.RestoreOptions
+	Snapshot          = types.Snapshot
+	State             = types.State
+	TerminalSize      = types.TerminalSize
 )
 
 // Status describes the daemon: Running, PID, Version (its release), API (the newest API version that it serves),
@@ -43,7 +45,7 @@ type (
 type Status = wire.Status
 
 // Shell returns the command sh -c script.
-func Shell(script string) Command { return sandbox.Shell(script) }
+func Shell(script string) Command { return types.Shell(script) }
 
 // Error is a failure in the daemon, or on the way to it.
 type Error struct {

@@ -18,22 +18,6 @@ const (
 	maxLabel        = 200
 )
 
-// Checkpoint describes a point that a sandbox can be rewound to.
-type Checkpoint struct {
-	ID      string    `json:"id"`
-	Label   string    `json:"label"`
-	Created time.Time `json:"created"`
-	Durable bool      `json:"durable"`           // it is on disk, and survives a crash
-	Error   string    `json:"error,omitempty"`   // why it will never be durable
-	Warning string    `json:"warning,omitempty"` // as in ForkResult
-}
-
-// CheckpointOptions configure Checkpoint.
-type CheckpointOptions struct {
-	Label string `json:"label,omitempty"`
-	Wait  bool   `json:"wait,omitempty"` // return only once it is durable
-}
-
 type checkpointRecord struct {
 	ID      string    `json:"id"`
 	Label   string    `json:"label,omitempty"`
@@ -48,17 +32,17 @@ type checkpoint struct {
 	abandon context.CancelFunc // stops the saving
 	settled chan struct{}      // closed when the saving has ended
 
-	// Sandbox.mu guards these.
+	// sandbox.mu guards these.
 	still   *still
 	durable bool
 	err     error
 }
 
-func (s *Sandbox) checkpointKey(id string) snapshot.Key {
+func (s *sandbox) checkpointKey(id string) snapshot.Key {
 	return snapshot.Key{Namespace: snapshot.Checkpoints, Name: partName(s.id, id)}
 }
 
-// describe needs Sandbox.mu.
+// describe needs sandbox.mu.
 func (c *checkpoint) describe() Checkpoint {
 	d := Checkpoint{ID: c.ID, Label: c.Label, Created: c.Created, Durable: c.durable}
 	if c.err != nil {
@@ -70,7 +54,7 @@ func (c *checkpoint) describe() Checkpoint {
 	return d
 }
 
-func (s *Sandbox) describe(c *checkpoint) Checkpoint {
+func (s *sandbox) describe(c *checkpoint) Checkpoint {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return c.describe()
@@ -83,9 +67,7 @@ func checkLabel(label string) error {
 	return nil
 }
 
-// Checkpoint records the sandbox as it is now, for the cost of a fork, and writes that to disk in the background.
-// A sandbox keeps its last 10 checkpoints.
-func (s *Sandbox) Checkpoint(ctx context.Context, options CheckpointOptions) (Checkpoint, error) {
+func (s *sandbox) Checkpoint(ctx context.Context, options CheckpointOptions) (Checkpoint, error) {
 	if err := checkLabel(options.Label); err != nil {
 		return Checkpoint{}, err
 	}
@@ -106,7 +88,7 @@ func (s *Sandbox) Checkpoint(ctx context.Context, options CheckpointOptions) (Ch
 }
 
 // checkpoint needs the turn.
-func (s *Sandbox) checkpoint(ctx context.Context, inst *instance, label string) (_ *checkpoint, err error) {
+func (s *sandbox) checkpoint(ctx context.Context, inst *instance, label string) (_ *checkpoint, err error) {
 	watch := startWatch("checkpoint", s.Name())
 	defer func() { s.m.report(watch, err) }()
 	if err := s.m.makeRoom(childAllowance); err != nil {
@@ -133,7 +115,7 @@ func (s *Sandbox) checkpoint(ctx context.Context, inst *instance, label string) 
 	return c, nil
 }
 
-func (s *Sandbox) save(ctx context.Context, c *checkpoint, st *still) {
+func (s *sandbox) save(ctx context.Context, c *checkpoint, st *still) {
 	defer close(c.settled)
 	defer c.abandon()
 	defer st.release()
@@ -156,7 +138,7 @@ func (s *Sandbox) save(ctx context.Context, c *checkpoint, st *still) {
 }
 
 // store writes the chunk store's key last, so that its presence vouches for the disk and the record too.
-func (s *Sandbox) store(ctx context.Context, key snapshot.Key, st *still) error {
+func (s *sandbox) store(ctx context.Context, key snapshot.Key, st *still) error {
 	disk, err := st.vm.Disk(dataDisk).Writable.Fork()
 	if err != nil {
 		return err
@@ -177,7 +159,7 @@ func (s *Sandbox) store(ctx context.Context, key snapshot.Key, st *still) error 
 }
 
 // awaitDurable drops a checkpoint that could not be saved, so that a failed call leaves nothing.
-func (s *Sandbox) awaitDurable(ctx context.Context, c *checkpoint) error {
+func (s *sandbox) awaitDurable(ctx context.Context, c *checkpoint) error {
 	select {
 	case <-c.settled:
 	case <-ctx.Done():
@@ -195,8 +177,7 @@ func (s *Sandbox) awaitDurable(ctx context.Context, c *checkpoint) error {
 	return err
 }
 
-// Checkpoints lists the sandbox's checkpoints, oldest first.
-func (s *Sandbox) Checkpoints() ([]Checkpoint, error) {
+func (s *sandbox) Checkpoints() ([]Checkpoint, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	list := []Checkpoint{}
@@ -227,7 +208,7 @@ func surplus(all []*checkpoint) (keep, drop []*checkpoint) {
 	return keep, drop
 }
 
-func (s *Sandbox) trimCheckpoints() {
+func (s *sandbox) trimCheckpoints() {
 	var dropped []*checkpoint
 	s.mu.Lock()
 	s.checkpoints, dropped = surplus(s.checkpoints)
@@ -239,7 +220,7 @@ func (s *Sandbox) trimCheckpoints() {
 }
 
 // forget frees a checkpoint that is no longer listed. The record may still name it, which Open ignores.
-func (s *Sandbox) forget(c *checkpoint) {
+func (s *sandbox) forget(c *checkpoint) {
 	if c.settled != nil {
 		c.abandon()
 		<-c.settled
@@ -256,8 +237,8 @@ func (s *Sandbox) forget(c *checkpoint) {
 	s.m.removeDisk(key.Name)
 }
 
-// shedCheckpoints frees the RAM of those that match, which is called with Sandbox.mu held.
-func (s *Sandbox) shedCheckpoints(match func(*checkpoint) bool) {
+// shedCheckpoints frees the RAM of those that match, which is called with sandbox.mu held.
+func (s *sandbox) shedCheckpoints(match func(*checkpoint) bool) {
 	var shed []*still
 	s.mu.Lock()
 	for _, c := range s.checkpoints {
@@ -271,7 +252,7 @@ func (s *Sandbox) shedCheckpoints(match func(*checkpoint) bool) {
 	}
 }
 
-func (s *Sandbox) holdsDurableCheckpoint() bool {
+func (s *sandbox) holdsDurableCheckpoint() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.ContainsFunc(s.checkpoints, func(c *checkpoint) bool { return c.durable && c.still != nil })

@@ -36,7 +36,7 @@ func TestVMCheckpointAndRewind(t *testing.T) {
 
 	// From disk, into a sandbox that has no machine.
 	settle(t, m)
-	s.shedCheckpoints(func(c *checkpoint) bool { return c.durable })
+	inner(s).shedCheckpoints(func(c *checkpoint) bool { return c.durable })
 	must(t, s.Stop(ctx))
 	get(s.Rewind(ctx, second.ID))(t)
 	expect(t, s, "count 0", "1")

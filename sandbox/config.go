@@ -2,13 +2,12 @@ package sandbox
 
 import (
 	"cmp"
-	"io"
-	"os"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/units"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
@@ -28,56 +27,11 @@ const (
 	maxPorts  = 128
 )
 
-// Config describes a new sandbox. The zero value is valid.
-type Config struct {
-	// Image is a registry reference, a stored image's digest, oci:DIR, oci-archive:FILE or docker-archive:FILE.
-	// The default is the built-in image.
-	Image    string          `json:"image,omitempty"`
-	Registry RegistryOptions `json:"registry,omitzero"`
-
-	CPUs   int      `json:"cpus,omitempty"`         // default 2
-	Memory int64    `json:"memory_bytes,omitempty"` // default 2 GiB; rounded up to 2 MiB
-	Disk   int64    `json:"disk_bytes,omitempty"`   // default 16 GiB; rounded up to 2 MiB
-	Env    []string `json:"env,omitempty"`          // KEY=VALUE, for every command
-
-	// Egress is "any" (the public internet) or "deny". The default is "any", or "deny" if EgressAllow has entries.
-	Egress      string   `json:"egress,omitempty"`
-	EgressAllow []string `json:"egress_allow,omitempty"` // NAME, *.NAME, address or CIDR, each with an optional :PORT
-	HostPorts   []int    `json:"host_ports,omitempty"`   // loopback ports that the guest may reach at host.kosa8.internal
-	Ports       []Port   `json:"ports,omitempty"`        // guest ports to publish
-
-	TTL  time.Duration `json:"-"` // remove the sandbox after this long; 0 is never
-	Copy []Copy        `json:"-"` // read in order; Diff and Apply follow the first
-}
-
-// Copy is a folder to put in a new sandbox. Set either Dir or Tar.
-type Copy struct {
-	Dir   string    // a folder on the host
-	Tar   io.Reader // a tar archive of a folder's contents
-	Guest string    // where it goes; default /workspace
-}
-
-func (c Copy) target() string {
+func copyTarget(c Copy) string {
 	if path.IsAbs(c.Guest) {
 		return path.Clean(c.Guest)
 	}
 	return path.Join(guest.Workspace, c.Guest)
-}
-
-func (c Copy) check() error {
-	if (c.Dir == "") == (c.Tar == nil) {
-		return fault.New(fault.Invalid, "a copy needs either a host folder or a tar stream")
-	}
-	if c.Dir == "" {
-		return nil
-	}
-	switch info, err := os.Stat(c.Dir); {
-	case err != nil:
-		return fault.New(fault.Invalid, "cannot copy the folder: %w", err)
-	case !info.IsDir():
-		return fault.New(fault.Invalid, "cannot copy %q: it is not a folder", c.Dir)
-	}
-	return nil
 }
 
 // shape is what a machine is booted with, and keeps for life.
@@ -97,7 +51,7 @@ type spec struct {
 }
 
 // resolve checks c and fills in its defaults.
-func (c Config) resolve() (spec, error) {
+func resolve(c Config) (spec, error) {
 	hostPorts, err := portNumbers(c.HostPorts)
 	if err != nil {
 		return spec{}, err
@@ -113,10 +67,10 @@ func (c Config) resolve() (spec, error) {
 	}
 	s.Memory, s.DiskSize = roundUp(s.Memory), roundUp(s.DiskSize)
 	for _, folder := range c.Copy {
-		if err := folder.check(); err != nil {
+		if err := local.CheckCopy(folder); err != nil {
 			return spec{}, err
 		}
-		if folder.target() == guest.Workspace {
+		if copyTarget(folder) == guest.Workspace {
 			s.Dir = guest.Workspace
 		}
 	}

@@ -6,22 +6,12 @@ import (
 	"io"
 	"slices"
 	"syscall"
-	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
-
-// Container describes a container in a sandbox. All of them share /workspace and localhost.
-type Container struct {
-	ID       string    `json:"id"`
-	Image    string    `json:"image"`
-	State    string    `json:"state"` // running or exited
-	Args     []string  `json:"args"`
-	ExitCode int       `json:"exit_code"`
-	Created  time.Time `json:"created"`
-}
 
 func containerOf(img image.Image, id string, slot int) guest.Container {
 	c := guest.Container{ID: id, Slot: slot, Env: img.Config.Env, User: img.Config.User}
@@ -32,7 +22,7 @@ func containerOf(img image.Image, id string, slot int) guest.Container {
 }
 
 // spawnContainer is Spawn for a command with an image.
-func (s *Sandbox) spawnContainer(ctx context.Context, c Command) (*Process, error) {
+func (s *sandbox) spawnContainer(ctx context.Context, c Command) (*Process, error) {
 	var inst *instance
 	err := s.m.do(ctx, func(ctx context.Context) error {
 		img, err := s.m.fetch(ctx, c.Image, c.Registry)
@@ -53,13 +43,13 @@ func (s *Sandbox) spawnContainer(ctx context.Context, c Command) (*Process, erro
 		return nil, err
 	}
 	if c.Detach {
-		return &Process{wait: func() (Exit, error) { return Exit{ID: c.Container}, nil }}, nil
+		return types.NewProcess(&process{wait: func() (Exit, error) { return Exit{ID: c.Container}, nil }}), nil
 	}
 	return inst.spawn(ctx, c, func() { inst.removeContainer(c.Container) })
 }
 
 // startContainer starts a container with c's settings, which runs c's arguments if c is detached.
-func (s *Sandbox) startContainer(ctx context.Context, img fetched, c Command) (inst *instance, id string, err error) {
+func (s *sandbox) startContainer(ctx context.Context, img fetched, c Command) (inst *instance, id string, err error) {
 	var slot int
 	err = s.transition(ctx, func(_ context.Context, current *instance) (err error) {
 		inst = current
@@ -85,7 +75,7 @@ func (s *Sandbox) startContainer(ctx context.Context, img fetched, c Command) (i
 
 // attach returns an image's slot, giving it one if need be. The record learns of it before the guest can use it,
 // since the guest's disk will refer to the slot. The caller holds the turn.
-func (s *Sandbox) attach(inst *instance, digest string) (int, error) {
+func (s *sandbox) attach(inst *instance, digest string) (int, error) {
 	if slot := slices.Index(inst.slots, digest); slot >= 0 {
 		return slot, nil
 	}
@@ -106,13 +96,15 @@ func (i *instance) removeContainer(id string) {
 	}
 }
 
-// Containers lists the sandbox's containers, oldest first. The first is the main one, whose id is "main".
-func (s *Sandbox) Containers(ctx context.Context) ([]Container, error) {
+func (s *sandbox) Containers(ctx context.Context) ([]Container, error) {
 	list := []Container{}
 	err := s.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
 		statuses, err := agent.Containers(ctx)
 		for _, status := range statuses {
-			c := Container{status.ID, status.Image, "exited", append([]string{}, status.Args...), status.ExitCode, status.Created}
+			c := Container{
+				ID: status.ID, Image: status.Image, State: "exited", Args: append([]string{}, status.Args...),
+				ExitCode: status.ExitCode, Created: status.Created,
+			}
 			if status.Running {
 				c.State = "running"
 			}
@@ -127,18 +119,15 @@ func (s *Sandbox) Containers(ctx context.Context) ([]Container, error) {
 	return list, err
 }
 
-// Logs writes the last few MiB of a detached container's output. With follow, it goes on until the container ends.
-func (s *Sandbox) Logs(ctx context.Context, id string, follow bool, stdout, stderr io.Writer) error {
+func (s *sandbox) Logs(ctx context.Context, id string, follow bool, stdout, stderr io.Writer) error {
 	return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error {
 		return agent.Logs(ctx, id, follow, stdout, stderr)
 	})
 }
 
-// Kill sends a signal, in Linux's numbering, to every process of a container other than the main one.
-// Signal 0 means SIGKILL, with which Kill returns once the container has exited.
-func (s *Sandbox) Kill(ctx context.Context, id string, signal int) error {
+func (s *sandbox) Kill(ctx context.Context, id string, signal int) error {
 	signal = cmp.Or(signal, linuxSIGKILL)
-	if err := checkSignal(signal); err != nil {
+	if err := types.CheckSignal(signal); err != nil {
 		return err
 	}
 	return s.ask(ctx, func(ctx context.Context, agent *guest.Client) error {

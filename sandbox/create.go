@@ -13,7 +13,7 @@ import (
 // Create makes a running sandbox by forking a template. An empty name is replaced by a generated one.
 // If it fails, nothing is left but the image and the template.
 func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sandbox, error) {
-	spec, err := config.resolve()
+	spec, err := resolve(config)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (m *Manager) launch(ctx context.Context, inst *instance, r record, policy *
 		return nil, err
 	}
 	m.admit(s)
-	return s, nil
+	return s.handle, nil
 }
 
 func copyFolders(ctx context.Context, agent *guest.Client, copies []Copy) error {
@@ -100,9 +100,9 @@ func copyFolders(ctx context.Context, agent *guest.Client, copies []Copy) error 
 		options := guest.CopyOptions{Parents: true, Baseline: i == 0}
 		var err error
 		if folder.Tar != nil {
-			err = agent.CopyIn(ctx, "", folder.target(), folder.Tar, options)
+			err = agent.CopyIn(ctx, "", copyTarget(folder), folder.Tar, options)
 		} else {
-			err = sendPath(ctx, agent, workspace.Contents(folder.Dir), folder.target(), options)
+			err = sendPath(ctx, agent, workspace.Contents(folder.Dir), copyTarget(folder), options)
 		}
 		if err != nil {
 			return err

@@ -10,12 +10,12 @@
 //	                          stopped, failed
 //
 // A running or paused sandbox has an instance (a machine with its agent and network), and the others have only
-// a disk. Only the holder of a sandbox's turn changes its state: Sandbox.install gives it an instance, and
-// Sandbox.halt takes it away. Removal is final from any state.
+// a disk. Only the holder of a sandbox's turn changes its state: sandbox.install gives it an instance, and
+// sandbox.halt takes it away. Removal is final from any state.
 //
 // # Lock order
 //
-// A parent's turn, a branch's turn, Manager.mu, Sandbox.mu. A turn is held for a whole transition and may wait
+// A parent's turn, a branch's turn, Manager.mu, sandbox.mu. A turn is held for a whole transition and may wait
 // for the guest. The two mutexes guard fields only, and are never held across I/O. Commands and file transfers
 // take no turn, so a fork never waits for them. Every other mutex is a leaf.
 package sandbox

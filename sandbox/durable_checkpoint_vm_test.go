@@ -18,9 +18,9 @@ import (
 
 // inRAM lists the labels of the checkpoints that a rewind need not load.
 func inRAM(s *Sandbox) (labels []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, c := range s.checkpoints {
+	inner(s).mu.Lock()
+	defer inner(s).mu.Unlock()
+	for _, c := range inner(s).checkpoints {
 		if c.still != nil {
 			labels = append(labels, c.Label)
 		}
@@ -158,7 +158,7 @@ func TestVMDeathFailsOneSandbox(t *testing.T) {
 	defer cancel()
 	wantFailed(panicker, errorOf(panicker.Exec(bounded, Shell("echo c >/proc/sysrq-trigger"))), "panicked: sysrq triggered crash")
 	expect(t, bystander, "cat file; "+addToCounter(1), "synced\n2")
-	if record := get(parseRecord(get(os.ReadFile(m.recordPath(parent.id)))(t)))(t); record.State != Failed {
+	if record := get(parseRecord(get(os.ReadFile(m.recordPath(inner(parent).id)))(t)))(t); record.State != Failed {
 		t.Errorf("the record says %s", record.State)
 	}
 

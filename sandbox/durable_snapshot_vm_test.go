@@ -133,7 +133,7 @@ func TestVMSnapshotsShareAndBadOnesChangeNothing(t *testing.T) {
 
 	// A checkpoint shares the pages that rot.
 	get(s.Checkpoint(ctx, CheckpointOptions{Wait: true}))(t)
-	s.shedCheckpoints(func(*checkpoint) bool { return true })
+	inner(s).shedCheckpoints(func(*checkpoint) bool { return true })
 	expect(t, s, addToCounter(1), "2")
 	damage(t, added[0])
 	wantCode(t, errorOf(m.Restore(ctx, "second", "bad", RestoreOptions{})), fault.Corrupt)

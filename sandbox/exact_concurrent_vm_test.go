@@ -197,7 +197,7 @@ func (model *treeModel) take(t *testing.T, kind, pick, choice int) {
 		s.checkpoints = append(s.checkpoints, modelCheckpoint{id, s.modelContents})
 	case kind == rewinding:
 		if choice%3 == 0 {
-			s.shedCheckpoints(func(c *checkpoint) bool { return c.durable })
+			inner(s.Sandbox).shedCheckpoints(func(c *checkpoint) bool { return c.durable })
 		}
 		target := s.checkpoints[choice%len(s.checkpoints)]
 		t.Logf("rewind %s to %s", s.Name(), target.id)

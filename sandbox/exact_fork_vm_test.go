@@ -25,7 +25,7 @@ func TestVMTimeGoesOnInEveryCopy(t *testing.T) {
 	get(parent.Checkpoint(ctx, CheckpointOptions{}))(t)
 	ranBefore := time.Since(began)
 	must(t, parent.Pause(ctx))
-	settle(t, parent.m)
+	settle(t, inner(parent).m)
 
 	child := fork(t, parent, 1)[0]
 	time.Sleep(untouched)
@@ -47,7 +47,7 @@ func TestVMTimeGoesOnInEveryCopy(t *testing.T) {
 	monotonic(t, parent, resumed)
 	for _, from := range []string{"RAM", "disk"} {
 		if from == "disk" {
-			parent.shedCheckpoints(func(c *checkpoint) bool { return c.durable })
+			inner(parent).shedCheckpoints(func(c *checkpoint) bool { return c.durable })
 		}
 		rewound := time.Now()
 		get(parent.Rewind(ctx, ""))(t)
@@ -77,7 +77,7 @@ done; : >/dev/shm/drawn`
 func TestVMRunningLoopDrawsItsOwnRandomness(t *testing.T) {
 	ctx := t.Context()
 	parent := create(t, "web", Config{})
-	awaitHolds(t, parent.m)
+	awaitHolds(t, inner(parent).m)
 	sh(t, parent, makeNever+nap+"("+drawLoop+") >/dev/null 2>&1 & until [ -s /dev/shm/draws ]; do nap 0.02; done")
 	copies := fork(t, parent, 3)
 	get(parent.Checkpoint(ctx, CheckpointOptions{}))(t)
@@ -132,7 +132,7 @@ func TestVMSilentGuestIsForkedWithAWarning(t *testing.T) {
 	reseeds := strings.Count(quietKernel(t, parent), reseeded)
 
 	// Stopping its vCPUs behind the sandbox's back makes a guest that cannot answer.
-	_, inst := parent.view()
+	_, inst := inner(parent).view()
 	must(t, inst.vm.Pause())
 	result := get(parent.Fork(ctx, ForkOptions{}))(t)
 	checkpoint := get(parent.Checkpoint(ctx, CheckpointOptions{}))(t)
@@ -146,7 +146,7 @@ func TestVMSilentGuestIsForkedWithAWarning(t *testing.T) {
 
 	// The holds that reach the parent late must not leave it frozen.
 	expect(t, parent, addToCounter(2), "2")
-	awaitHolds(t, parent.m)
+	awaitHolds(t, inner(parent).m)
 	if warning := get(parent.Fork(ctx, ForkOptions{}))(t).Warning; warning != "" {
 		t.Errorf("a guest that answers got the warning %q", warning)
 	}

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 )
@@ -23,52 +23,12 @@ const (
 	longestTimeout = 1000 * time.Hour
 
 	linuxSIGKILL = 9
-	maxSignal    = 64
 )
 
-// Command is a program to run in a sandbox.
-type Command struct {
-	Args []string `json:"args"`
-	Env  []string `json:"env,omitempty"`  // KEY=VALUE, added to the image's and the sandbox's
-	Dir  string   `json:"dir,omitempty"`  // default /workspace, or the image's WorkingDir if nothing was copied there
-	User string   `json:"user,omitempty"` // NAME or UID, with an optional :GROUP; default the image's
-
-	// Container is the id of the container to run in. The default is the main one.
-	Container string `json:"container,omitempty"`
-	// Image runs the command in a new container instead, as docker run does: Args follow the image's Entrypoint,
-	// and default to its Cmd. The container is removed afterwards, unless Detach is set.
-	Image    string          `json:"image,omitempty"`
-	Registry RegistryOptions `json:"registry,omitzero"`
-	// Detach returns once the command has started. With Image its output goes to Logs; otherwise it is dropped.
-	Detach bool `json:"detach,omitempty"`
-
-	Terminal *TerminalSize `json:"terminal,omitempty"` // run on a terminal, with all output on Stdout
-	Timeout  time.Duration `json:"-"`                  // kill the process tree after this long; 0 is never
-	Stdin    io.Reader     `json:"-"`                  // nil is empty
-	Stdout   io.Writer     `json:"-"`                  // nil discards
-	Stderr   io.Writer     `json:"-"`
-}
-
-// TerminalSize is in characters.
-type TerminalSize struct {
-	Rows uint16 `json:"rows"`
-	Cols uint16 `json:"cols"`
-}
-
-// Exit says how a command ended.
-type Exit struct {
-	// Code is the command's status, or as in a shell 124 (timed out), 126 or 127 (not started) or 128 plus a signal.
-	Code       int     `json:"exit_code"`
-	TimedOut   bool    `json:"timed_out"`
-	Error      string  `json:"error,omitempty"` // why it could not start; also written to Stderr
-	ID         string  `json:"id,omitempty"`    // of a detached container
-	DurationMS float64 `json:"duration_ms"`
-}
-
 // Shell returns the command sh -c script.
-func Shell(script string) Command { return Command{Args: []string{"sh", "-c", script}} }
+func Shell(script string) Command { return types.Shell(script) }
 
-func (c Command) check() error {
+func checkCommand(c Command) error {
 	switch {
 	case len(c.Args) == 0 && c.Image == "":
 		return fault.New(fault.Invalid, "no command was given")
@@ -82,9 +42,7 @@ func (c Command) check() error {
 	return cmp.Or(checkEnv(c.Env), checkDuration("timeout", c.Timeout))
 }
 
-// Exec runs a command to its end. A command that fails is not an error: see Exit. Ending ctx kills its process
-// tree. If the sandbox is forked meanwhile, the command also goes on in each child, where its output is dropped.
-func (s *Sandbox) Exec(ctx context.Context, command Command) (Exit, error) {
+func (s *sandbox) Exec(ctx context.Context, command Command) (Exit, error) {
 	process, err := s.Spawn(ctx, command)
 	if err != nil {
 		return Exit{}, err
@@ -92,15 +50,14 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (Exit, error) {
 	return process.Wait()
 }
 
-// A Process is a command that has been started.
-type Process struct {
+// A process implements Process.
+type process struct {
 	guest *guest.Process // nil for a detached container
 	wait  func() (Exit, error)
 }
 
-// Spawn starts a command, which ctx governs to its end. Wait must be called, since it copies the output.
-func (s *Sandbox) Spawn(ctx context.Context, command Command) (*Process, error) {
-	if err := command.check(); err != nil {
+func (s *sandbox) Spawn(ctx context.Context, command Command) (*Process, error) {
+	if err := checkCommand(command); err != nil {
 		return nil, err
 	}
 	inst, err := s.running(ctx)
@@ -134,14 +91,14 @@ func (i *instance) spawn(ctx context.Context, c Command, cleanUp func()) (*Proce
 	}
 	finish := func() { disarm(); leave(); cleanUp() }
 	start := time.Now()
-	process, err := i.agent.Start(ctx, request)
+	started, err := i.agent.Start(ctx, request)
 	if err != nil {
 		defer finish()
 		return nil, i.explain(ctx, err)
 	}
-	return &Process{process, sync.OnceValues(func() (Exit, error) {
+	return types.NewProcess(&process{started, sync.OnceValues(func() (Exit, error) {
 		defer finish()
-		result, err := process.Wait()
+		result, err := started.Wait()
 		if err = i.explain(ctx, err); c.Timeout > 0 && errors.Is(err, errSilent) {
 			return Exit{Code: timeoutStatus, TimedOut: true, DurationMS: milliseconds(time.Since(start))}, nil
 		}
@@ -151,17 +108,15 @@ func (i *instance) spawn(ctx context.Context, c Command, cleanUp func()) (*Proce
 		// The guest's figure leaves out the transport, but is believed only as far as it is possible.
 		duration := max(min(result.Duration, time.Since(start)), 0)
 		return Exit{Code: result.ExitCode, TimedOut: result.TimedOut, Error: result.StartError, DurationMS: milliseconds(duration)}, nil
-	})}, nil
+	})}), nil
 }
 
-// Wait copies the command's output until it ends. It may be called more than once.
-func (p *Process) Wait() (Exit, error) { return p.wait() }
+func (p *process) Wait() (Exit, error) { return p.wait() }
 
 var errDetached = fault.New(fault.WrongState, "the container is detached; signal it by its id")
 
-// Signal sends a signal, in Linux's numbering, to the command and all its descendants.
-func (p *Process) Signal(signal int) error {
-	if err := checkSignal(signal); err != nil {
+func (p *process) Signal(signal int) error {
+	if err := types.CheckSignal(signal); err != nil {
 		return err
 	}
 	if p.guest == nil {
@@ -170,17 +125,9 @@ func (p *Process) Signal(signal int) error {
 	return p.guest.Signal(syscall.Signal(signal))
 }
 
-// Resize changes the size of the command's terminal.
-func (p *Process) Resize(size TerminalSize) error {
+func (p *process) Resize(size TerminalSize) error {
 	if p.guest == nil {
 		return errDetached
 	}
 	return p.guest.Resize(guest.WindowSize{Rows: size.Rows, Columns: size.Cols})
-}
-
-func checkSignal(signal int) error {
-	if signal < 1 || signal > maxSignal {
-		return fault.New(fault.Invalid, "%d is not a signal; signals go from 1 to %d", signal, maxSignal)
-	}
-	return nil
 }

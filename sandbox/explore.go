@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"io/fs"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
@@ -20,71 +19,7 @@ const (
 	branchOverhead = 4 * guestPatience
 )
 
-// Candidate is one approach to try. Set either Command or Func.
-type Candidate struct {
-	Label   string        `json:"label,omitempty"`
-	Command string        `json:"command,omitempty"` // run with sh -c
-	Env     []string      `json:"env,omitempty"`     // KEY=VALUE, for Command and the score command
-	Files   []File        `json:"files,omitempty"`   // written to the branch first
-	Timeout time.Duration `json:"-"`                 // default ExploreOptions.Timeout
-	// Func is given the live branch, and its value becomes the outcome's. Its context ends at the timeout, and
-	// Explore does not wait for it after that.
-	Func func(ctx context.Context, branch *Sandbox) (value any, err error) `json:"-"`
-}
-
-// File is a file to write, as WriteFile does.
-type File struct {
-	Path string      `json:"path"`
-	Data []byte      `json:"data"`
-	Mode fs.FileMode `json:"mode,omitempty"`
-}
-
-// ExploreOptions configure Explore. The zero value is valid.
-type ExploreOptions struct {
-	// Image runs each command in a fresh container from that image, which sees /workspace and the sandbox's
-	// servers but nothing that was installed elsewhere. By default commands run in the main container.
-	Image    string          `json:"image,omitempty"`
-	Registry RegistryOptions `json:"registry,omitzero"`
-	Env      []string        `json:"env,omitempty"`
-	Dir      string          `json:"dir,omitempty"`
-	Timeout  time.Duration   `json:"-"` // for each body, and again for each scorer; default 2 minutes
-
-	// MaxConcurrency limits how many branches run or are scored at once; 0 is all. The others wait, paused.
-	MaxConcurrency int `json:"max_concurrency,omitempty"`
-	// FirstSuccess stops the other branches once one is ok and scores above 0.
-	FirstSuccess bool `json:"first_success,omitempty"`
-
-	// ScoreCommand runs in each branch that is ok. The last line that it prints is the score.
-	ScoreCommand string `json:"score_command,omitempty"`
-	// Score is called instead for each branch that ran, ok or not. With neither, ok scores 1 and the rest 0.
-	Score func(ctx context.Context, branch *Sandbox, outcome Outcome) (float64, error) `json:"-"`
-
-	// Keep is the name, label or 1-based index of the branch to keep instead of the winner. If it matches
-	// nothing, all are kept.
-	Keep    string `json:"keep,omitempty"`
-	KeepAll bool   `json:"keep_all,omitempty"`
-	// Promote checkpoints the parent, and then puts the winner in its place, under its name and ports.
-	Promote bool          `json:"promote,omitempty"`
-	TTL     time.Duration `json:"-"` // of the branches that are kept; 0 gives them the parent's deadline
-
-	// Events is told of progress. Calls do not overlap.
-	Events func(ExploreEvent) `json:"-"`
-	// Log opens a destination for a branch's whole "stdout", "stderr" or "patch". It is called concurrently for
-	// different branches, and all that it returns is closed before Explore returns.
-	Log func(branch, stream string) (io.WriteCloser, error) `json:"-"`
-}
-
-// ExploreEvent reports progress.
-type ExploreEvent struct {
-	Kind     string   `json:"kind"`               // forked, and then for each branch started, scoring and finished
-	ForkMS   float64  `json:"fork_ms,omitempty"`  // with forked
-	Branches []string `json:"branches,omitempty"` // with forked, in the candidates' order
-	Index    int      `json:"index,omitempty"`    // 1-based
-	Branch   string   `json:"branch,omitempty"`
-	Outcome  *Outcome `json:"outcome,omitempty"` // with finished
-}
-
-func (c Candidate) check() error {
+func checkCandidate(c Candidate) error {
 	if (strings.TrimSpace(c.Command) == "") == (c.Func == nil) {
 		return fault.New(fault.Invalid, "it needs either a command or a function")
 	}
@@ -93,7 +28,7 @@ func (c Candidate) check() error {
 	}
 	command := Shell(c.Command)
 	command.Env, command.Timeout = c.Env, c.Timeout
-	return cmp.Or(checkLabel(c.Label), command.check())
+	return cmp.Or(checkLabel(c.Label), checkCommand(command))
 }
 
 func checkExplore(candidates []Candidate, o ExploreOptions) error {
@@ -106,19 +41,19 @@ func checkExplore(candidates []Candidate, o ExploreOptions) error {
 		return fault.New(fault.Invalid, "give a score command or a score function, not both")
 	}
 	for i, c := range candidates {
-		if err := c.check(); err != nil {
+		if err := checkCandidate(c); err != nil {
 			return fmt.Errorf("variant %d: %w", i+1, err)
 		}
 	}
 	shared := Shell(o.ScoreCommand)
 	shared.Env, shared.Dir, shared.Timeout = o.Env, o.Dir, o.Timeout
-	return cmp.Or(shared.check(), checkDuration("TTL", o.TTL))
+	return cmp.Or(checkCommand(shared), checkDuration("TTL", o.TTL))
 }
 
 // An exploration is one call of Explore.
 type exploration struct {
 	ExploreOptions
-	parent   *Sandbox
+	parent   *sandbox
 	image    *fetched
 	branches []*branch
 
@@ -126,13 +61,7 @@ type exploration struct {
 	warnings []string
 }
 
-// Explore forks one branch per candidate, all from the same instant, runs each candidate once, and keeps the
-// branch with the highest score above 0; among equals, the one whose body took least time. A candidate or scorer
-// that fails spoils only its own branch, and having no winner is not an error.
-//
-// If Explore fails, or ctx ends, every branch is gone when it returns. If the process ends, the next Open
-// removes them.
-func (s *Sandbox) Explore(ctx context.Context, candidates []Candidate, options ExploreOptions) (*ExploreResult, error) {
+func (s *sandbox) Explore(ctx context.Context, candidates []Candidate, options ExploreOptions) (*ExploreResult, error) {
 	if err := checkExplore(candidates, options); err != nil {
 		return nil, err
 	}
@@ -166,11 +95,11 @@ func (e *exploration) explore(ctx context.Context) (_ *ExploreResult, err error)
 	}
 	names := make([]string, len(e.branches))
 	for i, child := range forked.Sandboxes {
-		e.branches[i].sandbox, e.branches[i].outcome.Name, names[i] = child.Sandbox, child.Name, child.Name
+		e.branches[i].sandbox, e.branches[i].outcome.Name, names[i] = types.Implementation(child.Sandbox).(*sandbox), child.Name, child.Name
 	}
 	defer func() {
 		for _, b := range e.branches {
-			if err != nil || b.outcome.Sandbox != b.sandbox {
+			if err != nil || b.outcome.Sandbox != b.sandbox.handle {
 				m.reap(b.sandbox)
 			}
 		}
@@ -193,8 +122,6 @@ func (e *exploration) backstop() time.Duration {
 	return total/time.Duration(e.MaxConcurrency) + longest
 }
 
-var errSuperseded = fault.New(fault.Canceled, "stopped, since another branch passed first")
-
 // runAll runs the branches in order, a limited number at a time.
 func (e *exploration) runAll(ctx context.Context) {
 	race, stop := context.WithCancelCause(ctx)
@@ -213,7 +140,7 @@ func (e *exploration) runAll(ctx context.Context) {
 				}
 				b.run(ctx, race)
 				if e.FirstSuccess && b.outcome.OK && b.outcome.Score > 0 {
-					stop(errSuperseded)
+					stop(types.ErrSuperseded)
 				}
 				outcome := b.outcome
 				b.emit("finished", &outcome)

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
@@ -27,7 +28,7 @@ const (
 type branch struct {
 	Candidate
 	e         *exploration
-	sandbox   *Sandbox
+	sandbox   *sandbox
 	container string // where its commands run
 	ran       bool   // its body started
 	outcome   Outcome
@@ -74,7 +75,7 @@ func (b *branch) run(ctx, race context.Context) {
 	}
 	// Before the scorer, whose own traces are not the candidate's.
 	b.collectChanges(ctx)
-	if !errors.Is(err, errSuperseded) {
+	if !errors.Is(err, types.ErrSuperseded) {
 		b.score(ctx)
 	}
 }
@@ -134,7 +135,7 @@ func (b *branch) runFunc(ctx context.Context) error {
 	late := b.timedOut()
 	ctx, cancel := context.WithTimeoutCause(ctx, b.Timeout, late)
 	defer cancel()
-	value, err := callUser(ctx, func() (any, error) { return b.Func(ctx, b.sandbox) })
+	value, err := callUser(ctx, func() (any, error) { return b.Func(ctx, b.sandbox.handle) })
 	b.outcome.Value, b.outcome.OK, b.outcome.TimedOut = value, err == nil, errors.Is(err, late)
 	return err
 }
@@ -170,7 +171,7 @@ func (b *branch) collectChanges(ctx context.Context) {
 		found, truncated, err := agent.Changes(ctx, b.container, maxFilesChanged)
 		o.FilesTruncated = truncated || len(found) > maxFilesChanged
 		for _, c := range found[:min(len(found), maxFilesChanged)] {
-			o.FilesChanged = append(o.FilesChanged, Change{c.Path, c.Kind, c.Ignored})
+			o.FilesChanged = append(o.FilesChanged, Change{Path: c.Path, Change: c.Kind, Ignored: c.Ignored})
 		}
 		return err
 	})
@@ -198,7 +199,7 @@ func (b *branch) score(ctx context.Context) {
 		ctx, cancel := context.WithTimeoutCause(ctx, b.Timeout, b.timedOut())
 		defer cancel()
 		outcome := b.outcome
-		score, err = callUser(ctx, func() (float64, error) { return b.e.Score(ctx, b.sandbox, outcome) })
+		score, err = callUser(ctx, func() (float64, error) { return b.e.Score(ctx, b.sandbox.handle, outcome) })
 	case !b.outcome.OK:
 	case b.e.ScoreCommand != "":
 		b.emit("scoring", nil)

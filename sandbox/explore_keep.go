@@ -52,7 +52,7 @@ func (e *exploration) conclude(ctx context.Context, result *ExploreResult) (*Exp
 			winner.keep(ctx)
 		} else {
 			result.Promoted = true
-			winner.outcome.Name, winner.outcome.Sandbox, winner.outcome.Kept = e.parent.Name(), e.parent, true
+			winner.outcome.Name, winner.outcome.Sandbox, winner.outcome.Kept = e.parent.Name(), e.parent.handle, true
 		}
 	}
 	if err := cause(ctx); err != nil && !result.Promoted {
@@ -117,12 +117,12 @@ func (b *branch) keep(ctx context.Context) {
 		b.e.warn("%s could not be kept: %v", b.outcome.Name, err)
 		return
 	}
-	b.outcome.Name, b.outcome.Sandbox, b.outcome.Kept = s.Name(), s, true
+	b.outcome.Name, b.outcome.Sandbox, b.outcome.Kept = s.Name(), s.handle, true
 }
 
 // promote is a rewind to another sandbox's present. The name, ports and checkpoints never leave s, so there is no
 // instant at which they lead nowhere.
-func (s *Sandbox) promote(ctx context.Context, winner *Sandbox) error {
+func (s *sandbox) promote(ctx context.Context, winner *sandbox) error {
 	return s.transition(ctx, func(ctx context.Context, inst *instance) error {
 		if _, err := s.checkpoint(ctx, inst, promotionLabel); err != nil {
 			return err

@@ -27,7 +27,7 @@ func TestExploreRefusesBadInputBeforeForking(t *testing.T) {
 		"negative concurrency": {[]Candidate{ok, ok}, ExploreOptions{MaxConcurrency: -1}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			wantCode(t, errorOf(new(Sandbox).Explore(t.Context(), c.candidates, c.options)), fault.Invalid)
+			wantCode(t, errorOf(new(sandbox).Explore(t.Context(), c.candidates, c.options)), fault.Invalid)
 		})
 	}
 	must(t, checkExplore(slices.Repeat([]Candidate{ok}, 256), ExploreOptions{}))

@@ -16,6 +16,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
@@ -78,7 +79,7 @@ func TestVMExploreKeepsTheFastestByItsOwnTime(t *testing.T) {
 	expect(t, s, "count 0", "100")
 	must(t, s.Remove(t.Context()))
 	expect(t, winner.Sandbox, "count 0", "103")
-	if r := winner.Sandbox.record(); r.Provisional || !r.Expires.IsZero() {
+	if r := inner(winner.Sandbox).record(); r.Provisional || !r.Expires.IsZero() {
 		t.Errorf("the winner is not independent: %+v", r)
 	}
 }
@@ -174,7 +175,7 @@ func TestVMExploreFixesCode(t *testing.T) {
 		},
 	})
 	winner := wantWinner(t, result, 3)
-	if want := []Change{{"add.sh", "modified", false}, {"a.log", "added", true}}; !slices.Equal(winner.FilesChanged, want) || winner.FilesTruncated {
+	if want := []Change{{Path: "add.sh", Change: "modified"}, {Path: "a.log", Change: "added", Ignored: true}}; !slices.Equal(winner.FilesChanged, want) || winner.FilesTruncated {
 		t.Errorf("the winner changed %v", winner.FilesChanged)
 	}
 	if o := outcomes[1]; o.Score != 0 || o.Error != "score: too untidy" || !o.FilesTruncated || len(o.FilesChanged) != maxFilesChanged {
@@ -200,7 +201,7 @@ func TestVMExploreInAnImage(t *testing.T) {
 	result, _ := explore(t, s, commands("test -e /installed", "wget -qO- http://127.0.0.1:8080/ && cp index.html copy && echo 4 >/score"),
 		ExploreOptions{Image: builtinRef, ScoreCommand: "cat /score"})
 	winner := wantWinner(t, result, 2)
-	if winner.StdoutTail != "served" || winner.Score != 4 || result.Branches[1].OK || !slices.Contains(winner.FilesChanged, Change{"copy", "added", false}) {
+	if winner.StdoutTail != "served" || winner.Score != 4 || result.Branches[1].OK || !slices.Contains(winner.FilesChanged, Change{Path: "copy", Change: "added"}) {
 		t.Errorf("got %+v", result.Branches)
 	}
 	expect(t, winner.Sandbox, "cat copy", "served")
@@ -227,7 +228,7 @@ func TestVMExploreFirstSuccess(t *testing.T) {
 	s := create(t, "web", Config{})
 	result, outcomes := explore(t, s, commands("sleep 1000", "true", "touch ran"), ExploreOptions{FirstSuccess: true, MaxConcurrency: 2, KeepAll: true})
 	wantWinner(t, result, 2)
-	if outcomes[0].result() != "stopped" || outcomes[2].result() != "stopped" {
+	if outcomes[0].Error != types.ErrSuperseded.Error() || outcomes[2].Error != types.ErrSuperseded.Error() {
 		t.Errorf("got %+v", outcomes)
 	}
 	expect(t, outcomes[0].Sandbox, "ps | grep -c 'sleep 100[0]' || true", "0")
@@ -259,7 +260,7 @@ func TestVMExploreCanceledLeavesNoBranch(t *testing.T) {
 		{Command: "sleep 1000"},
 		{Command: "true"},
 		{Func: func(_ context.Context, branch *Sandbox) (any, error) {
-			if r := branch.record(); r.Expires.IsZero() || !r.Provisional {
+			if r := inner(branch).record(); r.Expires.IsZero() || !r.Provisional {
 				t.Errorf("a branch has no backstop: %+v", r)
 			}
 			cancel()

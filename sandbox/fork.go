@@ -17,33 +17,7 @@ const maxChildren = 256
 const unheldWarning = "the guest did not freeze its workloads within 1s, so it was copied with VMGenID alone: " +
 	"a running program may briefly read the same kernel randomness in each copy"
 
-// ForkOptions configure Fork. The zero value makes one child.
-type ForkOptions struct {
-	Count  int           `json:"count,omitempty"`  // at most 256
-	Prefix string        `json:"prefix,omitempty"` // names the children Prefix1, Prefix2...; default PARENT-fork-N
-	TTL    time.Duration `json:"-"`                // 0 gives the children the parent's deadline, if it has one
-}
-
-// ForkResult describes a fork.
-type ForkResult struct {
-	Parent     string  `json:"parent"`
-	PauseMS    float64 `json:"pause_ms"`    // how long the parent's workloads were held
-	DurationMS float64 `json:"duration_ms"` // until every child took commands
-	Sandboxes  []Child `json:"sandboxes"`
-	Warning    string  `json:"warning,omitempty"`
-}
-
-// Child is a sandbox that a fork made.
-type Child struct {
-	Name    string   `json:"name"`
-	IP      string   `json:"ip"`
-	Ports   []Port   `json:"ports"`
-	Sandbox *Sandbox `json:"-"`
-}
-
-// Fork makes running copies of a running or paused sandbox, all from the same instant: memory, processes and
-// disk. It makes all of them or none, and the parent carries on either way.
-func (s *Sandbox) Fork(ctx context.Context, options ForkOptions) (*ForkResult, error) {
+func (s *sandbox) Fork(ctx context.Context, options ForkOptions) (*ForkResult, error) {
 	count := cmp.Or(options.Count, 1)
 	if count < 1 || count > maxChildren {
 		return nil, fault.New(fault.Invalid, "cannot make %d children; a fork makes from 1 to %d", count, maxChildren)
@@ -65,7 +39,7 @@ type forkPlan struct {
 	branches bool // they are an explore's: provisional, tracking their changes, and first to go if memory runs out
 }
 
-func (s *Sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err error) {
+func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err error) {
 	m, watch := s.m, startWatch("fork", s.Name())
 	names, err := m.reserve(plan.names)
 	if err != nil {
@@ -93,7 +67,7 @@ func (s *Sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 	}
 	watch.lap("clone")
 
-	children, born := make([]*Sandbox, len(names)), time.Now()
+	children, born := make([]*sandbox, len(names)), time.Now()
 	group, groupCtx := errgroup.WithContext(ctx)
 	for i, name := range names {
 		r := record{
@@ -122,13 +96,15 @@ func (s *Sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 		result.Warning = unheldWarning
 	}
 	for i, child := range children {
-		result.Sandboxes = append(result.Sandboxes, Child{names[i], network.GuestAddr, ports(child.record().Ports), child})
+		result.Sandboxes = append(result.Sandboxes, Child{
+			Name: names[i], IP: network.GuestAddr, Ports: ports(child.record().Ports), Sandbox: child.handle,
+		})
 	}
 	return result, nil
 }
 
 // begin starts a child. Its record is written while the guest is busy waking.
-func (s *Sandbox) begin(ctx context.Context, inst *instance) error {
+func (s *sandbox) begin(ctx context.Context, inst *instance) error {
 	s.turn <- struct{}{} // once installed, a crash can reach it
 	defer func() { <-s.turn }()
 	r := s.record()
@@ -146,7 +122,7 @@ func (s *Sandbox) begin(ctx context.Context, inst *instance) error {
 }
 
 // discard undoes begin, however far that got.
-func (s *Sandbox) discard(inst *instance) {
+func (s *sandbox) discard(inst *instance) {
 	s.cancel(errNoSandbox(s.Name()))
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()

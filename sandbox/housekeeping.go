@@ -48,7 +48,7 @@ func (m *Manager) housekeep() {
 func (r record) expired() bool { return !r.Expires.IsZero() && !time.Now().Before(r.Expires) }
 
 // reap removes a sandbox that someone else may have removed already.
-func (m *Manager) reap(s *Sandbox) {
+func (m *Manager) reap(s *sandbox) {
 	if err := s.remove(); fault.CodeOf(err) != fault.NotFound {
 		m.note("remove a sandbox", err)
 	}
@@ -60,18 +60,6 @@ func (m *Manager) collect() {
 			m.note("compact the chunk store", err)
 		}
 	}
-}
-
-// PruneOptions configure Prune.
-type PruneOptions struct {
-	All bool `json:"all,omitempty"` // also remove stopped and failed sandboxes, with their disks and checkpoints
-}
-
-// PruneResult says what Prune removed.
-type PruneResult struct {
-	Sandboxes  []string `json:"sandboxes"`
-	Images     []string `json:"images"`
-	FreedBytes int64    `json:"freed_bytes"`
 }
 
 // Prune removes the images that no sandbox uses, templates that are out of date or for those images, and stored

@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
@@ -15,49 +14,18 @@ import (
 // builtinRef names the image in the guest bundle.
 const builtinRef = "builtin"
 
-// Image describes an image that has been converted for use in sandboxes.
-type Image struct {
-	Refs    []string  `json:"refs"`
-	Digest  string    `json:"digest"` // of the converted image; it can be given wherever a reference can
-	Size    int64     `json:"size_bytes"`
-	Created time.Time `json:"created"` // when it was stored
-}
-
-// RegistryOptions configure a transfer of an image or snapshot. The zero value is valid.
-type RegistryOptions struct {
-	Login    *Login         `json:"login,omitempty"` // nil uses Docker's configuration and credential helpers
-	Progress func(Progress) `json:"-"`               // calls do not overlap
-}
-
-// Login is a registry's credentials. It is never stored, logged or sent to a guest.
-type Login struct {
-	Username      string `json:"username,omitempty"`
-	Password      string `json:"password,omitempty"`
-	IdentityToken string `json:"identity_token,omitempty"`
-	RegistryToken string `json:"registry_token,omitempty"`
-}
-
-// String hides the credentials.
-func (Login) String() string { return "[login]" }
-
-// Progress reports on one part of a transfer.
-type Progress struct {
-	ID    string `json:"id"`    // a layer's digest, or a snapshot's name
-	Stage string `json:"stage"` // downloading, converting, uploading or done
-	Done  int64  `json:"done"`
-	Total int64  `json:"total"` // bytes; 0 while unknown
-}
-
-func (o RegistryOptions) forImage() image.Options {
+func imageOptions(o RegistryOptions) image.Options {
 	options := image.Options{Login: (*image.Login)(o.Login)}
 	if o.Progress != nil {
-		options.Progress = func(p image.Progress) { o.Progress(Progress{p.Layer, string(p.Stage), p.Bytes, p.Total}) }
+		options.Progress = func(p image.Progress) {
+			o.Progress(Progress{ID: p.Layer, Stage: string(p.Stage), Done: p.Bytes, Total: p.Total})
+		}
 	}
 	return options
 }
 
 func describeImage(img image.Image, err error) (Image, error) {
-	return Image{append([]string{}, img.Refs...), img.Digest, img.Size, img.Created}, err
+	return Image{Refs: append([]string{}, img.Refs...), Digest: img.Digest, Size: img.Size, Created: img.Created}, err
 }
 
 func shownName(img image.Image) string {
@@ -73,7 +41,7 @@ func (m *Manager) PullImage(ctx context.Context, ref string, options RegistryOpt
 		if ref == builtinRef {
 			return m.builtinImage(ctx)
 		}
-		return m.images.Pull(ctx, ref, options.forImage())
+		return m.images.Pull(ctx, ref, imageOptions(options))
 	}))
 }
 
@@ -81,7 +49,7 @@ func (m *Manager) PullImage(ctx context.Context, ref string, options RegistryOpt
 // sends, and records ref as its name. It stops reading early if it has the image.
 func (m *Manager) ImportImage(ctx context.Context, ref string, stream io.Reader, options RegistryOptions) (Image, error) {
 	return describeImage(within(ctx, m, func(ctx context.Context) (image.Image, error) {
-		return m.images.Import(ctx, ref, stream, options.forImage())
+		return m.images.Import(ctx, ref, stream, imageOptions(options))
 	}))
 }
 
@@ -124,7 +92,7 @@ func (m *Manager) fetch(ctx context.Context, ref string, options RegistryOptions
 		f.Image, err = m.builtinImage(ctx)
 		ref = builtinRef
 	} else {
-		f.Image, err = m.images.Get(ctx, ref, options.forImage())
+		f.Image, err = m.images.Get(ctx, ref, imageOptions(options))
 	}
 	if err != nil {
 		return fetched{}, err
@@ -192,7 +160,7 @@ func (m *Manager) imageInUseLocked(digest string) bool {
 	return m.pins[digest] > 0
 }
 
-func (s *Sandbox) usesImage(digest string) bool {
+func (s *sandbox) usesImage(digest string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Contains(s.rec.Slots, digest) ||

@@ -19,8 +19,7 @@ const (
 	stopPatience = time.Minute
 )
 
-// Pause stops a sandbox's CPUs and keeps its memory. A paused sandbox can still be forked and checkpointed.
-func (s *Sandbox) Pause(ctx context.Context) error {
+func (s *sandbox) Pause(ctx context.Context) error {
 	return s.change(ctx, func(ctx context.Context, inst *instance) error {
 		if inst.paused {
 			return nil
@@ -30,10 +29,9 @@ func (s *Sandbox) Pause(ctx context.Context) error {
 	}, Running, Paused)
 }
 
-// Resume undoes Pause, and sets the guest's clock right.
-func (s *Sandbox) Resume(ctx context.Context) error { return s.change(ctx, s.resume, Running, Paused) }
+func (s *sandbox) Resume(ctx context.Context) error { return s.change(ctx, s.resume, Running, Paused) }
 
-func (s *Sandbox) resume(ctx context.Context, inst *instance) error {
+func (s *sandbox) resume(ctx context.Context, inst *instance) error {
 	if !inst.paused {
 		return nil
 	}
@@ -43,7 +41,7 @@ func (s *Sandbox) resume(ctx context.Context, inst *instance) error {
 }
 
 // follow brings the state into line with the machine. It needs no write: after a crash both states mean stopped.
-func (s *Sandbox) follow(inst *instance) {
+func (s *sandbox) follow(inst *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.rec.State = inst.state()
@@ -56,9 +54,7 @@ func (i *instance) state() State {
 	return Running
 }
 
-// Stop ends a sandbox's processes, with SIGTERM and after 10 seconds SIGKILL, and frees its memory and host ports.
-// Its disk and checkpoints stay.
-func (s *Sandbox) Stop(ctx context.Context) error {
+func (s *sandbox) Stop(ctx context.Context) error {
 	return s.change(ctx, func(_ context.Context, inst *instance) error {
 		if inst == nil {
 			return nil
@@ -78,8 +74,7 @@ func (s *Sandbox) Stop(ctx context.Context) error {
 	})
 }
 
-// Start runs a stopped or failed sandbox again from its disk. Containers that were running start afresh.
-func (s *Sandbox) Start(ctx context.Context) error {
+func (s *sandbox) Start(ctx context.Context) error {
 	return s.change(ctx, func(ctx context.Context, inst *instance) error {
 		if inst != nil {
 			return s.resume(ctx, inst)
@@ -101,7 +96,7 @@ func (s *Sandbox) Start(ctx context.Context) error {
 	})
 }
 
-func (s *Sandbox) startFromDisk(ctx context.Context, r record) error {
+func (s *sandbox) startFromDisk(ctx context.Context, r record) error {
 	if err := s.m.makeRoom(childAllowance); err != nil {
 		return err
 	}
@@ -126,8 +121,7 @@ func (s *Sandbox) startFromDisk(ctx context.Context, r record) error {
 	return err
 }
 
-// Rename changes a sandbox's name, and with it the guest's host name and identity file.
-func (s *Sandbox) Rename(ctx context.Context, name string) error {
+func (s *sandbox) Rename(ctx context.Context, name string) error {
 	return s.change(ctx, func(ctx context.Context, inst *instance) error {
 		m, old := s.m, s.Name()
 		if name == old {
@@ -157,8 +151,7 @@ func (s *Sandbox) Rename(ctx context.Context, name string) error {
 	})
 }
 
-// SetTTL has the sandbox removed after ttl from now, or never if ttl is 0.
-func (s *Sandbox) SetTTL(ctx context.Context, ttl time.Duration) error {
+func (s *sandbox) SetTTL(ctx context.Context, ttl time.Duration) error {
 	if err := checkDuration("TTL", ttl); err != nil {
 		return err
 	}
@@ -167,13 +160,11 @@ func (s *Sandbox) SetTTL(ctx context.Context, ttl time.Duration) error {
 	})
 }
 
-// Remove deletes a sandbox in any state, with its disk and checkpoints, and cuts short its calls in flight.
-// Its forks are not affected. Its name and ports are free on return, and its memory and disk soon after.
-func (s *Sandbox) Remove(ctx context.Context) error {
+func (s *sandbox) Remove(ctx context.Context) error {
 	return s.m.do(ctx, func(context.Context) error { return s.remove() })
 }
 
-func (s *Sandbox) remove() error {
+func (s *sandbox) remove() error {
 	s.cancel(fault.New(fault.NotFound, "sandbox %s has been removed", s.Name()))
 	s.turn <- struct{}{}
 	defer func() { <-s.turn }()
@@ -184,7 +175,7 @@ func (s *Sandbox) remove() error {
 }
 
 // erase does the work of remove. The caller holds the turn, and has ended s.ctx.
-func (s *Sandbox) erase() error {
+func (s *sandbox) erase() error {
 	m := s.m
 	unlinked := s.unlink()
 	inst := s.detach(Stopped, "", cause(s.ctx))
@@ -212,7 +203,7 @@ func (s *Sandbox) erase() error {
 	return unlinked
 }
 
-func (s *Sandbox) unlink() error {
+func (s *sandbox) unlink() error {
 	if err := os.Remove(s.m.recordPath(s.id)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/guest/bundle"
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/network"
@@ -66,8 +67,8 @@ type Manager struct {
 	garbage atomic.Bool // the chunk store has something to collect
 
 	mu        sync.Mutex
-	names     map[string]*Sandbox // a nil value reserves the name
-	byID      map[string]*Sandbox
+	names     map[string]*sandbox // a nil value reserves the name
+	byID      map[string]*sandbox
 	templates map[templateKey]*template
 	pins      map[string]int         // images in use that no record may show yet, by digest
 	files     map[string]*image.File // open images, by digest
@@ -76,16 +77,7 @@ type Manager struct {
 }
 
 // DefaultHome returns $KOSA8_HOME, or else ~/.kosa8.
-func DefaultHome() (string, error) {
-	if home := os.Getenv("KOSA8_HOME"); home != "" {
-		return filepath.Abs(home)
-	}
-	user, err := os.UserHomeDir()
-	if err != nil {
-		return "", fault.New(fault.Unavailable, "set KOSA8_HOME to a folder for kosa8's state: %w", err)
-	}
-	return filepath.Join(user, ".kosa8"), nil
-}
+func DefaultHome() (string, error) { return local.Home("") }
 
 // Open locks a home folder, making it if need be, and clears up after any crash. It needs no hypervisor.
 // Sandboxes that Close saved resume in the background, and calls on them wait for that.
@@ -94,12 +86,7 @@ func Open(options Options) (_ *Manager, err error) {
 		return nil, fault.New(fault.Invalid, "the memory reserve cannot be negative")
 	}
 	options.MemoryReserve = cmp.Or(options.MemoryReserve, defaultReserve)
-	if options.Home == "" {
-		options.Home, err = DefaultHome()
-	} else {
-		options.Home, err = filepath.Abs(options.Home)
-	}
-	if err != nil {
+	if options.Home, err = local.Home(options.Home); err != nil {
 		return nil, err
 	}
 	_, notice, err := cow.DefaultStrategy()
@@ -111,8 +98,8 @@ func Open(options Options) (_ *Manager, err error) {
 		log:          cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		available:    hostmem.Available,
 		holdPatience: holdPatience,
-		names:        map[string]*Sandbox{},
-		byID:         map[string]*Sandbox{},
+		names:        map[string]*sandbox{},
+		byID:         map[string]*sandbox{},
 		templates:    map[templateKey]*template{},
 		pins:         map[string]int{},
 		files:        map[string]*image.File{},
@@ -238,7 +225,7 @@ func (m *Manager) Get(name string) (*Sandbox, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if s := m.names[name]; s != nil {
-		return s, nil
+		return s.handle, nil
 	}
 	return nil, errNoSandbox(name)
 }
@@ -253,19 +240,19 @@ func (m *Manager) List() []Info {
 }
 
 // all returns every sandbox, oldest first.
-func (m *Manager) all() []*Sandbox {
+func (m *Manager) all() []*sandbox {
 	m.mu.Lock()
-	all := make([]*Sandbox, 0, len(m.byID))
+	all := make([]*sandbox, 0, len(m.byID))
 	for _, s := range m.byID {
 		all = append(all, s)
 	}
 	m.mu.Unlock()
-	slices.SortFunc(all, func(a, b *Sandbox) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.id, b.id)) })
+	slices.SortFunc(all, func(a, b *sandbox) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.id, b.id)) })
 	return all
 }
 
 // admit makes sandboxes visible under the names that were reserved for them, all at once.
-func (m *Manager) admit(sandboxes ...*Sandbox) {
+func (m *Manager) admit(sandboxes ...*sandbox) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, s := range sandboxes {

@@ -22,7 +22,7 @@ func openPlain(t *testing.T, home string) *Manager {
 }
 
 func sampleRecord(id string) record {
-	spec, _ := Config{}.resolve()
+	spec, _ := resolve(Config{})
 	return record{Version: formatVersion, spec: spec, Name: id, State: Running, Disk: partName(id, "disk"), Slots: []string{"sha256:0"}}
 }
 

@@ -56,7 +56,7 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 	} {
 		t.Run(abuse.name, func(t *testing.T) {
 			hostile := get(m.Create(ctx, "hostile", hostileConfig))(t)
-			t.Cleanup(func() { m.reap(hostile) })
+			t.Cleanup(func() { m.reap(inner(hostile)) })
 			before := measureHoldings(t, m)
 			sign := &sighting{text: abuse.sign}
 			// A flood's serial interrupts can starve the guest's own agent, so nothing may wait for that once it has begun.

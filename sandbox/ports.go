@@ -11,12 +11,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
-// Port leads from a TCP port on the host's loopback address to one in the guest.
-type Port struct {
-	Host  int `json:"host"` // 0 asks for any free port
-	Guest int `json:"guest"`
-}
-
 // A binding is a published port as recorded.
 type binding struct {
 	Port
@@ -72,9 +66,7 @@ func checkPorts(ports []Port) error {
 	return err
 }
 
-// Publish opens a port on the host's loopback address that leads into the guest, and returns it with the host
-// port filled in. If the port is published already, it returns that. Each later fork gets a host port of its own.
-func (s *Sandbox) Publish(ctx context.Context, port Port) (published Port, err error) {
+func (s *sandbox) Publish(ctx context.Context, port Port) (published Port, err error) {
 	err = s.change(ctx, func(context.Context, *instance) error {
 		bound := s.record().Ports
 		for _, b := range bound {
@@ -101,8 +93,7 @@ func (s *Sandbox) Publish(ctx context.Context, port Port) (published Port, err e
 	return published, err
 }
 
-// Dial connects to a TCP port on the guest's localhost, without opening one on the host.
-func (s *Sandbox) Dial(ctx context.Context, port int) (conn net.Conn, err error) {
+func (s *sandbox) Dial(ctx context.Context, port int) (conn net.Conn, err error) {
 	if _, err := portNumbers([]int{port}); err != nil {
 		return nil, err
 	}
@@ -114,7 +105,7 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (conn net.Conn, err error)
 }
 
 // bind listens on b's host port, or on another if that is taken and any will do.
-func (s *Sandbox) bind(b *binding) (*network.Port, error) {
+func (s *sandbox) bind(b *binding) (*network.Port, error) {
 	dial := func(ctx context.Context, port uint16) (net.Conn, error) { return s.Dial(ctx, int(port)) }
 	listener, err := network.Publish(network.PortSpec{Host: uint16(b.Host), Guest: uint16(b.Guest)}, dial)
 	if fault.CodeOf(err) == fault.Exists && !b.Fixed {
@@ -128,7 +119,7 @@ func (s *Sandbox) bind(b *binding) (*network.Port, error) {
 }
 
 // listen binds all of r's ports or none. The caller holds the turn.
-func (s *Sandbox) listen(r *record) error {
+func (s *sandbox) listen(r *record) error {
 	r.Ports = slices.Clone(r.Ports)
 	for i := range r.Ports {
 		listener, err := s.bind(&r.Ports[i])
@@ -141,7 +132,7 @@ func (s *Sandbox) listen(r *record) error {
 	return nil
 }
 
-func (s *Sandbox) stopListening() {
+func (s *sandbox) stopListening() {
 	for _, listener := range s.listeners {
 		listener.Close()
 	}

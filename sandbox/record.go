@@ -89,7 +89,7 @@ func (m *Manager) recordPath(id string) string { return m.path(recordsDir, id+".
 
 // write stores r so that it survives the end of this process. Housekeeping syncs it within about a second, which
 // keeps fsync off the path of a fork. The caller holds the turn.
-func (s *Sandbox) write(r record, added ...checkpointRecord) error {
+func (s *sandbox) write(r record, added ...checkpointRecord) error {
 	r.Version, r.Checkpoints = formatVersion, nil
 	s.mu.Lock()
 	for _, c := range s.checkpoints {
@@ -106,7 +106,7 @@ func (s *Sandbox) write(r record, added ...checkpointRecord) error {
 }
 
 // update changes the record on disk and then in memory, or neither. The caller holds the turn.
-func (s *Sandbox) update(change func(*record)) error {
+func (s *sandbox) update(change func(*record)) error {
 	r := s.record()
 	change(&r)
 	if err := s.write(r); err != nil {
@@ -119,7 +119,7 @@ func (s *Sandbox) update(change func(*record)) error {
 }
 
 // syncRecord makes the record, or its removal, survive a power cut.
-func (s *Sandbox) syncRecord() error {
+func (s *sandbox) syncRecord() error {
 	s.unsynced.Store(false)
 	file, err := os.Open(s.m.recordPath(s.id))
 	if err == nil {

@@ -21,7 +21,7 @@ func (m *Manager) recover() error {
 	if err != nil {
 		return err
 	}
-	var found []*Sandbox
+	var found []*sandbox
 	for _, entry := range entries {
 		if id, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
 			s, err := m.readSandbox(id)
@@ -54,7 +54,7 @@ func (m *Manager) recover() error {
 }
 
 // readSandbox lists a sandbox whose record is damaged as failed, under its id, and keeps all its data.
-func (m *Manager) readSandbox(id string) (*Sandbox, error) {
+func (m *Manager) readSandbox(id string) (*sandbox, error) {
 	data, err := os.ReadFile(m.recordPath(id))
 	if err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ func (m *Manager) readSandbox(id string) (*Sandbox, error) {
 }
 
 // needs reports whether a disk or stored machine of this sandbox is still in use. Only recover calls it.
-func (s *Sandbox) needs(part string) bool {
+func (s *sandbox) needs(part string) bool {
 	for _, c := range s.checkpoints {
 		if part == s.checkpointKey(c.ID).Name {
 			return true

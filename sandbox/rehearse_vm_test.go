@@ -18,7 +18,7 @@ import (
 func TestVMSandboxesInheritTheirTemplatesHotPages(t *testing.T) {
 	s := create(t, "web", Config{})
 	expect(t, s, "hostname; head -1 /run/kosa8/identity", "web\nname=web")
-	st, _, err := s.capture(t.Context(), nil)
+	st, _, err := inner(s).capture(t.Context(), nil)
 	must(t, err)
 	defer st.release()
 	var state struct {

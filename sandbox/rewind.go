@@ -7,10 +7,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
-// Rewind puts a sandbox in any state back to a checkpoint, and leaves it running. The checkpoint is given by id or
-// label (the newest that has it), and is the latest if to is empty. The sandbox keeps its name, its ports and all
-// its checkpoints. If Rewind fails, the sandbox is as it was.
-func (s *Sandbox) Rewind(ctx context.Context, to string) (target Checkpoint, err error) {
+func (s *sandbox) Rewind(ctx context.Context, to string) (target Checkpoint, err error) {
 	err = s.change(ctx, func(ctx context.Context, _ *instance) (err error) {
 		c, err := s.findCheckpoint(to)
 		if err != nil {
@@ -26,7 +23,7 @@ func (s *Sandbox) Rewind(ctx context.Context, to string) (target Checkpoint, err
 	return target, err
 }
 
-func (s *Sandbox) findCheckpoint(to string) (*checkpoint, error) {
+func (s *sandbox) findCheckpoint(to string) (*checkpoint, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range slices.Backward(latest(s.checkpoints)) {
@@ -41,7 +38,7 @@ func (s *Sandbox) findCheckpoint(to string) (*checkpoint, error) {
 }
 
 // rewind has the new machine running before it gives up the old one.
-func (s *Sandbox) rewind(ctx context.Context, c *checkpoint, watch *stopwatch) error {
+func (s *sandbox) rewind(ctx context.Context, c *checkpoint, watch *stopwatch) error {
 	source, err := s.recall(ctx, c)
 	if err != nil {
 		return err
@@ -64,7 +61,7 @@ func (s *Sandbox) rewind(ctx context.Context, c *checkpoint, watch *stopwatch) e
 }
 
 // replace takes over a sleeping machine, wakes it unless r is paused, and installs it.
-func (s *Sandbox) replace(ctx context.Context, inst *instance, r record) (err error) {
+func (s *sandbox) replace(ctx context.Context, inst *instance, r record) (err error) {
 	inst.stale = true // the copy may be from before a rename
 	s.m.expend(inst.vm, r.Provisional)
 	if r.State == Running {
@@ -80,7 +77,7 @@ func (s *Sandbox) replace(ctx context.Context, inst *instance, r record) (err er
 }
 
 // recall returns a checkpoint's still, from disk if it is no longer in RAM. The caller must release it.
-func (s *Sandbox) recall(ctx context.Context, c *checkpoint) (*still, error) {
+func (s *sandbox) recall(ctx context.Context, c *checkpoint) (*still, error) {
 	s.shedCheckpoints(func(other *checkpoint) bool { return other == c && c.still.lost() })
 	s.mu.Lock()
 	st, durable := c.still, c.durable

@@ -7,24 +7,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
 )
 
-// State is where a sandbox is in its life.
-type State string
-
-// The states.
-const (
-	Running State = "running"
-	Paused  State = "paused"  // in memory, but using no CPU
-	Stopped State = "stopped" // only its disk and checkpoints remain
-	Failed  State = "failed"  // as Stopped, after a crash
-)
-
-// A Sandbox is a Linux machine with a main container. After Remove, every call fails with not_found.
-type Sandbox struct {
+// A sandbox implements Sandbox. types.SandboxMethods documents its exported methods.
+type sandbox struct {
+	handle  *Sandbox
 	m       *Manager
 	id      string
 	created time.Time
@@ -47,8 +38,9 @@ type Sandbox struct {
 }
 
 // newSandbox returns a sandbox that nobody else can see yet, so its maker has the turn without taking it.
-func (m *Manager) newSandbox(id string, r record, policy *network.Policy) *Sandbox {
-	s := &Sandbox{m: m, id: id, created: r.Created, policy: policy, rec: r, turn: make(chan struct{}, 1), ready: make(chan struct{})}
+func (m *Manager) newSandbox(id string, r record, policy *network.Policy) *sandbox {
+	s := &sandbox{m: m, id: id, created: r.Created, policy: policy, rec: r, turn: make(chan struct{}, 1), ready: make(chan struct{})}
+	s.handle = types.NewSandbox(s)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	if r.Saved == "" {
 		close(s.ready)
@@ -56,17 +48,16 @@ func (m *Manager) newSandbox(id string, r record, policy *network.Policy) *Sandb
 	return s
 }
 
-// Name returns the sandbox's name.
-func (s *Sandbox) Name() string { return s.record().Name }
+func (s *sandbox) Name() string { return s.record().Name }
 
-func (s *Sandbox) record() record {
+func (s *sandbox) record() record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.rec
 }
 
 // view returns the record and the instance. A crash shows at once, before anyone has had the turn to record it.
-func (s *Sandbox) view() (record, *instance) {
+func (s *sandbox) view() (record, *instance) {
 	s.mu.Lock()
 	r, inst := s.rec, s.inst
 	s.mu.Unlock()
@@ -80,7 +71,7 @@ func (s *Sandbox) view() (record, *instance) {
 
 // transition runs step with the turn, if the sandbox is in one of the given states (any, if none is given).
 // The caller has entered the Manager.
-func (s *Sandbox) transition(ctx context.Context, step func(context.Context, *instance) error, from ...State) error {
+func (s *sandbox) transition(ctx context.Context, step func(context.Context, *instance) error, from ...State) error {
 	ctx, cancel := join(ctx, s.ctx)
 	defer cancel()
 	select {
@@ -100,11 +91,11 @@ func (s *Sandbox) transition(ctx context.Context, step func(context.Context, *in
 }
 
 // change is a call that consists of one transition.
-func (s *Sandbox) change(ctx context.Context, step func(context.Context, *instance) error, from ...State) error {
+func (s *sandbox) change(ctx context.Context, step func(context.Context, *instance) error, from ...State) error {
 	return s.m.do(ctx, func(ctx context.Context) error { return s.transition(ctx, step, from...) })
 }
 
-func (s *Sandbox) awaitReady(ctx context.Context) error {
+func (s *sandbox) awaitReady(ctx context.Context) error {
 	select {
 	case <-s.ready:
 		return cause(s.ctx)
@@ -116,7 +107,7 @@ func (s *Sandbox) awaitReady(ctx context.Context) error {
 }
 
 // running returns the instance, for calls that need no turn.
-func (s *Sandbox) running(ctx context.Context) (*instance, error) {
+func (s *sandbox) running(ctx context.Context) (*instance, error) {
 	if err := s.awaitReady(ctx); err != nil {
 		return nil, err
 	}
@@ -133,7 +124,7 @@ func (s *Sandbox) running(ctx context.Context) (*instance, error) {
 }
 
 // stream runs a request to the agent that may take as long as the caller allows.
-func (s *Sandbox) stream(ctx context.Context, request func(context.Context, *guest.Client) error) error {
+func (s *sandbox) stream(ctx context.Context, request func(context.Context, *guest.Client) error) error {
 	inst, err := s.running(ctx)
 	if err != nil {
 		return err
@@ -142,7 +133,7 @@ func (s *Sandbox) stream(ctx context.Context, request func(context.Context, *gue
 }
 
 // ask runs a request to the agent that ought to be quick.
-func (s *Sandbox) ask(ctx context.Context, request func(context.Context, *guest.Client) error) error {
+func (s *sandbox) ask(ctx context.Context, request func(context.Context, *guest.Client) error) error {
 	inst, err := s.running(ctx)
 	if err != nil {
 		return err
@@ -152,7 +143,7 @@ func (s *Sandbox) ask(ctx context.Context, request func(context.Context, *guest.
 
 // install makes inst the sandbox's machine and r its record, and retires any machine and disk that it had.
 // On failure nothing has changed, and the caller still owns inst. The caller holds the turn.
-func (s *Sandbox) install(inst *instance, r record) (err error) {
+func (s *sandbox) install(inst *instance, r record) (err error) {
 	m, old, before := s.m, s.inst, s.record()
 	r.Slots, r.Reason, r.Saved = inst.slots, "", ""
 	r.Disk = partName(s.id, "disk-"+newID())
@@ -185,7 +176,7 @@ func (s *Sandbox) install(inst *instance, r record) (err error) {
 }
 
 // retire frees what install replaced. The old disk goes only when a power cut could not lose the new one.
-func (s *Sandbox) retire(old *instance, before record, successor *instance) {
+func (s *sandbox) retire(old *instance, before record, successor *instance) {
 	if old != nil {
 		old.close()
 	}
@@ -201,7 +192,7 @@ func (s *Sandbox) retire(old *instance, before record, successor *instance) {
 
 // detach takes the instance, if there is one, from the sandbox, and ends its calls with why.
 // The caller holds the turn, and must close what it returns.
-func (s *Sandbox) detach(state State, reason string, why error) *instance {
+func (s *sandbox) detach(state State, reason string, why error) *instance {
 	s.mu.Lock()
 	inst := s.inst
 	s.inst, s.rec.State, s.rec.Reason = nil, state, reason
@@ -214,7 +205,7 @@ func (s *Sandbox) detach(state State, reason string, why error) *instance {
 }
 
 // halt leaves the sandbox with only its disk. The caller holds the turn.
-func (s *Sandbox) halt(state State, reason string, why error) (err error) {
+func (s *sandbox) halt(state State, reason string, why error) (err error) {
 	if inst := s.detach(state, reason, why); inst != nil {
 		_ = inst.vm.Pause() // so that the flush misses nothing; a dead machine writes no more either
 		err = inst.flush()
@@ -226,7 +217,7 @@ func (s *Sandbox) halt(state State, reason string, why error) (err error) {
 }
 
 // watch sees to it that a crash is recorded even if nobody calls.
-func (s *Sandbox) watch(inst *instance) {
+func (s *sandbox) watch(inst *instance) {
 	<-inst.ctx.Done()
 	if inst.crash() != nil {
 		// Taking the turn records it. That is refused only if removal or Close, which do the same, has begun.
@@ -234,7 +225,7 @@ func (s *Sandbox) watch(inst *instance) {
 	}
 }
 
-func (s *Sandbox) recordCrash() {
+func (s *sandbox) recordCrash() {
 	if s.inst == nil {
 		return
 	}

@@ -108,7 +108,7 @@ func TestVMFailedCreateLeavesNothing(t *testing.T) {
 	defer listener.Close()
 	taken := listener.Addr().(*net.TCPAddr).Port
 	defer wantNoGrowth(t, m)()
-	wantCode(t, errorOf(m.Create(ctx, "a", testConfig(Config{Ports: []Port{{Guest: 80}, {taken, 81}}}))), fault.Exists)
+	wantCode(t, errorOf(m.Create(ctx, "a", testConfig(Config{Ports: []Port{{Guest: 80}, {Host: taken, Guest: 81}}}))), fault.Exists)
 	broken := errors.New("the upload broke")
 	if _, err := m.Create(ctx, "a", testConfig(Config{Copy: []Copy{{Tar: iotest.ErrReader(broken)}}})); !errors.Is(err, broken) {
 		t.Errorf("got %v", err)

@@ -57,13 +57,13 @@ func (m *Manager) saveAll() error {
 }
 
 // syncGuest gets the guest's files onto its disk, in case its memory cannot be saved or never resumes.
-func (s *Sandbox) syncGuest() {
+func (s *sandbox) syncGuest() {
 	ctx, cancel := context.WithTimeoutCause(s.ctx, stopGrace, errSilent)
 	defer cancel()
 	s.m.note("sync a guest", s.inst.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Sync(ctx) }))
 }
 
-func (s *Sandbox) saveMachine(state State) error {
+func (s *sandbox) saveMachine(state State) error {
 	if !s.inst.paused {
 		return errors.New("it could not be paused")
 	}
@@ -83,7 +83,7 @@ func (s *Sandbox) saveMachine(state State) error {
 
 // resumeSaved takes the turn of each saved sandbox before Open returns, and brings them back oldest first.
 func (m *Manager) resumeSaved() {
-	saved := slices.DeleteFunc(m.all(), func(s *Sandbox) bool { return s.rec.Saved == "" })
+	saved := slices.DeleteFunc(m.all(), func(s *sandbox) bool { return s.rec.Saved == "" })
 	for _, s := range saved {
 		s.turn <- struct{}{}
 	}
@@ -104,14 +104,14 @@ func (m *Manager) resumeSaved() {
 	})
 }
 
-func (s *Sandbox) reviveAlone(ctx context.Context) error {
+func (s *sandbox) reviveAlone(ctx context.Context) error {
 	var family relatives
 	defer family.trim(0)
 	return s.revive(ctx, &family, Running)
 }
 
 // revive loads a saved sandbox over the relative that is most like it, so that forks share memory again.
-func (s *Sandbox) revive(ctx context.Context, family *relatives, state State) error {
+func (s *sandbox) revive(ctx context.Context, family *relatives, state State) error {
 	if err := cause(ctx); err != nil {
 		return err
 	}

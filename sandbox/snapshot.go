@@ -26,25 +26,6 @@ const (
 
 func imageStream(slot int) string { return "image-" + strconv.Itoa(slot) }
 
-// Snapshot describes a stored sandbox, which depends on nothing else and can be carried to another host.
-type Snapshot struct {
-	Name    string    `json:"name"`
-	Image   string    `json:"image"`
-	Created time.Time `json:"created"`
-	CPUs    int       `json:"cpus"`
-	Memory  int64     `json:"memory_bytes"`
-	Size    int64     `json:"size_bytes"`        // of its memory, disk and images, before sharing and compression
-	Stored  int64     `json:"stored_bytes"`      // what it added to the store
-	Warning string    `json:"warning,omitempty"` // as in ForkResult
-	Error   string    `json:"error,omitempty"`   // why it can only be removed
-}
-
-// RestoreOptions configure Restore. The zero value is valid.
-type RestoreOptions struct {
-	HostPorts []int         `json:"host_ports,omitempty"` // as in Config; added to the snapshot's own
-	TTL       time.Duration `json:"-"`
-}
-
 // snapshotRecord is a snapshot's account of the sandbox that it was made from.
 type snapshotRecord struct {
 	Version int `json:"version"`
@@ -87,9 +68,7 @@ type wholeFile struct{ *image.File }
 func (f wholeFile) Size() int64                    { return f.File.Size }
 func (f wholeFile) Extents() ([]cow.Extent, error) { return []cow.Extent{{Length: f.File.Size}}, nil }
 
-// Snapshot stores a running or paused sandbox under a name, and returns once that is durable. The sandbox is held
-// only for as long as a fork takes.
-func (s *Sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
+func (s *sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 	m := s.m
 	return within(ctx, m, func(ctx context.Context) (Snapshot, error) {
 		key, err := m.newSnapshotKey(name)

@@ -99,7 +99,7 @@ func (i *instance) capture(ctx context.Context, patience time.Duration, watch *s
 }
 
 // capture copies a running or paused sandbox, and returns its record as of that instant.
-func (s *Sandbox) capture(ctx context.Context, watch *stopwatch) (st *still, r record, err error) {
+func (s *sandbox) capture(ctx context.Context, watch *stopwatch) (st *still, r record, err error) {
 	err = s.transition(ctx, func(ctx context.Context, inst *instance) error {
 		r = s.record()
 		st, err = inst.capture(ctx, s.m.holdPatience, watch)

@@ -2,11 +2,7 @@ package sandbox
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"testing"
@@ -84,16 +80,4 @@ func FuzzParseSnapshot(f *testing.F) {
 			}
 		}
 	})
-}
-
-func TestPipeReportsWhicheverEndFailedFirst(t *testing.T) {
-	broken := errors.New("broken")
-	fail := func(context.Context, io.Writer) error { return broken }
-	if err := pipe(t.Context(), fail, func(r io.Reader) error { return fmt.Errorf("an echo of %v", errorOf(io.ReadAll(r)).Error()) }); !errors.Is(err, broken) {
-		t.Errorf("a failed producer gave %v", err)
-	}
-	stall := func(ctx context.Context, _ io.Writer) error { <-ctx.Done(); return ctx.Err() }
-	if err := pipe(t.Context(), stall, func(io.Reader) error { return broken }); !errors.Is(err, broken) {
-		t.Errorf("a failed consumer gave %v", err)
-	}
 }

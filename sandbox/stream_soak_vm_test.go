@@ -35,7 +35,7 @@ func (w *heapWatch) Write(data []byte) (int, error) {
 func TestVMBinaryStreamSoak(t *testing.T) {
 	size := int64(soakCount(16<<20, 1<<30))
 	s := create(t, "pipe", Config{})
-	settle(t, s.m)
+	settle(t, inner(s).m)
 	block := make([]byte, 1<<20+1)
 	get(rand.NewChaCha8([32]byte{}).Read(block))(t)
 	sent, received, watch, before := crc32.NewIEEE(), crc32.NewIEEE(), &heapWatch{step: size / 4}, liveHeap()

@@ -58,7 +58,7 @@ func (m *Manager) PullSnapshot(ctx context.Context, ref, name string, options Re
 func (m *Manager) forSnapshot(o RegistryOptions, name, stage string) oci.Options {
 	options := oci.Options{Login: (*image.Login)(o.Login), TempDir: m.path(scratchDir)}
 	if o.Progress != nil {
-		options.Progress = func(done, total int64) { o.Progress(Progress{name, stage, done, total}) }
+		options.Progress = func(done, total int64) { o.Progress(Progress{ID: name, Stage: stage, Done: done, Total: total}) }
 	}
 	return options
 }

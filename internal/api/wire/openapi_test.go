@@ -20,7 +20,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/kosa8-vmm/kosa8/sandbox"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 )
 
 const openAPIFile = "../../../api/openapi.yaml"
@@ -86,7 +86,7 @@ func facts(t *testing.T, document []byte) (lines []string) {
 }
 
 func describeAPI(t *testing.T) any {
-	d := &describer{t: t, schemas: object{}, types: map[string]reflect.Type{}, comments: comments(t, ".", "../../../sandbox")}
+	d := &describer{t: t, schemas: object{}, types: map[string]reflect.Type{}, comments: comments(t, ".", "../types")}
 	content := func(of reflect.Type, input bool) object {
 		return object{"application/json": object{"schema": d.schema(of, input)}}
 	}
@@ -122,8 +122,8 @@ func describeAPI(t *testing.T) any {
 	}
 	frames := object{}
 	for kind, payload := range map[Kind]any{
-		KindSignal: Signal{}, KindResize: sandbox.TerminalSize{}, KindReply: Reply{}, KindFailure: Failure{}, KindProgress: sandbox.Progress{},
-		KindEvent: sandbox.ExploreEvent{}, KindCallback: Callback{}, KindAbandon: Abandon{}, KindLog: LogHeader{},
+		KindSignal: Signal{}, KindResize: types.TerminalSize{}, KindReply: Reply{}, KindFailure: Failure{}, KindProgress: types.Progress{},
+		KindEvent: types.ExploreEvent{}, KindCallback: Callback{}, KindAbandon: Abandon{}, KindLog: LogHeader{},
 	} {
 		frames[string(rune(kind))] = d.schema(reflect.TypeOf(payload), kind == KindSignal || kind == KindResize || kind == KindReply)
 	}

@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
 // None is an empty request or result.
@@ -60,7 +60,7 @@ type Status struct {
 // CreateRequest describes a new sandbox.
 type CreateRequest struct {
 	Name string `json:"name,omitempty"` // by default one is generated
-	sandbox.Config
+	types.Config
 	TTLMillis Millis       `json:"ttl_ms,omitempty"` // remove the sandbox after this long
 	Targets   []CopyTarget `json:"copy,omitempty"`   // streams only
 }
@@ -82,20 +82,20 @@ type TTLRequest struct {
 
 // ForkRequest configures a fork.
 type ForkRequest struct {
-	sandbox.ForkOptions
+	types.ForkOptions
 	TTLMillis Millis `json:"ttl_ms,omitempty"` // by default the children get the parent's deadline
 }
 
 // ExecRequest is a command to run.
 type ExecRequest struct {
-	sandbox.Command
+	types.Command
 	TimeoutMillis Millis `json:"timeout_ms,omitempty"` // kill the process tree after this long
 	HasStdin      bool   `json:"stdin,omitempty"`      // streams only: the input is the command's stdin
 }
 
 // ExecResult says how a command ended. Only a plain call has its output here.
 type ExecResult struct {
-	sandbox.Exit
+	types.Exit
 	Stdout    *string `json:"stdout,omitempty"` // the last 1 MiB, as text
 	Stderr    *string `json:"stderr,omitempty"`
 	Truncated *bool   `json:"truncated,omitempty"`
@@ -132,7 +132,7 @@ type RewindRequest struct {
 // RestoreRequest describes a sandbox to make from a snapshot.
 type RestoreRequest struct {
 	Name string `json:"name,omitempty"` // by default one is generated
-	sandbox.RestoreOptions
+	types.RestoreOptions
 	TTLMillis Millis `json:"ttl_ms,omitempty"`
 }
 
@@ -143,14 +143,14 @@ type RefRequest struct {
 
 // RegistryRequest names something in a registry.
 type RegistryRequest struct {
-	Ref      string                  `json:"ref"`
-	Registry sandbox.RegistryOptions `json:"registry,omitzero"`
+	Ref      string                `json:"ref"`
+	Registry types.RegistryOptions `json:"registry,omitzero"`
 }
 
 // ExploreRequest describes an exploration.
 type ExploreRequest struct {
 	Candidates []Candidate `json:"candidates"`
-	sandbox.ExploreOptions
+	types.ExploreOptions
 	TimeoutMillis Millis `json:"timeout_ms,omitempty"`     // for each body and each scorer; default 2 minutes
 	TTLMillis     Millis `json:"ttl_ms,omitempty"`         // of the branches that are kept
 	ScoreCallback bool   `json:"score_callback,omitempty"` // streams only: the client scores each branch
@@ -159,7 +159,7 @@ type ExploreRequest struct {
 
 // Candidate is one approach to try: a command, or a callback.
 type Candidate struct {
-	sandbox.Candidate
+	types.Candidate
 	TimeoutMillis Millis `json:"timeout_ms,omitempty"`
 	Callback      bool   `json:"callback,omitempty"` // streams only: the client runs it
 }
@@ -172,11 +172,11 @@ const (
 
 // Callback asks the client to run a function on a branch.
 type Callback struct {
-	ID      int              `json:"id"`
-	Kind    string           `json:"kind"`  // candidate or score
-	Index   int              `json:"index"` // the candidate's place, from 1
-	Branch  string           `json:"branch"`
-	Outcome *sandbox.Outcome `json:"outcome,omitempty"` // with score
+	ID      int            `json:"id"`
+	Kind    string         `json:"kind"`  // candidate or score
+	Index   int            `json:"index"` // the candidate's place, from 1
+	Branch  string         `json:"branch"`
+	Outcome *types.Outcome `json:"outcome,omitempty"` // with score
 }
 
 // Reply answers a Callback.

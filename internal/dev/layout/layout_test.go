@@ -27,6 +27,14 @@ func TestImports(t *testing.T) {
 			for _, chain := range g.heavyImports(module + "vmm") {
 				t.Errorf("vmm must stay light: %s", chain)
 			}
+			for _, part := range daemonOnly {
+				if g.reaches(module+"client", part) {
+					t.Errorf("client links %s, which only a daemon needs", short(part))
+				}
+				if !g.reaches(module+"sandbox", part) {
+					t.Errorf("not even sandbox links %s, so the check of client proves nothing", short(part))
+				}
+			}
 			if len(g.heavyImports(module+"internal/frontend/cli")) == 0 {
 				t.Error("even the command line passes for light")
 			}

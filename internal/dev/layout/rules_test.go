@@ -21,12 +21,12 @@ var rows = []struct {
 	{"machines", []string{"vmm"}},
 	{"parts", []string{
 		"kvm", "hvf", "devices", "snapshot", "guest", "internal/machine", "internal/guest", "internal/storage",
-		"internal/network", "internal/workspace", "internal/setup", "internal/dev",
+		"internal/api/local", "internal/network", "internal/workspace", "internal/setup", "internal/dev",
 	}},
 	{"copy-on-write", []string{"cow", "internal/machine/filemem", "internal/machine/space"}},
 	{"utilities", []string{
 		"internal/base/atomicfile", "internal/base/decompress", "internal/base/fault", "internal/base/termtext", "internal/base/textfile",
-		"internal/base/labstatus", "internal/base/lockfile", "internal/base/phase", "internal/base/remedy", "internal/base/units", "internal/base/version",
+		"internal/api/types", "internal/base/labstatus", "internal/base/lockfile", "internal/base/phase", "internal/base/remedy", "internal/base/units", "internal/base/version",
 	}},
 }
 
@@ -42,6 +42,13 @@ var light = []string{
 	"github.com/mikelolasagasti/xz",
 	"golang.org/x/exp",
 	"golang.org/x/sys",
+}
+
+// daemonOnly is the hypervisor, the network stack and the image converter. Every back end imports hv.
+var daemonOnly = []string{
+	module + "vmm", module + "internal/machine/hv", module + "cow", module + "devices", module + "internal/guest",
+	module + "internal/network", "gvisor.dev/gvisor/pkg/tcpip",
+	module + "internal/storage/image", module + "internal/storage/erofs", module + "internal/storage/ext4",
 }
 
 // A graph maps each package outside the standard library to those of them that it imports.
@@ -102,3 +109,15 @@ func (g graph) heavyImports(root string) (chains []string) {
 }
 
 func short(pkg string) string { return strings.TrimPrefix(pkg, module) }
+
+// reaches reports whether linking root also links target.
+func (g graph) reaches(root, target string) bool {
+	seen := map[string]bool{}
+	var visit func(pkg string) bool
+	visit = func(pkg string) bool {
+		visited := seen[pkg]
+		seen[pkg] = true
+		return pkg == target || !visited && slices.ContainsFunc(g[pkg], visit)
+	}
+	return visit(root)
+}

@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/labstatus"
 	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
-	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
 const (
@@ -35,12 +35,7 @@ type home struct {
 // claim locks a home. A holder that does not answer is starting or stopping, so it waits to learn which.
 func claim(ctx context.Context, dir string) (_ *home, err error) {
 	h := new(home)
-	if dir == "" {
-		h.dir, err = sandbox.DefaultHome()
-	} else {
-		h.dir, err = filepath.Abs(dir)
-	}
-	if err != nil {
+	if h.dir, err = local.Home(dir); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(h.dir, 0o700); err != nil {

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
@@ -21,6 +22,9 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
+
+// Login is what a registry is given. The zero value is anonymous.
+type Login = source.Login
 
 // Remote is how to reach one reference in a registry.
 type Remote struct {
@@ -31,42 +35,30 @@ type Remote struct {
 
 // Connect prepares to reach ref, without using the network yet. A nil login is looked up with FindLogin.
 func Connect(ctx context.Context, ref string, login *Login) (*Remote, error) {
-	parsed, err := parseRef(ref)
+	parsed, err := source.ParseRef(ref)
 	if err == nil && login == nil {
-		login, err = FindLogin(ctx, ref)
+		login, err = source.FindLogin(ctx, ref)
 	}
 	if err != nil {
 		return nil, err
 	}
-	r := &Remote{Ref: parsed}
-	if login != nil {
-		r.login = *login
+	r, auth := &Remote{Ref: parsed}, authn.Anonymous
+	if login != nil && *login != (Login{}) {
+		r.login, auth = *login, authn.FromConfig(authn.AuthConfig{
+			Username: login.Username, Password: login.Password,
+			IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
+		})
 	}
 	r.Options = []remote.Option{
-		remote.WithContext(ctx), remote.WithAuth(r.login.authenticator()), remote.WithUserAgent("kosa8"),
+		remote.WithContext(ctx), remote.WithAuth(auth), remote.WithUserAgent("kosa8"),
 		remote.WithTransport(guardedTransport{remote.DefaultTransport, stallTimeout}),
 	}
 	return r, nil
 }
 
-func parseRef(ref string) (name.Reference, error) {
-	parsed, err := name.ParseReference(ref)
-	if err != nil || source.IsLocal(ref) || strings.HasPrefix(ref, "/") || strings.HasPrefix(ref, ".") {
-		shown := ref
-		if at := strings.LastIndexByte(ref, '@'); at >= 0 && !strings.HasPrefix(ref[at:], "@sha256:") {
-			shown = hiddenLogin + ref[at:] // it looks like USER:PASSWORD@HOST
-		}
-		return nil, fault.New(fault.Invalid, "%.200q is not an image reference: want [HOST/]NAME[:TAG] in lower case, oci:DIR, oci-archive:FILE or docker-archive:FILE", shown)
-	}
-	if netrule.IsLoopback(parsed.Context().RegistryStr()) {
-		return name.ParseReference(ref, name.Insecure)
-	}
-	return parsed, nil
-}
-
 // canonical gives all spellings of a reference one name, in the short form that people type.
 func canonical(ref string) string {
-	parsed, err := parseRef(ref)
+	parsed, err := source.ParseRef(ref)
 	if err != nil {
 		return source.Absolute(ref)
 	}
@@ -74,7 +66,7 @@ func canonical(ref string) string {
 	if isDefault && strings.Count(short, "/") == 1 {
 		short = strings.TrimPrefix(short, "library/")
 	}
-	if again, err := parseRef(short); err != nil || again.Name() != parsed.Name() {
+	if again, err := source.ParseRef(short); err != nil || again.Name() != parsed.Name() {
 		return parsed.Name()
 	}
 	return short
@@ -127,7 +119,7 @@ func (r *Remote) Explain(err error) error {
 		code = fault.Unavailable
 	}
 	// The library puts a server's body after a line break.
-	line, _, _ := strings.Cut(r.login.scrub(err.Error()), "\n")
+	line, _, _ := strings.Cut(r.login.Scrub(err.Error()), "\n")
 	return fault.New(code, "%s: %.300q", host, line)
 }
 

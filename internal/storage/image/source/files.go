@@ -12,7 +12,6 @@ import (
 	"syscall"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/storage/erofs"
 )
 
 const (
@@ -99,7 +98,7 @@ func openSeekable(name string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	unzipped, notGzip := gzip.NewReader(io.NewSectionReader(file, 0, erofs.MaxSize))
+	unzipped, notGzip := gzip.NewReader(io.NewSectionReader(file, 0, MaxSize))
 	if notGzip == nil {
 		defer file.Close()
 		return spill(unzipped)
@@ -113,7 +112,7 @@ func spill(r io.Reader) (*os.File, error) {
 		return nil, err
 	}
 	os.Remove(file.Name())
-	if _, err = io.Copy(file, io.LimitReader(r, erofs.MaxSize)); err == nil {
+	if _, err = io.Copy(file, io.LimitReader(r, MaxSize)); err == nil {
 		_, err = file.Seek(0, io.SeekStart)
 	}
 	if err != nil {

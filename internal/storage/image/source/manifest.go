@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/storage/erofs"
 )
 
 const (
@@ -33,18 +32,21 @@ type Manifest struct {
 	Layers []Blob `json:"layers"`
 }
 
+// MaxSize bounds an image's layers.
+const MaxSize = 64 << 30
+
 // Check refuses a manifest that is past the limits.
 func (m Manifest) Check() error {
 	if len(m.Layers) > MaxLayers {
 		return fault.New(fault.Exhausted, "%d layers are over the limit of %d", len(m.Layers), MaxLayers)
 	}
-	room := int64(erofs.MaxSize)
+	room := int64(MaxSize)
 	for _, layer := range m.Layers {
 		if layer.Size < 0 || layer.Digest != "" && !IsDigest(layer.Digest) {
 			return fault.New(fault.Corrupt, "the manifest gives layer %.80q a bad size or digest", layer.Digest)
 		}
 		if room -= layer.Size; room < 0 {
-			return fault.New(fault.Exhausted, "its layers are over the size limit of %d GiB", erofs.MaxSize>>30)
+			return fault.New(fault.Exhausted, "its layers are over the size limit of %d GiB", MaxSize>>30)
 		}
 	}
 	return nil

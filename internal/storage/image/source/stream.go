@@ -1,5 +1,5 @@
 // Package source reads image manifests, and turns an image in local files into one stream that a store
-// on another machine can import. It needs no registry library, and holds no locks.
+// on another machine can import. It also finds a registry's login. It converts nothing, and holds no locks.
 //
 // A stream is one line of JSON, with a version and a Manifest, followed by each layer as stored.
 package source

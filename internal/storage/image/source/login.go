@@ -1,4 +1,4 @@
-package image
+package source
 
 import (
 	"context"
@@ -10,9 +10,10 @@ import (
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 // Login is what a registry is given. The zero value is anonymous.
@@ -33,10 +34,10 @@ func (Login) LogValue() slog.Value { return slog.StringValue(hiddenLogin) }
 
 // FindLogin asks Docker's configuration and credential helpers for ref's login. It returns nil if there is none.
 func FindLogin(ctx context.Context, ref string) (*Login, error) {
-	if source.IsLocal(ref) || strings.HasPrefix(ref, "sha256:") {
+	if IsLocal(ref) || strings.HasPrefix(ref, "sha256:") {
 		return nil, nil
 	}
-	parsed, err := parseRef(ref)
+	parsed, err := ParseRef(ref)
 	if err != nil {
 		return nil, err
 	}
@@ -70,15 +71,24 @@ func FindLogin(ctx context.Context, ref string) (*Login, error) {
 	return &login, nil
 }
 
-func (l Login) authenticator() authn.Authenticator {
-	if l == (Login{}) {
-		return authn.Anonymous
+// ParseRef reads a reference to a registry.
+func ParseRef(ref string) (name.Reference, error) {
+	parsed, err := name.ParseReference(ref)
+	if err != nil || IsLocal(ref) || strings.HasPrefix(ref, "/") || strings.HasPrefix(ref, ".") {
+		shown := ref
+		if at := strings.LastIndexByte(ref, '@'); at >= 0 && !strings.HasPrefix(ref[at:], "@sha256:") {
+			shown = hiddenLogin + ref[at:] // it looks like USER:PASSWORD@HOST
+		}
+		return nil, fault.New(fault.Invalid, "%.200q is not an image reference: want [HOST/]NAME[:TAG] in lower case, oci:DIR, oci-archive:FILE or docker-archive:FILE", shown)
 	}
-	return authn.FromConfig(authn.AuthConfig{Username: l.Username, Password: l.Password, IdentityToken: l.IdentityToken, RegistryToken: l.RegistryToken})
+	if netrule.IsLoopback(parsed.Context().RegistryStr()) {
+		return name.ParseReference(ref, name.Insecure)
+	}
+	return parsed, nil
 }
 
-// scrub removes the login from text, in each form in which it is sent.
-func (l Login) scrub(text string) string {
+// Scrub removes the login from text, in each form in which it is sent.
+func (l Login) Scrub(text string) string {
 	basic := base64.StdEncoding.EncodeToString([]byte(l.Username + ":" + l.Password))
 	for _, secret := range []string{basic, l.Password, l.IdentityToken, url.QueryEscape(l.IdentityToken), l.RegistryToken} {
 		if secret != "" {

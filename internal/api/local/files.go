@@ -1,0 +1,91 @@
+// Package local is the part of a call that stays in the caller's process, whether the sandbox is there too or in a
+// daemon: the host's files, and the user's functions and logs. It holds no locks.
+package local
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/workspace"
+)
+
+// Home returns dir as an absolute path. If dir is empty, it returns $KOSA8_HOME, or else ~/.kosa8.
+func Home(dir string) (string, error) {
+	if dir = cmp.Or(dir, os.Getenv("KOSA8_HOME")); dir != "" {
+		return filepath.Abs(dir)
+	}
+	user, err := os.UserHomeDir()
+	if err != nil {
+		return "", fault.New(fault.Unavailable, "set KOSA8_HOME to a folder for kosa8's state: %w", err)
+	}
+	return filepath.Join(user, ".kosa8"), nil
+}
+
+// CheckCopy refuses a copy that names no source, two, or one that is not a folder.
+func CheckCopy(c types.Copy) error {
+	if (c.Dir == "") == (c.Tar == nil) {
+		return fault.New(fault.Invalid, "a copy needs either a host folder or a tar stream")
+	}
+	if c.Dir == "" {
+		return nil
+	}
+	switch info, err := os.Stat(c.Dir); {
+	case err != nil:
+		return fault.New(fault.Invalid, "cannot copy the folder: %w", err)
+	case !info.IsDir():
+		return fault.New(fault.Invalid, "cannot copy %q: it is not a folder", c.Dir)
+	}
+	return nil
+}
+
+// ApplyChanges writes exported changes to dir, and returns those that it made. It does not trust them.
+func ApplyChanges(r io.Reader, dir string, dryRun bool) ([]types.Change, error) {
+	return UseChanges(r, func(set *workspace.ChangeSet) ([]workspace.Change, error) {
+		return set.Apply(dir, workspace.ApplyOptions{DryRun: dryRun})
+	})
+}
+
+// UseChanges reads exported changes whole, gives them to use, and returns those that use does.
+func UseChanges(r io.Reader, use func(*workspace.ChangeSet) ([]workspace.Change, error)) ([]types.Change, error) {
+	set, err := workspace.ReadChanges(r, workspace.Limits{})
+	if err != nil {
+		return nil, err
+	}
+	defer set.Close()
+	used, err := use(set)
+	list := make([]types.Change, len(used))
+	for i, c := range used {
+		list[i] = types.Change{Path: c.Path, Change: string(c.Kind)}
+	}
+	return list, err
+}
+
+// A Producer writes a stream.
+type Producer func(context.Context, io.Writer) error
+
+// Pipe connects a producer to a consumer. If the consumer fails, the error is that of whichever failed first.
+// If the consumer ends first, the producer's context does too.
+func Pipe[T any](ctx context.Context, produce Producer, consume func(io.Reader) (T, error)) (T, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	r, w := io.Pipe()
+	produced := make(chan error, 1)
+	go func() {
+		err := produce(ctx, w)
+		produced <- err
+		w.CloseWithError(err)
+	}()
+	result, err := consume(r)
+	// What a producer that is still running says from here on only echoes the closed pipe.
+	failedLater := err != nil && len(produced) > 0
+	cancel()
+	r.Close()
+	if failure := <-produced; failedLater {
+		err = cmp.Or(failure, err)
+	}
+	return result, err
+}

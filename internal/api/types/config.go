@@ -1,0 +1,41 @@
+package types
+
+import (
+	"io"
+	"time"
+)
+
+// Config describes a new sandbox. The zero value is valid.
+type Config struct {
+	// Image is a registry reference, a stored image's digest, oci:DIR, oci-archive:FILE or docker-archive:FILE.
+	// The default is the built-in image.
+	Image    string          `json:"image,omitempty"`
+	Registry RegistryOptions `json:"registry,omitzero"`
+
+	CPUs   int      `json:"cpus,omitempty"`         // default 2
+	Memory int64    `json:"memory_bytes,omitempty"` // default 2 GiB; rounded up to 2 MiB
+	Disk   int64    `json:"disk_bytes,omitempty"`   // default 16 GiB; rounded up to 2 MiB
+	Env    []string `json:"env,omitempty"`          // KEY=VALUE, for every command
+
+	// Egress is "any" (the public internet) or "deny". The default is "any", or "deny" if EgressAllow has entries.
+	Egress      string   `json:"egress,omitempty"`
+	EgressAllow []string `json:"egress_allow,omitempty"` // NAME, *.NAME, address or CIDR, each with an optional :PORT
+	HostPorts   []int    `json:"host_ports,omitempty"`   // loopback ports that the guest may reach at host.kosa8.internal
+	Ports       []Port   `json:"ports,omitempty"`        // guest ports to publish
+
+	TTL  time.Duration `json:"-"` // remove the sandbox after this long; 0 is never
+	Copy []Copy        `json:"-"` // read in order; Diff and Apply follow the first
+}
+
+// Copy is a folder to put in a new sandbox. Set either Dir or Tar.
+type Copy struct {
+	Dir   string    // a folder on the host
+	Tar   io.Reader // a tar archive of a folder's contents
+	Guest string    // where it goes; default /workspace
+}
+
+// Port leads from a TCP port on the host's loopback address to one in the guest.
+type Port struct {
+	Host  int `json:"host"` // 0 asks for any free port
+	Guest int `json:"guest"`
+}

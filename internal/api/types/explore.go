@@ -1,0 +1,177 @@
+package types
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+)
+
+// Candidate is one approach to try. Set either Command or Func.
+type Candidate struct {
+	Label   string        `json:"label,omitempty"`
+	Command string        `json:"command,omitempty"` // run with sh -c
+	Env     []string      `json:"env,omitempty"`     // KEY=VALUE, for Command and the score command
+	Files   []File        `json:"files,omitempty"`   // written to the branch first
+	Timeout time.Duration `json:"-"`                 // default ExploreOptions.Timeout
+	// Func is given the live branch, and its value becomes the outcome's. Its context ends at the timeout, and
+	// Explore does not wait for it after that.
+	Func func(ctx context.Context, branch *Sandbox) (value any, err error) `json:"-"`
+}
+
+// File is a file to write, as WriteFile does.
+type File struct {
+	Path string      `json:"path"`
+	Data []byte      `json:"data"`
+	Mode fs.FileMode `json:"mode,omitempty"`
+}
+
+// ExploreOptions configure Explore. The zero value is valid.
+type ExploreOptions struct {
+	// Image runs each command in a fresh container from that image, which sees /workspace and the sandbox's
+	// servers but nothing that was installed elsewhere. By default commands run in the main container.
+	Image    string          `json:"image,omitempty"`
+	Registry RegistryOptions `json:"registry,omitzero"`
+	Env      []string        `json:"env,omitempty"`
+	Dir      string          `json:"dir,omitempty"`
+	Timeout  time.Duration   `json:"-"` // for each body, and again for each scorer; default 2 minutes
+
+	// MaxConcurrency limits how many branches run or are scored at once; 0 is all. The others wait, paused.
+	MaxConcurrency int `json:"max_concurrency,omitempty"`
+	// FirstSuccess stops the other branches once one is ok and scores above 0.
+	FirstSuccess bool `json:"first_success,omitempty"`
+
+	// ScoreCommand runs in each branch that is ok. The last line that it prints is the score.
+	ScoreCommand string `json:"score_command,omitempty"`
+	// Score is called instead for each branch that ran, ok or not. With neither, ok scores 1 and the rest 0.
+	Score func(ctx context.Context, branch *Sandbox, outcome Outcome) (float64, error) `json:"-"`
+
+	// Keep is the name, label or 1-based index of the branch to keep instead of the winner. If it matches
+	// nothing, all are kept.
+	Keep    string `json:"keep,omitempty"`
+	KeepAll bool   `json:"keep_all,omitempty"`
+	// Promote checkpoints the parent, and then puts the winner in its place, under its name and ports.
+	Promote bool          `json:"promote,omitempty"`
+	TTL     time.Duration `json:"-"` // of the branches that are kept; 0 gives them the parent's deadline
+
+	// Events is told of progress. Calls do not overlap.
+	Events func(ExploreEvent) `json:"-"`
+	// Log opens a destination for a branch's whole "stdout", "stderr" or "patch". It is called concurrently for
+	// different branches, and all that it returns is closed before Explore returns.
+	Log func(branch, stream string) (io.WriteCloser, error) `json:"-"`
+}
+
+// ExploreEvent reports progress.
+type ExploreEvent struct {
+	Kind     string   `json:"kind"`               // forked, and then for each branch started, scoring and finished
+	ForkMS   float64  `json:"fork_ms,omitempty"`  // with forked
+	Branches []string `json:"branches,omitempty"` // with forked, in the candidates' order
+	Index    int      `json:"index,omitempty"`    // 1-based
+	Branch   string   `json:"branch,omitempty"`
+	Outcome  *Outcome `json:"outcome,omitempty"` // with finished
+}
+
+// ErrSuperseded is the error of a branch that FirstSuccess stopped.
+var ErrSuperseded = fault.New(fault.Canceled, "stopped, since another branch passed first")
+
+const maxVariantWidth = 80
+
+// Outcome is how one branch did. Its text comes from the guest, and is not escaped.
+type Outcome struct {
+	Index   int    `json:"index"` // the candidate's place, from 1
+	Name    string `json:"name"`
+	Label   string `json:"label"`
+	Variant string `json:"variant"` // the command; empty for a function
+
+	OK         bool    `json:"ok"` // the body completed and, if it was a command, exited with 0
+	Score      float64 `json:"score"`
+	ExitCode   *int    `json:"exit_code"` // nil for a function, or a command that did not end
+	TimedOut   bool    `json:"timed_out"`
+	DurationMS float64 `json:"duration_ms"` // of the body alone
+	Value      any     `json:"value"`       // what a function returned
+	Error      string  `json:"error"`       // why the body or the scorer failed, other than by an exit code
+
+	Output     string `json:"output"` // the last 4 KiB of both streams together
+	StdoutTail string `json:"stdout_tail"`
+	StderrTail string `json:"stderr_tail"`
+
+	// FilesChanged has up to 200 of the files changed since the fork, with those that git ignores last. Paths
+	// under /workspace are relative to it.
+	FilesChanged   []Change `json:"files_changed"`
+	FilesTruncated bool     `json:"files_truncated"`
+
+	Kept    bool     `json:"kept"`
+	Sandbox *Sandbox `json:"-"` // if kept
+}
+
+// ExploreResult is what Explore found.
+type ExploreResult struct {
+	Parent   string    `json:"parent"`
+	ForkMS   float64   `json:"fork_ms"`
+	Winner   *string   `json:"winner"`   // its name, which after a promotion is the parent's; nil if there is none
+	Promoted bool      `json:"promoted"` // false, with a warning and the winner kept, if promotion failed
+	Branches []Outcome `json:"branches"` // best first
+	Warnings []string  `json:"warnings"`
+}
+
+// Best returns the winner's outcome, or nil.
+func (r *ExploreResult) Best() *Outcome {
+	for i := range r.Branches {
+		if r.Winner != nil && r.Branches[i].Name == *r.Winner {
+			return &r.Branches[i]
+		}
+	}
+	return nil
+}
+
+// Table renders the branches in the candidates' order, with the winner starred. It is safe to show on a terminal.
+func (r *ExploreResult) Table() string {
+	rows := slices.SortedStableFunc(slices.Values(r.Branches), func(a, b Outcome) int { return cmp.Compare(a.Index, b.Index) })
+	scored := slices.ContainsFunc(rows, func(o Outcome) bool { return o.OK && o.Score != 1 || !o.OK && o.Score != 0 })
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+	line := func(name, result, score, time, variant string) {
+		if scored {
+			result += "\t" + score
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", name, result, time, variant)
+	}
+	line("BRANCH", "RESULT", "SCORE", "TIME", "VARIANT")
+	for _, o := range rows {
+		mark := " "
+		if r.Winner != nil && o.Name == *r.Winner {
+			mark = "*"
+		}
+		line(mark+termtext.Line(o.Name), o.result(), fmt.Sprintf("%.6g", o.Score), fmt.Sprintf("%.0fms", o.DurationMS), o.title())
+	}
+	table.Flush()
+	return text.String()
+}
+
+func (o Outcome) result() string {
+	switch {
+	case o.OK:
+		return "ok"
+	case o.TimedOut:
+		return "timeout"
+	case o.Error == ErrSuperseded.Error():
+		return "stopped"
+	}
+	return "failed"
+}
+
+func (o Outcome) title() string {
+	title := cmp.Or(o.Variant, o.Label, "(function)")
+	if o.Label != "" && o.Variant != "" {
+		title = o.Label + ": " + o.Variant
+	}
+	return termtext.Cell(title, maxVariantWidth)
+}

@@ -1,0 +1,83 @@
+package types
+
+import "time"
+
+// Checkpoint describes a point that a sandbox can be rewound to.
+type Checkpoint struct {
+	ID      string    `json:"id"`
+	Label   string    `json:"label"`
+	Created time.Time `json:"created"`
+	Durable bool      `json:"durable"`           // it is on disk, and survives a crash
+	Error   string    `json:"error,omitempty"`   // why it will never be durable
+	Warning string    `json:"warning,omitempty"` // as in ForkResult
+}
+
+// CheckpointOptions configure Checkpoint.
+type CheckpointOptions struct {
+	Label string `json:"label,omitempty"`
+	Wait  bool   `json:"wait,omitempty"` // return only once it is durable
+}
+
+// Snapshot describes a stored sandbox, which depends on nothing else and can be carried to another host.
+type Snapshot struct {
+	Name    string    `json:"name"`
+	Image   string    `json:"image"`
+	Created time.Time `json:"created"`
+	CPUs    int       `json:"cpus"`
+	Memory  int64     `json:"memory_bytes"`
+	Size    int64     `json:"size_bytes"`        // of its memory, disk and images, before sharing and compression
+	Stored  int64     `json:"stored_bytes"`      // what it added to the store
+	Warning string    `json:"warning,omitempty"` // as in ForkResult
+	Error   string    `json:"error,omitempty"`   // why it can only be removed
+}
+
+// RestoreOptions configure Restore. The zero value is valid.
+type RestoreOptions struct {
+	HostPorts []int         `json:"host_ports,omitempty"` // as in Config; added to the snapshot's own
+	TTL       time.Duration `json:"-"`
+}
+
+// Image describes an image that has been converted for use in sandboxes.
+type Image struct {
+	Refs    []string  `json:"refs"`
+	Digest  string    `json:"digest"` // of the converted image; it can be given wherever a reference can
+	Size    int64     `json:"size_bytes"`
+	Created time.Time `json:"created"` // when it was stored
+}
+
+// RegistryOptions configure a transfer of an image or snapshot. The zero value is valid.
+type RegistryOptions struct {
+	Login    *Login         `json:"login,omitempty"` // nil uses Docker's configuration and credential helpers
+	Progress func(Progress) `json:"-"`               // calls do not overlap
+}
+
+// Login is a registry's credentials. It is never stored, logged or sent to a guest.
+type Login struct {
+	Username      string `json:"username,omitempty"`
+	Password      string `json:"password,omitempty"`
+	IdentityToken string `json:"identity_token,omitempty"`
+	RegistryToken string `json:"registry_token,omitempty"`
+}
+
+// String hides the credentials.
+func (Login) String() string { return "[login]" }
+
+// Progress reports on one part of a transfer.
+type Progress struct {
+	ID    string `json:"id"`    // a layer's digest, or a snapshot's name
+	Stage string `json:"stage"` // downloading, converting, uploading or done
+	Done  int64  `json:"done"`
+	Total int64  `json:"total"` // bytes; 0 while unknown
+}
+
+// PruneOptions configure Prune.
+type PruneOptions struct {
+	All bool `json:"all,omitempty"` // also remove stopped and failed sandboxes, with their disks and checkpoints
+}
+
+// PruneResult says what Prune removed.
+type PruneResult struct {
+	Sandboxes  []string `json:"sandboxes"`
+	Images     []string `json:"images"`
+	FreedBytes int64    `json:"freed_bytes"`
+}

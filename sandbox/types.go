@@ -1,0 +1,70 @@
+package sandbox
+
+import "github.com/kosa8-vmm/kosa8/internal/api/types"
+
+// A Sandbox is a Linux machine with a main container. After Remove, every call fails with not_found. Its methods:
+//
+//	Describe    Name, Info, Inspect
+//	Commands    Exec, Spawn, Containers, Logs, Kill
+//	Files       ReadFile, WriteFile, Stat, Upload, Download, CopyIn, CopyOut
+//	Changes     Diff, Patch, Apply, ExportChanges
+//	Network     Publish, Dial
+//	Copies      Fork, Explore, Checkpoint, Checkpoints, Rewind, Snapshot
+//	Lifecycle   Pause, Resume, Stop, Start, Rename, SetTTL, Remove
+//
+// [types.SandboxMethods] describes each:
+//
+//	go doc github.com/kosa8-vmm/kosa8/internal/api/types.SandboxMethods
+type Sandbox = types.Sandbox
+
+// A Process is a command that has been started. [types.ProcessMethods] describes Wait, Signal and Resize.
+type Process = types.Process
+
+// Package client shares these types. To see the fields and methods of one, follow its link, or run:
+//
+//	go doc github.com/kosa8-vmm/kosa8/internal/api/types.Config
+type (
+	ApplyOptions      = types.ApplyOptions      // configure Sandbox.Apply
+	Candidate         = types.Candidate         // one approach for Sandbox.Explore to try
+	Change            = types.Change            // a file that differs
+	Checkpoint        = types.Checkpoint        // a point that a sandbox can be rewound to
+	CheckpointOptions = types.CheckpointOptions // configure Sandbox.Checkpoint
+	Child             = types.Child             // a sandbox that a fork made
+	Command           = types.Command           // a program to run in a sandbox
+	Config            = types.Config            // describes a new sandbox; the zero value is valid
+	Container         = types.Container         // describes a container in a sandbox
+	Copy              = types.Copy              // a folder to put in a new sandbox
+	Details           = types.Details           // describe a sandbox in full
+	DiffOptions       = types.DiffOptions       // configure Sandbox.Diff, Patch and ExportChanges
+	Exit              = types.Exit              // how a command ended
+	ExploreEvent      = types.ExploreEvent      // the progress of Sandbox.Explore
+	ExploreOptions    = types.ExploreOptions    // configure Sandbox.Explore
+	ExploreResult     = types.ExploreResult     // what Sandbox.Explore found; see its Best and Table
+	File              = types.File              // a file that a Candidate writes
+	FileInfo          = types.FileInfo          // describes a file in a sandbox
+	ForkOptions       = types.ForkOptions       // configure Sandbox.Fork
+	ForkResult        = types.ForkResult        // describes a fork
+	Image             = types.Image             // describes a stored image
+	Info              = types.Info              // describes a sandbox briefly
+	Login             = types.Login             // a registry's credentials
+	Outcome           = types.Outcome           // how one branch of an explore did
+	Port              = types.Port              // leads from a TCP port on the host to one in the guest
+	Progress          = types.Progress          // reports on one part of a transfer
+	PruneOptions      = types.PruneOptions      // configure Manager.Prune
+	PruneResult       = types.PruneResult       // what Manager.Prune removed
+	Refusal           = types.Refusal           // traffic that the egress rules stopped
+	RegistryOptions   = types.RegistryOptions   // configure a transfer of an image or snapshot
+	RestoreOptions    = types.RestoreOptions    // configure Manager.Restore
+	Snapshot          = types.Snapshot          // describes a stored sandbox
+	State             = types.State             // where a sandbox is in its life
+	TerminalSize      = types.TerminalSize      // in characters
+	Usage             = types.Usage             // the host memory that a sandbox's RAM takes
+)
+
+// The states.
+const (
+	Running = types.Running
+	Paused  = types.Paused  // in memory, but using no CPU
+	Stopped = types.Stopped // only its disk and checkpoints remain
+	Failed  = types.Failed  // as Stopped, after a crash
+)
