@@ -154,7 +154,7 @@ func (d *Disk) Extents() ([]Extent, error) {
 		return nil, errDiskClosed
 	}
 	if d.base != nil {
-		return []Extent{{0, d.size}}, nil
+		return []Extent{{Offset: 0, Length: d.size}}, nil
 	}
 	s := d.store
 	touched := map[int64]*chunkMap{}

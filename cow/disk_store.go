@@ -26,7 +26,7 @@ type DiskStore struct {
 	idle       sync.Cond // the worker has ended
 	disks      map[*Disk]struct{}
 	names      map[string]*diskName
-	chores     diskChores
+	tasks      diskTasks
 	quarantine diskQuarantine
 	merges     uint64
 	closed     bool
@@ -50,7 +50,7 @@ func openDiskStore(host hostFolder) (*DiskStore, error) {
 		folder: &diskFolder{hostFolder: host},
 		disks:  map[*Disk]struct{}{},
 		names:  map[string]*diskName{},
-		chores: diskChores{queued: map[diskChore]struct{}{}, failed: map[diskChore]error{}},
+		tasks:  diskTasks{queued: map[diskTask]struct{}{}, failed: map[diskTask]error{}},
 	}
 	s.idle.L = &s.mu
 	s.files.folder, s.files.limit = s.folder, maxOpenLayers
@@ -123,7 +123,7 @@ func (s *DiskStore) Close() error {
 	errs = append(errs, s.Settle(), s.folder.syncEntries())
 
 	s.mu.Lock()
-	clear(s.chores.failed) // the folder is about to be someone else's
+	clear(s.tasks.failed) // the folder is about to be someone else's
 	s.mu.Unlock()
 	s.files.shrink(0)
 	return errors.Join(append(errs, s.folder.close())...)

@@ -158,7 +158,7 @@ func TestDiskExtentsOmitDiscardedClusters(t *testing.T) {
 	child := forkTestDisk(t, d)
 	diskMust(t, child.Discard(0, chunkSize-4096))
 	got, err := child.Extents()
-	if want := []Extent{{chunkSize - 4096, 12288}, {1<<40 - 4096, 4096}}; err != nil || !slices.Equal(got, want) {
+	if want := []Extent{{Offset: chunkSize - 4096, Length: 12288}, {Offset: 1<<40 - 4096, Length: 4096}}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}
 }

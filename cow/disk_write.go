@@ -96,7 +96,7 @@ func (d *Disk) discardWithinChunk(start, end int64) error {
 	top.mark(chunk, chunkMap{zero: doomed})
 	s.review(top.parent)
 	s.mu.Unlock()
-	return top.file.punch(Extent{start, end - start})
+	return top.file.punch(Extent{Offset: start, Length: end - start})
 }
 
 // writableLayer returns the disk's own layer, which the first write after a fork creates.

@@ -3,10 +3,14 @@
 // Memory and disks share no locks. Each type's comment gives its own lock order.
 package cow
 
-import "io"
+import (
+	"io"
 
-// Extent is a range of bytes.
-type Extent struct{ Offset, Length int64 }
+	"github.com/kosa8-vmm/kosa8/internal/base/extent"
+)
+
+// Extent is a range of bytes: a struct with the int64 fields Offset and Length.
+type Extent = extent.Extent
 
 // Sparse is a fixed number of bytes, most of which may never have been written.
 type Sparse interface {

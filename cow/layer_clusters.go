@@ -1,6 +1,10 @@
 package cow
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/extent"
+)
 
 // A cluster is the unit of copy-on-write. It matches the guest's page, so that a guest's write
 // needs no read. Maps are kept by chunk.
@@ -83,12 +87,7 @@ func (s clusterSet) without(t clusterSet) clusterSet {
 func (s clusterSet) appendExtents(list []Extent, chunk int64) []Extent {
 	for i, word := range s {
 		for ; word != 0; word &= word - 1 {
-			off := chunk*chunkSize + int64(i*64+bits.TrailingZeros64(word))*clusterSize
-			if n := len(list); n > 0 && list[n-1].Offset+list[n-1].Length == off {
-				list[n-1].Length += clusterSize
-			} else {
-				list = append(list, Extent{off, clusterSize})
-			}
+			list = extent.Append(list, chunk*chunkSize+int64(i*64+bits.TrailingZeros64(word))*clusterSize, clusterSize)
 		}
 	}
 	return list

@@ -231,7 +231,7 @@ func (l *layer) freeUnmapped() error {
 	var off int64
 	for _, e := range append(extentsOfSets(data), Extent{Offset: clusterCeil(size)}) {
 		if e.Offset > off {
-			gaps = append(gaps, Extent{off, e.Offset - off})
+			gaps = append(gaps, Extent{Offset: off, Length: e.Offset - off})
 		}
 		off = e.Offset + e.Length
 	}

@@ -36,17 +36,18 @@ type MemoryUsage struct {
 
 // memoryBacking is what a strategy provides. Memory has checked all ranges.
 type memoryBacking interface {
-	gather(data []byte, from []Extent) error
-	scatter(data []byte, to []Extent) error
+	space.Owner
+	Gather(data []byte, from []Extent) error
+	Scatter(data []byte, to []Extent) error
+	Extents() ([]Extent, error)
+	SetExpendable(bool) error
+	Done() <-chan struct{}
+	Err() error
+	Close()
+
 	peek(data []byte, offset int64) error
-	extents() ([]Extent, error)
 	fork() (memoryBacking, error)
 	usage() (MemoryUsage, error)
-	setExpendable(bool) error
-	mapping() space.Mapping
-	done() <-chan struct{}
-	err() error
-	close() error
 }
 
 // Memory starts as zeros, costs only what is written, and forks without copying data.
@@ -84,12 +85,12 @@ func (m *Memory) Fork() (*Memory, error) {
 func (m *Memory) Size() int64 { return m.size }
 
 // Extents lists the ranges that have been written.
-func (m *Memory) Extents() ([]Extent, error) { return m.backing.extents() }
+func (m *Memory) Extents() ([]Extent, error) { return m.backing.Extents() }
 
 // ReadAt reads without unsharing anything, which suits bulk reads. Keep to Extents: on some
 // hosts, reading memory that was never written makes later forks slower.
 func (m *Memory) ReadAt(data []byte, offset int64) (int, error) {
-	if _, err := m.total([]Extent{{offset, 0}}); err != nil {
+	if _, err := m.total([]Extent{{Offset: offset, Length: 0}}); err != nil {
 		return 0, err
 	}
 	n := int(min(int64(len(data)), m.size-offset))
@@ -104,7 +105,7 @@ func (m *Memory) ReadAt(data []byte, offset int64) (int, error) {
 
 // WriteAt writes all of data or fails.
 func (m *Memory) WriteAt(data []byte, offset int64) (int, error) {
-	if err := m.Scatter(data, []Extent{{offset, int64(len(data))}}); err != nil {
+	if err := m.Scatter(data, []Extent{{Offset: offset, Length: int64(len(data))}}); err != nil {
 		return 0, err
 	}
 	return len(data), nil
@@ -116,7 +117,7 @@ func (m *Memory) Gather(data []byte, from []Extent) error {
 	if err := m.checkCovers(from, data); err != nil {
 		return err
 	}
-	return m.backing.gather(data, from)
+	return m.backing.Gather(data, from)
 }
 
 // Scatter writes data to the extents. Each is visible before the next is begun.
@@ -124,7 +125,7 @@ func (m *Memory) Scatter(data []byte, to []Extent) error {
 	if err := m.checkCovers(to, data); err != nil {
 		return err
 	}
-	return m.backing.scatter(data, to)
+	return m.backing.Scatter(data, to)
 }
 
 func (m *Memory) total(extents []Extent) (sum int64, err error) {
@@ -150,16 +151,19 @@ func (m *Memory) Usage() (MemoryUsage, error) { return m.backing.usage() }
 
 // SetExpendable asks a host that runs out of memory to end this copy before others.
 // Forks inherit the setting.
-func (m *Memory) SetExpendable(expendable bool) error { return m.backing.setExpendable(expendable) }
+func (m *Memory) SetExpendable(expendable bool) error { return m.backing.SetExpendable(expendable) }
 
 // Mapping is how this module's hypervisor back ends find the memory.
-func (m *Memory) Mapping() space.Mapping { return m.backing.mapping() }
+func (m *Memory) Mapping() space.Mapping { return space.OwnedBy(m.backing) }
 
 // Done is closed when the memory is closed, or lost because the host killed its process.
-func (m *Memory) Done() <-chan struct{} { return m.backing.done() }
+func (m *Memory) Done() <-chan struct{} { return m.backing.Done() }
 
 // Err says why Done is closed, and is nil until then.
-func (m *Memory) Err() error { return m.backing.err() }
+func (m *Memory) Err() error { return m.backing.Err() }
 
 // Close frees what no other copy shares.
-func (m *Memory) Close() error { return m.backing.close() }
+func (m *Memory) Close() error {
+	m.backing.Close()
+	return nil
+}

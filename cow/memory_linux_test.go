@@ -76,7 +76,7 @@ func TestMemoryReadAtUnsharesNothing(t *testing.T) {
 
 func TestMemoryExtentsFollowWrites(t *testing.T) {
 	m := testMemory(t, 64<<20)
-	written := []Extent{{2 << 20, 4 << 20}, {62 << 20, 2 << 20}}
+	written := []Extent{{Offset: 2 << 20, Length: 4 << 20}, {Offset: 62 << 20, Length: 2 << 20}}
 	if err := m.Scatter(bytes.Repeat([]byte{1}, 6<<20), written); err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +87,7 @@ func TestMemoryExtentsFollowWrites(t *testing.T) {
 
 func TestMemoryRefusesRangesOutsideIt(t *testing.T) {
 	m := testMemory(t, 2<<20)
-	for _, e := range []Extent{{-1, 8}, {2<<20 - 7, 8}, {8, 1<<63 - 1}, {0, 4}} {
+	for _, e := range []Extent{{Offset: -1, Length: 8}, {Offset: 2<<20 - 7, Length: 8}, {Offset: 8, Length: 1<<63 - 1}, {Offset: 0, Length: 4}} {
 		if m.Gather(make([]byte, 8), []Extent{e}) == nil || m.Scatter(make([]byte, 8), []Extent{e}) == nil {
 			t.Errorf("%v was accepted", e)
 		}

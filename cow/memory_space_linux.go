@@ -1,9 +1,7 @@
 package cow
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"math"
@@ -13,13 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kosa8-vmm/kosa8/internal/base/extent"
 	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
 // spaceMemory is private anonymous memory in a helper process.
 type spaceMemory struct {
-	space *space.Space
-	size  int64
+	*space.Space
+	size int64
 }
 
 func newSpaceMemory(config MemoryConfig) (memoryBacking, error) {
@@ -41,38 +40,13 @@ func newSpaceMemory(config MemoryConfig) (memoryBacking, error) {
 }
 
 func (m spaceMemory) fork() (memoryBacking, error) {
-	clone, err := m.space.Clone()
-	if err != nil {
-		return nil, err
-	}
-	return spaceMemory{clone, m.size}, nil
-}
-
-// spaceRanges joins neighbours, since the kernel pins pages anew for every range.
-func spaceRanges(extents []Extent) []unix.RemoteIovec {
-	ranges := make([]unix.RemoteIovec, 0, len(extents))
-	for _, e := range extents {
-		base := uintptr(space.MemoryAddress + e.Offset)
-		if last := len(ranges) - 1; last >= 0 && ranges[last].Base+uintptr(ranges[last].Len) == base {
-			ranges[last].Len += int(e.Length)
-		} else {
-			ranges = append(ranges, unix.RemoteIovec{Base: base, Len: int(e.Length)})
-		}
-	}
-	return ranges
-}
-
-func (m spaceMemory) gather(data []byte, from []Extent) error {
-	return m.space.Read(data, spaceRanges(from))
-}
-
-func (m spaceMemory) scatter(data []byte, to []Extent) error {
-	return m.space.Write(data, spaceRanges(to))
+	clone, err := m.Clone()
+	return spaceMemory{clone, m.size}, err
 }
 
 // peek goes through /proc, which unlike process_vm_readv leaves shared pages shared.
 func (m spaceMemory) peek(data []byte, offset int64) error {
-	file, err := m.space.OpenProc("mem", os.O_RDONLY)
+	file, err := m.OpenProc("mem", os.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -85,34 +59,19 @@ func (m spaceMemory) peek(data []byte, offset int64) error {
 
 // lostOr never wraps io.EOF, which /proc gives for a dead process and a reader takes for the end.
 func (m spaceMemory) lostOr(err error) error {
-	return cmp.Or(m.err(), fmt.Errorf("read the machine's memory: %s", err.Error()))
+	return cmp.Or(m.Err(), fmt.Errorf("read the machine's memory: %s", err.Error()))
 }
 
-func (m spaceMemory) extents() ([]Extent, error) {
-	const presentOrSwapped = 3 << 62
-	file, err := m.space.OpenProc("pagemap", os.O_RDONLY)
+func (m spaceMemory) Extents() (found []Extent, _ error) {
+	file, err := m.OpenProc("pagemap", os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	var found []Extent
 	page := int64(os.Getpagesize())
-	buffer := make([]byte, 64<<10)
-	for offset := int64(0); offset < m.size; {
-		entries := buffer[:min(int64(len(buffer)), (m.size-offset)/page*8)]
-		if _, err := file.ReadAt(entries, (space.MemoryAddress+offset)/page*8); err != nil {
-			return nil, m.lostOr(err)
-		}
-		for ; len(entries) > 0; entries, offset = entries[8:], offset+page {
-			if binary.LittleEndian.Uint64(entries)&presentOrSwapped == 0 {
-				continue
-			}
-			if last := len(found) - 1; last >= 0 && found[last].Offset+found[last].Length == offset {
-				found[last].Length += page
-			} else {
-				found = append(found, Extent{offset, page})
-			}
-		}
+	add := func(offset int64, _ bool) { found = extent.Append(found, offset, page) }
+	if err := space.ScanPages(file, space.MemoryAddress, m.size, add); err != nil {
+		return nil, m.lostOr(err)
 	}
 	return found, nil
 }
@@ -120,7 +79,7 @@ func (m spaceMemory) extents() ([]Extent, error) {
 func (m spaceMemory) usage() (MemoryUsage, error) {
 	sizes := map[string]int64{}
 	for _, name := range []string{"smaps_rollup", "status"} {
-		file, err := m.space.OpenProc(name, os.O_RDONLY)
+		file, err := m.OpenProc(name, os.O_RDONLY)
 		if err != nil {
 			return MemoryUsage{}, err
 		}
@@ -144,32 +103,11 @@ func (m spaceMemory) usage() (MemoryUsage, error) {
 	}, nil
 }
 
-func (m spaceMemory) setExpendable(expendable bool) error {
-	own, err := os.ReadFile("/proc/self/oom_score_adj")
-	if err != nil {
-		return err
-	}
-	score, err := strconv.Atoi(string(bytes.TrimSpace(own)))
-	if err != nil {
-		return err
-	}
-	if expendable {
-		score = min(score+800, 1000)
-	}
-	file, err := m.space.OpenProc("oom_score_adj", os.O_WRONLY)
+func (m spaceMemory) SetExpendable(expendable bool) error {
+	file, err := m.OpenProc("oom_score_adj", os.O_WRONLY)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	_, err = file.WriteString(strconv.Itoa(score))
-	return err
-}
-
-func (m spaceMemory) mapping() space.Mapping { return space.MappedAt(m.space, space.MemoryAddress) }
-func (m spaceMemory) done() <-chan struct{}  { return m.space.Done() }
-func (m spaceMemory) err() error             { return m.space.Err() }
-
-func (m spaceMemory) close() error {
-	m.space.Close()
-	return nil
+	return space.SetOOMScore(file, "self", expendable)
 }

@@ -30,7 +30,8 @@ func DefaultStrategy() (strategy Strategy, notice string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	return strategy, notice, backing.close()
+	backing.Close()
+	return strategy, notice, nil
 }
 
 // Strategy says how the memory is held. It is never empty.

@@ -1,99 +1,66 @@
 package hvf
 
-import "fmt"
-
-// function is a C function that we call.
-type function int
-
-const (
-	vmCreate function = iota
-	vmDestroy
-	vmMaxVCPUs
-	vmMap
-	vmUnmap
-	vmProtect
-	vmConfigCreate
-	vmConfigSetAddressBits
-	vmMaxAddressBits
-	vcpuCreate
-	vcpuDestroy
-	vcpuRun
-	vcpusExit
-	getRegister
-	setRegister
-	getSystemRegister
-	setSystemRegister
-	getVectorRegister
-	setVectorRegister
-	setTimerMask
-	setTimerOffset
-	gicConfigCreate
-	gicConfigSetDistributor
-	gicConfigSetRedistributors
-	gicCreate
-	gicRedistributorsSize
-	gicRedistributorOf
-	gicSetLine
-	gicStateCreate
-	gicStateSize
-	gicStateData
-	gicSetState
-	getInterfaceRegister
-	setInterfaceRegister
-
-	release // from here on they are libSystem's
-	absoluteTime
-	timebaseInfo
-	invalidateInstructions
-	functionCount
+import (
+	"fmt"
+	"strings"
 )
 
-var functionNames = [functionCount]string{
-	vmCreate:                   "hv_vm_create",
-	vmDestroy:                  "hv_vm_destroy",
-	vmMaxVCPUs:                 "hv_vm_get_max_vcpu_count",
-	vmMap:                      "hv_vm_map",
-	vmUnmap:                    "hv_vm_unmap",
-	vmProtect:                  "hv_vm_protect",
-	vmConfigCreate:             "hv_vm_config_create",
-	vmConfigSetAddressBits:     "hv_vm_config_set_ipa_size",
-	vmMaxAddressBits:           "hv_vm_config_get_max_ipa_size",
-	vcpuCreate:                 "hv_vcpu_create",
-	vcpuDestroy:                "hv_vcpu_destroy",
-	vcpuRun:                    "hv_vcpu_run",
-	vcpusExit:                  "hv_vcpus_exit",
-	getRegister:                "hv_vcpu_get_reg",
-	setRegister:                "hv_vcpu_set_reg",
-	getSystemRegister:          "hv_vcpu_get_sys_reg",
-	setSystemRegister:          "hv_vcpu_set_sys_reg",
-	getVectorRegister:          "hv_vcpu_get_simd_fp_reg",
-	setVectorRegister:          "hv_vcpu_set_simd_fp_reg",
-	setTimerMask:               "hv_vcpu_set_vtimer_mask",
-	setTimerOffset:             "hv_vcpu_set_vtimer_offset",
-	gicConfigCreate:            "hv_gic_config_create",
-	gicConfigSetDistributor:    "hv_gic_config_set_distributor_base",
-	gicConfigSetRedistributors: "hv_gic_config_set_redistributor_base",
-	gicCreate:                  "hv_gic_create",
-	gicRedistributorsSize:      "hv_gic_get_redistributor_region_size",
-	gicRedistributorOf:         "hv_gic_get_redistributor_base",
-	gicSetLine:                 "hv_gic_set_spi",
-	gicStateCreate:             "hv_gic_state_create",
-	gicStateSize:               "hv_gic_state_get_size",
-	gicStateData:               "hv_gic_state_get_data",
-	gicSetState:                "hv_gic_set_state",
-	getInterfaceRegister:       "hv_gic_get_icc_reg",
-	setInterfaceRegister:       "hv_gic_set_icc_reg",
-	release:                    "os_release",
-	absoluteTime:               "mach_absolute_time",
-	timebaseInfo:               "mach_timebase_info",
-	invalidateInstructions:     "sys_icache_invalidate",
+// function is a C function that we call, as an index in functionNames.
+type function int
+
+var functionNames []string
+
+func declare(name string) function {
+	functionNames = append(functionNames, name)
+	return function(len(functionNames) - 1)
 }
 
-func (f function) library() string {
-	if f >= release {
-		return "/usr/lib/libSystem.B.dylib"
+var (
+	vmCreate                   = declare("hv_vm_create")
+	vmDestroy                  = declare("hv_vm_destroy")
+	vmMaxVCPUs                 = declare("hv_vm_get_max_vcpu_count")
+	vmMap                      = declare("hv_vm_map")
+	vmUnmap                    = declare("hv_vm_unmap")
+	vmProtect                  = declare("hv_vm_protect")
+	vmConfigCreate             = declare("hv_vm_config_create")
+	vmConfigSetAddressBits     = declare("hv_vm_config_set_ipa_size")
+	vmMaxAddressBits           = declare("hv_vm_config_get_max_ipa_size")
+	vcpuCreate                 = declare("hv_vcpu_create")
+	vcpuDestroy                = declare("hv_vcpu_destroy")
+	vcpuRun                    = declare("hv_vcpu_run")
+	vcpusExit                  = declare("hv_vcpus_exit")
+	getRegister                = declare("hv_vcpu_get_reg")
+	setRegister                = declare("hv_vcpu_set_reg")
+	getSystemRegister          = declare("hv_vcpu_get_sys_reg")
+	setSystemRegister          = declare("hv_vcpu_set_sys_reg")
+	getVectorRegister          = declare("hv_vcpu_get_simd_fp_reg")
+	setVectorRegister          = declare("hv_vcpu_set_simd_fp_reg")
+	setTimerMask               = declare("hv_vcpu_set_vtimer_mask")
+	setTimerOffset             = declare("hv_vcpu_set_vtimer_offset")
+	gicConfigCreate            = declare("hv_gic_config_create")
+	gicConfigSetDistributor    = declare("hv_gic_config_set_distributor_base")
+	gicConfigSetRedistributors = declare("hv_gic_config_set_redistributor_base")
+	gicCreate                  = declare("hv_gic_create")
+	gicRedistributorsSize      = declare("hv_gic_get_redistributor_region_size")
+	gicRedistributorOf         = declare("hv_gic_get_redistributor_base")
+	gicSetLine                 = declare("hv_gic_set_spi")
+	gicStateCreate             = declare("hv_gic_state_create")
+	gicStateSize               = declare("hv_gic_state_get_size")
+	gicStateData               = declare("hv_gic_state_get_data")
+	gicSetState                = declare("hv_gic_set_state")
+	getInterfaceRegister       = declare("hv_gic_get_icc_reg")
+	setInterfaceRegister       = declare("hv_gic_set_icc_reg")
+	release                    = declare("os_release")
+	absoluteTime               = declare("mach_absolute_time")
+	timebaseInfo               = declare("mach_timebase_info")
+	invalidateInstructions     = declare("sys_icache_invalidate")
+)
+
+func libraryOf(name string) string {
+	if strings.HasPrefix(name, "hv_") {
+		return "/System/Library/Frameworks/Hypervisor.framework/Hypervisor"
 	}
-	return "/System/Library/Frameworks/Hypervisor.framework/Hypervisor"
+	return "/usr/lib/libSystem.B.dylib"
 }
 
 // status is an hv_return_t other than success.

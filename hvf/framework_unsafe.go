@@ -7,10 +7,11 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
-// framework makes C calls. Every pointer that crosses to C does so in this file.
+// framework makes C calls. Without cgo a pointer crosses to C as a uintptr, so this file needs unsafe. Each is
+// converted in a call marked uintptrescapes, which keeps its target alive and in place until C returns.
 type framework struct {
 	host
-	addresses [functionCount]uintptr
+	addresses []uintptr // by function
 }
 
 // value calls a function that cannot fail, or that fails by returning 0.
@@ -72,7 +73,8 @@ func (f *framework) writeGICState(state []byte) error {
 
 type vector [16]byte
 
-// newVector is aligned as C expects, which no Go type promises. It is on the heap, so it never moves.
+// newVector is aligned as C expects, which no Go type promises, so it needs unsafe to see the address. It is on the
+// heap, so it never moves.
 //
 //go:noinline
 func newVector() *vector {

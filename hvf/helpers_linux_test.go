@@ -19,13 +19,13 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	ramBase    = 0x80000000
-	ramSize    = 8 << 20
-	entryPoint = ramBase + 2<<20
-	entryArg   = ramBase + 0x10000
-	device     = 0x0c000000
-	parkingLot = device + 0x100 // a write here parks the vCPU
-	patience   = time.Minute
+	ramBase     = 0x80000000
+	ramSize     = 8 << 20
+	entryPoint  = ramBase + 2<<20
+	entryArg    = ramBase + 0x10000
+	device      = 0x0c000000
+	parkingLot  = device + 0x100 // a write here parks the vCPU
+	testTimeout = time.Minute
 )
 
 func check(t testing.TB, err error) {
@@ -56,7 +56,7 @@ func receive[T any](t testing.TB, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatal("nothing happened")
 	}
 	return value
@@ -139,7 +139,7 @@ func (g *guest) begin(cpu int, execute step) *instruction {
 	i := &instruction{execute: execute, done: make(chan struct{})}
 	select {
 	case g.mac.vm.cpus[cpu].program <- i:
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		g.t.Fatalf("CPU %d does not run", cpu)
 	}
 	return i
@@ -153,7 +153,7 @@ func (g *guest) do(cpu int, execute step) int {
 	case <-i.done:
 	case err := <-g.stopped:
 		g.t.Fatal(err)
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		g.t.Fatal("the instruction never completed")
 	}
 	return i.exits

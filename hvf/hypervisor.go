@@ -29,7 +29,7 @@ type hypervisor struct {
 	maxVCPUs int
 
 	inUse   atomic.Bool // the process has its one VM
-	trialMu sync.Mutex  // makes trial loads take turns
+	trialMu sync.Mutex  // serialises trial loads
 }
 
 const (
@@ -60,11 +60,12 @@ func open(on host) (*hypervisor, error) {
 		return nil, err
 	}
 	h := &hypervisor{framework: framework{host: on}}
-	for fn := range functionCount {
-		var err error
-		if h.addresses[fn], err = on.lookup(fn.library(), functionNames[fn]); err != nil {
-			return nil, fault.New(fault.Unavailable, "macOS %s lacks %s (%w); update macOS", on.version, functionNames[fn], err)
+	for _, name := range functionNames {
+		address, err := on.lookup(libraryOf(name), name)
+		if err != nil {
+			return nil, fault.New(fault.Unavailable, "macOS %s lacks %s (%w); update macOS", on.version, name, err)
 		}
+		h.addresses = append(h.addresses, address)
 	}
 	switch err := h.probe(); {
 	case errors.Is(err, statusDenied):

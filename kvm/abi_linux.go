@@ -91,6 +91,14 @@ func (r request) read(b *space.Batch, fd space.Arg) space.Buffer {
 	return buffer
 }
 
+// list appends a call that fills in a list, which starts with its count, of at most limit entries.
+func (r request) list(b *space.Batch, fd space.Arg, limit, entrySize int) space.Buffer {
+	buffer := b.Reserve(r.size() + limit*entrySize)
+	le.PutUint32(b.Bytes(buffer), uint32(limit))
+	r.on(b, fd, buffer)
+	return buffer
+}
+
 // write appends a call whose argument starts with these words, and is zero after them.
 func (r request) write(b *space.Batch, fd space.Arg, words ...uint64) space.Result {
 	padded := make([]uint64, max(len(words), (r.size()+7)/8))

@@ -45,9 +45,7 @@ func (h *hypervisor) assemble(board hv.Board, identity []register, fill func(*sp
 	}
 	v.arch.gic = space.Int(le.Uint32(first.Bytes(device)[deviceFDField:]))
 	b := new(space.Batch)
-	for _, step := range gicSetUp {
-		step.access(b, setDeviceAttr, v.arch.gic, 0, step.value)
-	}
+	setUpGIC(b, v.arch.gic)
 	fill(b, v)
 	if err := v.host.Run(b); err != nil {
 		v.Close()

@@ -79,15 +79,12 @@ func privateRegisters(capabilities uint64) []gicRegister {
 	return list
 }
 
-// gicSetUp is what a new GIC is told, once all vCPUs exist.
-var gicSetUp = []struct {
-	gicRegister
-	value uint64
-}{
-	{gicRegister{gicAddresses, addressOfDistributor}, hv.GICDistributor},
-	{gicRegister{gicAddresses, addressOfRedistributors}, hv.GICRedistributors},
-	{gicRegister{gicInterruptCount, 0}, hv.GICFirstShared + hv.GICLines},
-	{gicRegister{gicControl, controlInit}, 0},
+// setUpGIC appends what a new GIC is told, once all vCPUs exist.
+func setUpGIC(b *space.Batch, gic space.Int) {
+	gicRegister{gicAddresses, addressOfDistributor}.access(b, setDeviceAttr, gic, 0, hv.GICDistributor)
+	gicRegister{gicAddresses, addressOfRedistributors}.access(b, setDeviceAttr, gic, 0, hv.GICRedistributors)
+	gicRegister{gicInterruptCount, 0}.access(b, setDeviceAttr, gic, 0, hv.GICFirstShared+hv.GICLines)
+	gicRegister{gicControl, controlInit}.access(b, setDeviceAttr, gic, 0, 0)
 }
 
 // access appends a KVM_GET_DEVICE_ATTR or KVM_SET_DEVICE_ATTR, and returns the value's buffer.

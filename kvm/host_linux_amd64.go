@@ -1,8 +1,6 @@
 package kvm
 
-import (
-	"golang.org/x/sys/unix"
-)
+import "github.com/kosa8-vmm/kosa8/internal/machine/space"
 
 // hostCPU is what this host can offer a guest.
 type hostCPU struct {
@@ -15,73 +13,44 @@ type hostCPU struct {
 
 func (*hostCPU) vmType() uint64 { return 0 }
 
-// probe learns from a VM that never runs. That VM stays open: the host kernel patches its own
-// code when the first VM or disabled APIC appears, and no fork should wait for that.
-func (h *hostCPU) probe(device int) (err error) {
-	supported := make([]byte, 8+maxLeaves*cpuidEntrySize)
-	le.PutUint32(supported, maxLeaves)
-	if _, err := getSupportedCPUID.here(device, supported); err != nil {
+func (h *hostCPU) probe(scratch space.Host) error {
+	const maxMSRs = 1024
+	b, device := new(space.Batch), scratch.Device()
+	supported := getSupportedCPUID.list(b, device, maxLeaves, cpuidEntrySize)
+	msrs := getMSRIndexList.list(b, device, maxMSRs, 4)
+	scales := checkExtension.on(b, device, space.Int(capTSCControl))
+	vm := createVM.on(b, device, space.Int(h.vmType()))
+	beforeVCPUs(b, vm)
+	vcpu := createVCPU.on(b, vm, space.Int(0))
+	khz := getTSCKHz.on(b, vcpu, space.Int(0))
+	if err := scratch.Run(b); err != nil {
 		return err
 	}
-	table, _ := decodeCPUID(supported) // the kernel wrote it
-	h.cpuid = table.forGuests()
-	scales, _ := checkExtension.hereInt(device, capTSCControl) // a failure gives 0, which means no
-	h.scalesTSC = scales > 0
-
-	vm, err := createVM.here(device, nil)
-	if err != nil {
-		return err
-	}
-	vcpu := -1
-	defer func() {
-		if err != nil {
-			unix.Close(vcpu)
-			unix.Close(vm)
-		}
-	}()
-	split := make([]byte, enableCap.size())
-	le.PutUint32(split, capSplitIRQChip)
-	if _, err := enableCap.here(vm, split); err != nil {
-		return err
-	}
-	created, err := createVCPU.here(vm, nil)
-	if err != nil {
-		return err
-	}
-	vcpu = created
-	if _, err := setCPUID.here(vcpu, h.cpuid.forCPU(0, 1).encode()); err != nil {
-		return err
-	}
-	khz, err := getTSCKHz.here(vcpu, nil)
-	if err != nil {
-		return err
-	}
-	h.tscKHz = uint32(khz)
-	return h.probeMSRs(device, vcpu)
+	table, _ := decodeCPUID(b.Bytes(supported)) // the kernel wrote it
+	h.cpuid, h.scalesTSC, h.tscKHz = table.forGuests(), b.Value(scales) > 0, uint32(b.Value(khz))
+	return h.probeMSRs(scratch, b.Value(vcpu), b.Bytes(msrs))
 }
 
 // probeMSRs starts from KVM's own list, since a hand-written one goes stale. It keeps each MSR
 // that can be read with the features that we offer.
-func (h *hostCPU) probeMSRs(device, vcpu int) error {
-	const maxMSRs = 1024
-	list := make([]byte, 4+4*maxMSRs)
-	le.PutUint32(list, maxMSRs)
-	if _, err := getMSRIndexList.here(device, list); err != nil {
-		return err
-	}
-	h.resetValue = map[uint32]uint64{}
+func (h *hostCPU) probeMSRs(scratch space.Host, vcpu space.Int, list []byte) error {
+	b := new(space.Batch)
+	setCPUID.on(b, vcpu, b.Put(h.cpuid.forCPU(0, 1).encode()))
+	var reads []msrCall
 	for i := range le.Uint32(list) {
-		index := le.Uint32(list[4+4*i:])
-		if !holdsState(index) {
-			continue
-		}
-		one := encodeMSRs([]msr{{index: index}})
-		if read, err := getMSRs.here(vcpu, one); err == nil && read == 1 {
-			h.msrs = append(h.msrs, index)
-			h.resetValue[index] = decodeMSRs(one)[0].value
+		if index := le.Uint32(list[4+4*i:]); holdsState(index) {
+			buffer := b.Put(encodeMSRs([]msr{{index: index}}))
+			reads = append(reads, msrCall{buffer, getMSRs.try(b, vcpu, buffer)})
 		}
 	}
-	return nil
+	err := scratch.Run(b)
+	h.resetValue = map[uint32]uint64{}
+	for _, read := range reads {
+		if m := decodeMSRs(b.Bytes(read.buffer))[0]; b.Value(read.result) == 1 {
+			h.msrs, h.resetValue[m.index] = append(h.msrs, m.index), m.value
+		}
+	}
+	return err
 }
 
 func holdsState(index uint32) bool {

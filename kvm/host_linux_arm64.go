@@ -2,12 +2,14 @@ package kvm
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
 // hostCPU is what this host can offer a guest.
@@ -39,95 +41,58 @@ func (h *hostCPU) vmType() uint64 {
 // which would each add to the state that every fork copies.
 func (h *hostCPU) vcpuInit() []byte { return encodeWords(pair(h.target, featurePSCI), 0, 0, 0) }
 
-// scratchVM is a VM in this process that has one vCPU and never runs.
-type scratchVM struct{ vm, vcpu, gic int }
+// counterFrequency is the rate of the system counter in hertz. KVM cannot change it for a guest.
+func counterFrequency() uint64
 
-func (s scratchVM) close() {
-	for _, fd := range []int{s.gic, s.vcpu, s.vm} {
-		if fd >= 0 {
-			unix.Close(fd)
-		}
-	}
+// addScratchVM appends calls that make a VM with one vCPU, in the order of real VMs so that registers start the same.
+func (h *hostCPU) addScratchVM(b *space.Batch, device space.Int) (vm, vcpu space.Result, gic space.Buffer) {
+	vm = createVM.on(b, device, space.Int(h.vmType()))
+	vcpu, gic = createVCPU.on(b, vm, space.Int(0)), b.Words(deviceGICv3, 0)
+	request{"the host needs a GICv3 interrupt controller: " + createDevice.name, createDevice.code}.on(b, vm, gic)
+	return vm, vcpu, gic
 }
 
-// build follows the order in which real VMs are made, so that registers start the same.
-func (s *scratchVM) build(device int, h *hostCPU) error {
-	*s = scratchVM{-1, -1, -1}
-	vm, err := createVM.hereInt(device, int(h.vmType()))
-	if err != nil {
-		return err
-	}
-	s.vm = vm
-	vcpu, err := createVCPU.here(vm, nil)
-	if err != nil {
-		return err
-	}
-	s.vcpu = vcpu
-	gic := encodeWords(deviceGICv3, 0)
-	if _, err := createDevice.here(vm, gic); err != nil {
-		return fmt.Errorf("the host needs a GICv3 interrupt controller: %w", err)
-	}
-	s.gic = int(le.Uint32(gic[deviceFDField:]))
-	if h.resetValue == nil {
-		preferred := make([]byte, getPreferredTarget.size())
-		if _, err := getPreferredTarget.here(vm, preferred); err != nil {
-			return err
-		}
-		h.target = le.Uint32(preferred)
-	}
-	_, err = initVCPU.here(vcpu, h.vcpuInit())
-	return err
-}
-
-// probe learns from a VM that never runs. That VM stays open: the host kernel sets its CPUs up
-// when the first VM appears, and no fork should wait for that.
-func (h *hostCPU) probe(device int) (err error) {
+func (h *hostCPU) probe(scratch space.Host) error {
 	const usualBits = 40
-	limit, _ := checkExtension.hereInt(device, capIPASize) // a failure gives 0, which means usualBits only
-	if h.addressBits, h.sizesVMs = usualBits, limit > 0; h.sizesVMs {
-		h.addressBits = uint64(min(limit, usualBits))
-	}
-	var scratch scratchVM
-	defer func() {
-		if err != nil {
-			scratch.close()
-		}
-	}()
-	if err := scratch.build(device, h); err != nil {
+	b := new(space.Batch)
+	limit := checkExtension.on(b, scratch.Device(), space.Int(capIPASize)) // 0 means usualBits only
+	if err := scratch.Run(b); err != nil {
 		return err
 	}
-	value := make([]byte, 8)
-	for _, step := range gicSetUp {
-		if err := setDeviceAttr.hereIndirect(scratch.gic, encodeWords(step.value), pair(0, step.group), step.attr); err != nil {
-			return err
-		}
-	}
-	if err := getDeviceAttr.hereIndirect(scratch.gic, value, pair(0, gicCPUInterface), iccCTLR); err != nil {
+	h.addressBits, h.sizesVMs = uint64(min(cmp.Or(b.Value(limit), usualBits), usualBits)), b.Value(limit) > 0
+
+	b = new(space.Batch)
+	vm, vcpu, gic := h.addScratchVM(b, scratch.Device())
+	preferred := getPreferredTarget.read(b, vm)
+	if err := scratch.Run(b); err != nil {
 		return err
 	}
-	h.traits = traits{counterFrequency(), le.Uint64(value) & iccCapabilities}
-	h.gicPrivate = privateRegisters(h.gicCapabilities)
-	return h.probeRegisters(scratch.vcpu)
+	h.target = le.Uint32(b.Bytes(preferred))
+	return h.probeRegisters(scratch, b.Value(vcpu), space.Int(le.Uint32(b.Bytes(gic)[deviceFDField:])))
 }
 
-func (h *hostCPU) probeRegisters(vcpu int) error {
+func (h *hostCPU) probeRegisters(scratch space.Host, vcpu, gic space.Int) error {
 	const maxRegisters = 2048
-	list := make([]byte, 8+8*maxRegisters)
-	le.PutUint64(list, maxRegisters)
-	if _, err := getRegList.here(vcpu, list); err != nil {
+	b := new(space.Batch)
+	initVCPU.on(b, vcpu, b.Put(h.vcpuInit()))
+	setUpGIC(b, gic)
+	control := gicRegister{gicCPUInterface, iccCTLR}.access(b, getDeviceAttr, gic, 0, 0)
+	list := getRegList.list(b, vcpu, maxRegisters, 8)
+	if err := scratch.Run(b); err != nil {
 		return err
 	}
-	h.resetValue = map[registerID][]byte{}
-	for i := range le.Uint64(list) {
-		id := registerID(le.Uint64(list[8+8*i:]))
-		value := make([]byte, id.size())
-		if err := getOneReg.hereIndirect(vcpu, value, uint64(id)); err != nil {
+	h.traits = traits{counterFrequency(), le.Uint64(b.Bytes(control)) & iccCapabilities}
+	h.gicPrivate, h.resetValue = privateRegisters(h.gicCapabilities), map[registerID][]byte{}
+	for i := range le.Uint64(b.Bytes(list)) {
+		id, one := registerID(le.Uint64(b.Bytes(list)[8+8*i:])), new(space.Batch)
+		value := id.access(one, getOneReg, vcpu, one.Reserve(id.size()))
+		if err := scratch.Run(one); err != nil {
 			return fmt.Errorf("register %v: %w", id, err)
 		}
-		h.resetValue[id] = value
+		h.resetValue[id] = one.Bytes(value)
 		switch {
 		case id.isIdentity():
-			h.identity = append(h.identity, register{id, value})
+			h.identity = append(h.identity, register{id, h.resetValue[id]})
 		case id.isCounter():
 			h.counters = append(h.counters, id)
 		default:
@@ -155,14 +120,17 @@ func (h *hypervisor) checkIdentity(identity []register) error {
 	if len(differing) == 0 {
 		return nil
 	}
-	var scratch scratchVM
-	err := scratch.build(int(h.device.Fd()), &h.cpu)
-	defer scratch.close()
-	if err != nil {
+	scratch, b := space.NewLocal(h.device, nil), new(space.Batch)
+	defer scratch.Close()
+	_, vcpu, _ := h.cpu.addScratchVM(b, scratch.Device())
+	initVCPU.on(b, vcpu, b.Put(h.cpu.vcpuInit()))
+	if err := scratch.Run(b); err != nil {
 		return err
 	}
 	for _, r := range differing {
-		err := setOneReg.hereIndirect(scratch.vcpu, bytes.Clone(r.value), uint64(r.id))
+		one := new(space.Batch)
+		r.set(one, b.Value(vcpu))
+		err := scratch.Run(one)
 		if errors.Is(err, unix.ENOMEM) {
 			return err
 		} else if err != nil {

@@ -25,8 +25,8 @@ const (
 
 var pageSize = int64(os.Getpagesize())
 
-// heats is false for memory in files, whose next fork would have to write out every unshared page.
-func (v *vm) heats() bool {
+// usesHotPages is false for memory in files, whose next fork would have to write out every unshared page.
+func (v *vm) usesHotPages() bool {
 	_, cloned := v.host.(*space.Space)
 	return cloned
 }
@@ -57,8 +57,8 @@ func (v *vm) preFault(b *space.Batch, vcpu space.Arg, e cow.Extent) {
 	}
 }
 
-// Reheat implements hv.Heater.
-func (v *vm) Reheat() error {
+// Prefault implements hv.Prefaulter.
+func (v *vm) Prefault() error {
 	if len(v.board.Hot.Written) == 0 {
 		return nil
 	}
@@ -68,9 +68,9 @@ func (v *vm) Reheat() error {
 	return v.host.Run(b)
 }
 
-// Watch implements hv.Heater. While KVM logs writes, it also maps each small page by itself.
+// Watch implements hv.Prefaulter. While KVM logs writes, it also maps each small page by itself.
 func (v *vm) Watch() error {
-	if !v.heats() {
+	if !v.usesHotPages() {
 		return errors.ErrUnsupported
 	}
 	b := new(space.Batch)
@@ -80,7 +80,7 @@ func (v *vm) Watch() error {
 	return v.host.Run(b)
 }
 
-// Touched implements hv.Heater.
+// Touched implements hv.Prefaulter.
 func (v *vm) Touched() (hot hv.HotPages, err error) {
 	if hot.Written, err = v.written(); err != nil || !v.preFaults {
 		return hot, err

@@ -7,6 +7,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/remedy"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
+	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
 type hypervisor struct {
@@ -29,36 +30,32 @@ func open(path string) (*hypervisor, error) {
 		return nil, fault.New(fault.Unavailable, "no permission to open %s: %s. %s",
 			path, remedy.JoinKVM(), remedy.TryLab())
 	}
-	h := &hypervisor{device: device}
+	h, scratch := &hypervisor{device: device}, space.NewLocal(device, nil)
 	if err == nil {
-		if err = h.probe(); err != nil {
-			device.Close()
-		}
+		err = h.probe(scratch)
 	}
 	if err != nil {
-		return nil, fault.New(fault.Unavailable, "%s is unusable: %w. Stop any other hypervisor, "+
-			"and use Linux 5.10 or later. %s", path, err, remedy.TryLab())
+		scratch.Close()
+		device.Close()
+		return nil, fault.New(fault.Unavailable, "%s is unusable: %w. Stop any other hypervisor, and use Linux 5.10 or later. %s", path, err, remedy.TryLab())
 	}
 	return h, nil
 }
 
-func (h *hypervisor) probe() error {
-	fd := int(h.device.Fd())
-	version, err := getAPIVersion.here(fd, nil)
-	if err != nil {
+// probe learns from a VM that never runs. That VM stays open: the host kernel patches its own code or sets its CPUs up
+// when the first VM appears, and no fork should wait for that.
+func (h *hypervisor) probe(scratch space.Host) error {
+	b, device := new(space.Batch), scratch.Device()
+	version, runSize := getAPIVersion.on(b, device, space.Int(0)), getVCPUMmapSize.on(b, device, space.Int(0))
+	preFaults := checkExtension.on(b, device, space.Int(capPreFault))
+	if err := scratch.Run(b); err != nil {
 		return err
 	}
-	if version != apiVersion {
+	if b.Value(version) != apiVersion {
 		return errors.New("it speaks an unknown version of the KVM API")
 	}
-	if h.runSize, err = getVCPUMmapSize.here(fd, nil); err != nil {
-		return err
-	}
-	supported, err := checkExtension.hereInt(fd, capPreFault)
-	if h.preFaults = supported > 0; err != nil {
-		return err
-	}
-	return h.cpu.probe(fd)
+	h.runSize, h.preFaults = int(b.Value(runSize)), b.Value(preFaults) > 0
+	return h.cpu.probe(scratch)
 }
 
 func (h *hypervisor) Name() string     { return "kvm" }

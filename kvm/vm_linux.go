@@ -44,7 +44,7 @@ type setUp func(b *space.Batch, vm space.Result, vcpus []space.Result)
 func (h *hypervisor) create(board hv.Board, arch archVM, afterVCPUs setUp) (*vm, error) {
 	v := &vm{hypervisor: h, board: board, arch: arch}
 	v.host, v.base = space.Locate(board.Memory.Mapping())
-	if !v.heats() {
+	if !v.usesHotPages() {
 		v.board.Hot = hv.HotPages{}
 	}
 	b := new(space.Batch)

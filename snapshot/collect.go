@@ -43,10 +43,10 @@ func (c *census) liveIn(chunk int) pageMask {
 // Replace; it is cheap when there is nothing to do. It holds up no other call, and leaves the packs
 // that one is using for next time.
 func (s *Store) Collect(ctx context.Context) error {
-	if err := s.collecting.enter(ctx); err != nil {
+	if err := s.collecting.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer s.collecting.leave()
+	defer s.collecting.Release(1)
 	if err := s.sweep(); err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (s *Store) sweep() error {
 func (s *Store) startCensus() (counts map[packID]*census, users []*entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.holdsNewerLocked() {
+	if s.newer > 0 {
 		return nil, nil
 	}
 	counts = map[packID]*census{}
@@ -140,11 +140,11 @@ func (s *Store) compact(ctx context.Context, c *census) error {
 	if !current {
 		return nil
 	}
-	old, closer, err := openPackFile(c.pack.path)
+	old, err := openPackFile(c.pack.path)
 	if err != nil {
 		return s.settle(c, func() error { return err })
 	}
-	defer closer.Close()
+	defer old.closer.Close()
 	if deadShare(old, c) < compactAtDeadShare {
 		return s.settle(c, func() error { return nil })
 	}
@@ -217,8 +217,5 @@ func copyLivePages(out *packWriter, from *packFile, c chunkEntry, live pageMask)
 			keptHashes = append(keptHashes, hashes[rank*hashSize:][:hashSize]...)
 		}
 	}
-	if frame, err = compress(frame[:0], keptPages); err != nil {
-		return err
-	}
-	return out.add(live, frame, keptHashes)
+	return out.add(live, compress(frame[:0], keptPages), keptHashes)
 }

@@ -44,38 +44,30 @@ var le = binary.LittleEndian
 
 func workers() int { return min(runtime.GOMAXPROCS(0), maxWorkers) }
 
-var encoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-	return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(workers()),
-		zstd.WithWindowSize(2*chunkSize))
+var encoder = sync.OnceValue(func() *zstd.Encoder {
+	e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(workers()),
+		zstd.WithWindowSize(2*chunkSize)) // only a bad option could fail it
+	return e
 })
 
-var decoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(workers()), zstd.WithDecodeAllCapLimit(true),
-		zstd.WithDecoderMaxMemory(2*maxBodySize))
+var decoder = sync.OnceValue(func() *zstd.Decoder {
+	d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(workers()), zstd.WithDecodeAllCapLimit(true),
+		zstd.WithDecoderMaxMemory(2*maxBodySize)) // likewise
+	return d
 })
 
 // compress appends data to dst as one checksummed frame.
-func compress(dst, data []byte) ([]byte, error) {
-	e, err := encoder()
-	if err != nil {
-		return nil, err
-	}
-	return e.EncodeAll(data, dst), nil
-}
+func compress(dst, data []byte) []byte { return encoder().EncodeAll(data, dst) }
 
 // decodeSlack is spare room that lets the decoder copy whole words.
 const decodeSlack = 64
 
 // decompress reuses buf if it can, and never makes much more than size bytes, whatever the frame claims.
 func decompress(buf, frame []byte, size int) ([]byte, error) {
-	d, err := decoder()
-	if err != nil {
-		return nil, err
-	}
 	if cap(buf) < size+decodeSlack {
 		buf = make([]byte, 0, size+decodeSlack)
 	}
-	data, err := d.DecodeAll(frame, buf[:0])
+	data, err := decoder().DecodeAll(frame, buf[:0])
 	if err != nil {
 		return nil, corrupt("%w", err)
 	}
@@ -130,10 +122,7 @@ func readPreamble(r io.Reader, magic string) error {
 
 // sealRecord frames a body with its version, lengths and checksum.
 func sealRecord(magic string, body []byte) ([]byte, error) {
-	frame, err := compress(nil, body)
-	if err != nil {
-		return nil, err
-	}
+	frame := compress(nil, body)
 	if max(len(body), len(frame)) > maxBodySize {
 		return nil, oversized("its description is over %d MiB", maxBodySize>>20)
 	}

@@ -65,7 +65,7 @@ func (s *Store) Import(ctx context.Context, key Key, r io.Reader, opts ImportOpt
 		return Info{}, err
 	}
 	defer in.payload.Close()
-	// An import may wait on a network, so it does not take a turn and hold up saves.
+	// An import may wait on a network, so it does not take the lock and hold up saves.
 	return s.save(ctx, saveRequest{key: key, contents: contents, created: header.created, verify: in.verify})
 }
 

@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"errors"
-	"io"
 	"sync"
 	"sync/atomic"
 )
@@ -23,7 +22,6 @@ type pack struct {
 	// The file is opened under opening by whoever holds a pin, and closed with the last pin.
 	opening sync.Mutex
 	file    *packFile
-	closer  io.Closer
 }
 
 // open needs a pin.
@@ -31,7 +29,7 @@ func (p *pack) open() (_ *packFile, err error) {
 	p.opening.Lock()
 	defer p.opening.Unlock()
 	if p.file == nil {
-		p.file, p.closer, err = openPackFile(p.path)
+		p.file, err = openPackFile(p.path)
 	}
 	return p.file, err
 }
@@ -70,10 +68,10 @@ func (s *Store) unpin(packs ...*pack) error {
 			continue
 		}
 		if p.file != nil {
-			p.closer.Close()
-			p.file, p.closer = nil, nil
+			p.file.closer.Close()
+			p.file = nil
 		}
-		if p.refs == 0 && !s.closed && !s.holdsNewerLocked() {
+		if p.refs == 0 && !s.closed && s.newer == 0 {
 			delete(s.packs, p.id)
 			dead = append(dead, p)
 		}
@@ -90,9 +88,6 @@ func (s *Store) unpin(packs ...*pack) error {
 	}
 	return errors.Join(errs...)
 }
-
-// holdsNewerLocked reports a manifest that this version cannot read, and so might need any pack.
-func (s *Store) holdsNewerLocked() bool { return s.newer > 0 }
 
 type chunkKey struct {
 	pack  *pack

@@ -54,27 +54,29 @@ type chunkEntry struct {
 // packFile reads a pack. It is safe for concurrent use.
 type packFile struct {
 	file     io.ReaderAt
+	closer   io.Closer
 	chunks   []chunkEntry
 	hashesAt int64
 	pages    int
 }
 
-func openPackFile(path string) (*packFile, io.Closer, error) {
+func openPackFile(path string) (*packFile, error) {
 	f, err := os.Open(path)
 	if os.IsNotExist(err) {
-		return nil, nil, corrupt("%s is missing", path)
+		return nil, corrupt("%s is missing", path)
 	} else if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	info, err := f.Stat()
 	if err == nil {
 		var p *packFile
 		if p, err = parsePack(f, info.Size()); err == nil {
-			return p, f, nil
+			p.closer = f
+			return p, nil
 		}
 	}
 	f.Close()
-	return nil, nil, err
+	return nil, err
 }
 
 func parsePack(file io.ReaderAt, size int64) (*packFile, error) {

@@ -7,8 +7,7 @@ import (
 	"crypto/sha256"
 	"io"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -111,13 +110,13 @@ func pageAt(pages []byte, i int) []byte { return pages[i*pageSize:][:pageSize] }
 // placeBatch empties the batch into l.
 func (w *pageWriter) placeBatch(ctx context.Context, l *layout) error {
 	var hashes [batchPages]pageHash // left zero for a zero page
-	err := parallel(len(w.batchPages), func(i int) error {
+	parallel(len(w.batchPages), func(i int) {
 		if page := pageAt(w.batch, i); !bytes.Equal(page, zeroPage[:]) {
 			hashes[i] = sha256.Sum256(page)
 		}
-		return nil
 	})
-	if err := cmp.Or(err, ctx.Err()); err != nil {
+	err := ctx.Err()
+	if err != nil {
 		return err
 	}
 	for i, at := range w.batchPages {
@@ -188,12 +187,9 @@ func (w *pageWriter) add(ctx context.Context, hash *pageHash, data []byte) (_ pa
 	return w.outID, page, err
 }
 
-func (w *pageWriter) compressFresh() error {
+func (w *pageWriter) compressFresh() (err error) {
 	chunks := slices.Collect(slices.Chunk(w.fresh, chunkSize))
-	err := parallel(len(chunks), func(i int) (err error) {
-		w.frames[i], err = compress(w.frames[i][:0], chunks[i])
-		return err
-	})
+	parallel(len(chunks), func(i int) { w.frames[i] = compress(w.frames[i][:0], chunks[i]) })
 	for i := 0; i < len(chunks) && err == nil; i++ {
 		pages := len(chunks[i]) / pageSize
 		err = w.out.add(pageMask(uint32(1)<<pages-1), w.frames[i], w.freshHashes[i*chunkPages*hashSize:][:pages*hashSize])
@@ -223,16 +219,15 @@ func (w *pageWriter) sealPack() error {
 }
 
 // parallel calls f for 0 to n-1, on several cores.
-func parallel(n int, f func(i int) error) error {
-	var group errgroup.Group
+func parallel(n int, f func(i int)) {
+	var group sync.WaitGroup
 	stride := min(workers(), n)
 	for first := range stride {
-		group.Go(func() (err error) {
-			for i := first; i < n && err == nil; i += stride {
-				err = f(i)
+		group.Go(func() {
+			for i := first; i < n; i += stride {
+				f(i)
 			}
-			return err
 		})
 	}
-	return group.Wait()
+	group.Wait()
 }

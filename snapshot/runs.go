@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/internal/base/extent"
 )
 
 // A run says where count pages of a stream, from page number at, are stored.
@@ -106,14 +107,10 @@ func (l layout) extent(r run) cow.Extent {
 	return cow.Extent{Offset: r.at * pageSize, Length: min(r.end()*pageSize, l.size) - r.at*pageSize}
 }
 
-func (l layout) extents() []cow.Extent {
-	var extents []cow.Extent
-	for i, r := range l.runs {
-		if i > 0 && l.runs[i-1].end() == r.at {
-			extents[len(extents)-1].Length += l.extent(r).Length
-		} else {
-			extents = append(extents, l.extent(r))
-		}
+func (l layout) extents() (extents []cow.Extent) {
+	for _, r := range l.runs {
+		e := l.extent(r)
+		extents = extent.Append(extents, e.Offset, e.Length)
 	}
 	return extents
 }

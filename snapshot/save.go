@@ -44,29 +44,15 @@ func (c Contents) check() error {
 	return nil
 }
 
-// turnstile is a lock whose wait can be cancelled.
-type turnstile chan struct{}
-
-func (t turnstile) enter(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turnstile) leave() { <-t }
-
 // Save stores contents under a key that is not taken, and returns once they would survive a power
-// cut. Saves take turns, so that each can share the pages of the one before.
+// cut. Saves run one at a time, so that each can share the pages of the one before.
 func (s *Store) Save(ctx context.Context, key Key, contents Contents) (Info, error) {
-	return s.saveInTurn(ctx, saveRequest{key: key, contents: contents, created: time.Now()})
+	return s.lockAndSave(ctx, saveRequest{key: key, contents: contents, created: time.Now()})
 }
 
 // Replace is Save that atomically takes the place of any snapshot with that key.
 func (s *Store) Replace(ctx context.Context, key Key, contents Contents) (Info, error) {
-	return s.saveInTurn(ctx, saveRequest{key: key, contents: contents, created: time.Now(), replace: true})
+	return s.lockAndSave(ctx, saveRequest{key: key, contents: contents, created: time.Now(), replace: true})
 }
 
 type saveRequest struct {
@@ -77,15 +63,15 @@ type saveRequest struct {
 	verify   func() error // optional; runs once every stream is read, before the commit
 }
 
-func (s *Store) saveInTurn(ctx context.Context, req saveRequest) (Info, error) {
+func (s *Store) lockAndSave(ctx context.Context, req saveRequest) (Info, error) {
 	if err := s.admit(req); err != nil {
 		return Info{}, err
 	}
 	phase.Begin(ctx, "opening the store")
-	if err := s.saving.enter(ctx); err != nil {
+	if err := s.saving.Acquire(ctx, 1); err != nil {
 		return Info{}, err
 	}
-	defer s.saving.leave()
+	defer s.saving.Release(1)
 	return s.save(ctx, req)
 }
 

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
@@ -19,15 +21,15 @@ import (
 type Store struct {
 	folder     folder
 	lock       *lockfile.Lock
-	packPages  uint32 // a save starts another pack after this many
-	saving     turnstile
-	collecting turnstile
+	packPages  uint32              // a save starts another pack after this many
+	saving     *semaphore.Weighted // locks whose wait can be cancelled
+	collecting *semaphore.Weighted
 	index      pageIndex
 
 	mu      sync.Mutex
 	entries map[Key]*entry
 	packs   map[packID]*pack
-	newer   int // entries in a newer format
+	newer   int // entries in a newer format, which might need any pack
 	closed  bool
 }
 
@@ -56,7 +58,7 @@ var errClosed = fault.New(fault.WrongState, "the snapshot or its store is closed
 func Open(dir string) (*Store, error) {
 	s := &Store{
 		folder: folder{dir: dir}, packPages: maxPackPages, index: pageIndex{limit: maxIndexPages},
-		saving: make(turnstile, 1), collecting: make(turnstile, 1),
+		saving: semaphore.NewWeighted(1), collecting: semaphore.NewWeighted(1),
 		entries: map[Key]*entry{}, packs: map[packID]*pack{},
 	}
 	err := os.MkdirAll(dir, 0o700)

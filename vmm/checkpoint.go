@@ -13,7 +13,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
-var errCheckpointGone = fault.New(fault.WrongState, "the checkpoint is closed or used up")
+var errCheckpointClosed = fault.New(fault.WrongState, "the checkpoint is closed or used up")
 
 // instant is everything that a stopped machine consists of.
 type instant struct {
@@ -38,8 +38,8 @@ func (i instant) fork() (instant, error) {
 
 func (i instant) close() error { return errors.Join(i.memory.Close(), closeDisks(i.disks)) }
 
-// become turns the instant into a paused machine, or closes it.
-func (i instant) become() (*Machine, error) {
+// intoMachine turns the instant into a paused machine, or closes it.
+func (i instant) intoMachine() (*Machine, error) {
 	m := newMachine(i.hypervisor, i.state.Shape, i.state.Serial, i.memory, i.disks)
 	m.paused, m.hot = i.state, i.hot
 	err := m.board.load(i.state.Devices)
@@ -90,7 +90,7 @@ func (i instant) spread(count int, resume bool) ([]*Machine, error) {
 			at := first + count
 			work.Go(func() { fill(clone, at, given, helpers) })
 		}
-		machines[first], failures[first] = from.become()
+		machines[first], failures[first] = from.intoMachine()
 		if resume && failures[first] == nil {
 			failures[first] = machines[first].Resume()
 		}
@@ -123,8 +123,8 @@ type Checkpoint struct {
 	instant
 	paused time.Duration
 
-	mu   sync.RWMutex // guards hot, and is held for reading while the instant is forked
-	gone bool
+	mu     sync.RWMutex // guards hot, and is held for reading while the instant is forked
+	closed bool
 }
 
 // Fork makes count paused machines, or none. Each has its own forks of the disks and a new
@@ -133,29 +133,29 @@ func (c *Checkpoint) Fork(count int) ([]*Machine, error) {
 	if err := checkCount(count); err != nil {
 		return nil, err
 	}
-	first, err := c.forkUnlessGone()
+	first, err := c.forkIfOpen()
 	if err != nil {
 		return nil, err
 	}
 	return first.spread(count, false)
 }
 
-func (c *Checkpoint) forkUnlessGone() (instant, error) {
+func (c *Checkpoint) forkIfOpen() (instant, error) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if c.gone {
-		return instant{}, errCheckpointGone
+	if c.closed {
+		return instant{}, errCheckpointClosed
 	}
 	return c.fork()
 }
 
-// Become is Fork, but quicker by one copy, because it uses the checkpoint up even if it fails.
+// Become is Fork, but quicker by one copy, because it consumes the checkpoint, even if it fails.
 func (c *Checkpoint) Become(count int) ([]*Machine, error) {
 	if err := checkCount(count); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	if !c.claim() {
-		return nil, errCheckpointGone
+		return nil, errCheckpointClosed
 	}
 	return c.spread(count, false)
 }
@@ -163,8 +163,8 @@ func (c *Checkpoint) Become(count int) ([]*Machine, error) {
 func (c *Checkpoint) claim() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	free := !c.gone
-	c.gone = true
+	free := !c.closed
+	c.closed = true
 	return free
 }
 

@@ -110,7 +110,7 @@ func (m *Machine) SetDisk(index int, disk Disk) (old Disk, err error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := errors.Join(checkDisk(disk), m.failure()); err != nil {
+	if err := errors.Join(checkDisk(disk), m.Err()); err != nil {
 		return Disk{}, err
 	}
 	disk = m.shape.Disks[index].apply(disk)

@@ -7,5 +7,5 @@
 // The guest's kernel needs virtio-mmio with packed rings (Linux 5.0 or later).
 //
 // Lock order: Machine.mu or Checkpoint.mu, then the devices', the back end's and the memory's.
-// Machine.endMu, Machine.disksMu and console.mu are taken last.
+// Machine.disksMu and console.mu are taken last.
 package vmm

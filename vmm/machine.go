@@ -40,15 +40,15 @@ type Machine struct {
 	disksMu sync.Mutex // changing disks takes mu as well
 	disks   []Disk
 
-	endMu  sync.Mutex // guards cause
-	cause  error
-	ending chan struct{} // closed when cause is set
+	life   context.Context // ends, with the reason, before the machine is released
+	cancel context.CancelCauseFunc
 	done   chan struct{}
 	closed sync.Once
 }
 
 func newMachine(hypervisor hv.Hypervisor, s shape, port serial.State, memory *cow.Memory, disks []Disk) *Machine {
-	m := &Machine{hypervisor: hypervisor, shape: s, memory: memory, disks: disks, ending: make(chan struct{}), done: make(chan struct{})}
+	m := &Machine{hypervisor: hypervisor, shape: s, memory: memory, disks: disks, done: make(chan struct{})}
+	m.life, m.cancel = context.WithCancelCause(context.Background())
 	m.board = newBoard(s, port, sockets{memory, disks, m.console.put, func(line int) { m.vm.Interrupt(line) }, m.end})
 	return m
 }
@@ -79,7 +79,7 @@ func boot(ctx context.Context, config Config) (*Machine, error) {
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	memory, err := cow.NewMemory(cow.MemoryConfig{Size: s.Memory, Strategy: config.Strategy, Dir: config.Dir, Device: hypervisor.Device()})
+	memory, err := s.newMemory(hypervisor, config.Strategy, config.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -102,6 +102,10 @@ func boot(ctx context.Context, config Config) (*Machine, error) {
 	return m, nil
 }
 
+func (s shape) newMemory(hypervisor hv.Hypervisor, strategy cow.Strategy, dir string) (*cow.Memory, error) {
+	return cow.NewMemory(cow.MemoryConfig{Size: s.Memory, Strategy: strategy, Dir: dir, Device: hypervisor.Device()})
+}
+
 func (m *Machine) powerOn(image *bootImage) error {
 	entry, err := image.load(m.board)
 	if err != nil {
@@ -120,14 +124,7 @@ func (m *Machine) powerOn(image *bootImage) error {
 }
 
 // end records why the machine cannot go on. It waits for nothing, so anything may call it.
-func (m *Machine) end(cause error) {
-	m.endMu.Lock()
-	defer m.endMu.Unlock()
-	if m.cause == nil {
-		m.cause = m.explain(cause)
-		close(m.ending)
-	}
-}
+func (m *Machine) end(cause error) { m.cancel(m.explain(cause)) }
 
 // explain adds what the console says about a guest's failure.
 func (m *Machine) explain(cause error) error {
@@ -145,18 +142,12 @@ func (m *Machine) explain(cause error) error {
 	return fmt.Errorf("%w\nits console ended with:\n%s", cause, termtext.Block(strings.Join(lines, "\n")))
 }
 
-func (m *Machine) failure() error {
-	m.endMu.Lock()
-	defer m.endMu.Unlock()
-	return m.cause
-}
-
 // watch releases all but the disks when the machine ends.
 func (m *Machine) watch() {
 	select {
 	case <-m.memory.Done():
 		m.end(m.memory.Err())
-	case <-m.ending:
+	case <-m.life.Done():
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -166,7 +157,7 @@ func (m *Machine) watch() {
 	close(m.done)
 	// Last, so that whoever finds a connection broken can learn the reason from Err.
 	if m.board.vsock != nil {
-		m.board.vsock.Disconnect(m.failure())
+		m.board.vsock.Disconnect(m.Err())
 	}
 }
 
@@ -175,7 +166,7 @@ func (m *Machine) watch() {
 func (m *Machine) Done() <-chan struct{} { return m.done }
 
 // Err says why the machine has ended, and is nil until then.
-func (m *Machine) Err() error { return m.failure() }
+func (m *Machine) Err() error { return context.Cause(m.life) }
 
 // Close ends the machine and closes its disks. It returns once its memory is freed.
 func (m *Machine) Close() (err error) {
@@ -190,13 +181,13 @@ func (m *Machine) Close() (err error) {
 }
 
 // Pause stops the guest and its clocks. Pausing a paused machine does nothing.
-func (m *Machine) Pause() error { return m.whileStopped(func() error { return nil }) }
+func (m *Machine) Pause() error { return m.whilePaused(func() error { return nil }) }
 
-// whileStopped pauses the machine, and keeps it from being released during use.
-func (m *Machine) whileStopped(use func() error) error {
+// whilePaused pauses the machine, and keeps it from being released during use.
+func (m *Machine) whilePaused(use func() error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	err := m.failure()
+	err := m.Err()
 	if err == nil && m.paused == nil {
 		err = m.stop()
 	}
@@ -211,7 +202,7 @@ func (m *Machine) whileStopped(use func() error) error {
 func (m *Machine) Resume() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.failure(); err != nil || m.paused == nil {
+	if err := m.Err(); err != nil || m.paused == nil {
 		return err
 	}
 	return m.run(m.paused.CPU)
@@ -245,7 +236,7 @@ func (m *Machine) run(clocksFrom []byte) error {
 
 func (m *Machine) endWith(cause error) error {
 	m.end(cause)
-	return m.failure()
+	return m.Err()
 }
 
 // Dial connects to a vsock port of the guest, whose context ID is 3. It returns at once, even
@@ -295,7 +286,7 @@ func (m *Machine) SetExpendable(expendable bool) error { return m.memory.SetExpe
 func (m *Machine) Checkpoint(inPause func()) (*Checkpoint, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.failure(); err != nil {
+	if err := m.Err(); err != nil {
 		return nil, err
 	}
 	start, wasRunning := time.Now(), m.paused == nil
@@ -310,8 +301,8 @@ func (m *Machine) Checkpoint(inPause func()) (*Checkpoint, error) {
 	}
 	var resumed error
 	if wasRunning {
-		if heater, ok := m.vm.(hv.Heater); ok && err == nil {
-			_ = heater.Reheat() // fails only if the memory is lost, which run reports
+		if hot, ok := m.vm.(hv.Prefaulter); ok && err == nil {
+			_ = hot.Prefault() // fails only if the memory is lost, which run reports
 		}
 		resumed = m.run(nil) // for this machine the time has really passed
 	}

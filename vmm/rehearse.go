@@ -17,19 +17,19 @@ import (
 //
 // It needs KVM and [cow.Spaces]. Elsewhere it does nothing, and run is not called.
 func (c *Checkpoint) Rehearse(run func(*Machine) error) error {
-	copied, err := c.forkUnlessGone()
+	copied, err := c.forkIfOpen()
 	if err != nil {
 		return err
 	}
 	copied.hot = hv.HotPages{} // or they would all seem to be in use
-	m, err := copied.become()
+	m, err := copied.intoMachine()
 	if err != nil {
 		return err
 	}
 	hot, err := m.observe(run)
 	if err == nil {
 		c.mu.Lock()
-		if !c.gone { // Become reads it without the lock
+		if !c.closed { // Become reads it without the lock
 			c.hot = hot
 		}
 		c.mu.Unlock()
@@ -39,19 +39,19 @@ func (c *Checkpoint) Rehearse(run func(*Machine) error) error {
 
 // observe returns the pages that a new copy uses during run.
 func (m *Machine) observe(run func(*Machine) error) (hot hv.HotPages, err error) {
-	heater, ok := m.vm.(hv.Heater)
+	prefaulter, ok := m.vm.(hv.Prefaulter)
 	if !ok {
 		return hot, nil
 	}
-	if err = m.whileStopped(heater.Watch); errors.Is(err, errors.ErrUnsupported) {
+	if err = m.whilePaused(prefaulter.Watch); errors.Is(err, errors.ErrUnsupported) {
 		return hot, nil
 	}
 	if err == nil {
 		err = run(m)
 	}
 	if err == nil {
-		err = m.whileStopped(func() (err error) {
-			hot, err = heater.Touched()
+		err = m.whilePaused(func() (err error) {
+			hot, err = prefaulter.Touched()
 			return err
 		})
 	}

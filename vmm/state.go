@@ -135,7 +135,7 @@ func restore(ctx context.Context, config RestoreConfig) (held instant, err error
 	case config.Base != nil:
 		held.memory, err = config.Base.forkMemory(s.Memory)
 	default:
-		held.memory, err = cow.NewMemory(cow.MemoryConfig{Size: s.Memory, Strategy: config.Strategy, Dir: config.Dir, Device: held.hypervisor.Device()})
+		held.memory, err = s.newMemory(held.hypervisor, config.Strategy, config.Dir)
 	}
 	if err != nil {
 		return held, err
@@ -152,8 +152,8 @@ func restore(ctx context.Context, config RestoreConfig) (held instant, err error
 func (c *Checkpoint) forkMemory(size int64) (*cow.Memory, error) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if c.gone {
-		return nil, errCheckpointGone
+	if c.closed {
+		return nil, errCheckpointClosed
 	}
 	if c.memory.Size() != size {
 		return nil, fault.New(fault.Invalid, "the base has %d bytes of memory, and the saved machine %d", c.memory.Size(), size)

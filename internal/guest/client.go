@@ -1,11 +1,12 @@
-// Package guest is the host's client for the agent that runs as PID 1 of a kosa8 guest. Through it the host starts
-// containers, runs commands, moves files, and holds workloads still while the machine is forked.
+// Package guest is the host's full client for the agent that runs as PID 1 of a kosa8 guest. Through it the host starts
+// containers, runs commands, moves files, and freezes workloads while the machine is forked. The public package of the
+// same name offers embedders a small part of it.
 //
 // The agent is the neighbour of untrusted code. So the client bounds the size of all that it keeps, checks what it
 // returns, makes the agent's messages safe to print, and ends every wait when the caller's context does. Streams, paths
 // and container descriptions are passed on as they came.
 //
-// Lock order: Client.controlTurn, then Client.mu or a controlConn's mu.
+// Lock order: Client.controlMu, then Client.mu or a controlConn's mu.
 package guest
 
 import (
@@ -33,6 +34,16 @@ const (
 	MaxImages = agentproto.MaxImages
 )
 
+// The protocol's messages that callers use as they are.
+type (
+	Container   = agentproto.Container
+	Identity    = agentproto.Identity
+	WindowSize  = agentproto.Window
+	Result      = agentproto.Exit
+	DiffOptions = agentproto.Diff
+	Change      = agentproto.Change
+)
+
 // ImageOffset returns the byte of the second disk at which the guest looks for a slot's EROFS file system.
 func ImageOffset(slot int) int64 { return agentproto.SlotOffset(slot) }
 
@@ -47,10 +58,10 @@ type Client struct {
 	dial    Dialer
 	session atomic.Uint64
 
-	controlTurn sync.Mutex // guards the three fields below, and keeps holds and releases in order
-	control     *controlConn
-	holds       int
-	awake       *answer
+	controlMu sync.Mutex // guards the three fields below, and keeps holds and releases in order
+	control   *controlConn
+	holds     int
+	awake     *answer
 
 	mu    sync.Mutex         // guards links
 	links map[*link]struct{} // nil once closed
@@ -146,7 +157,10 @@ func (c *Client) connect(ctx context.Context) (*link, error) {
 	}
 	conn, err := c.dial(ctx, agentproto.Port)
 	if err != nil {
-		return nil, explain(ctx, lost(err))
+		if ctx.Err() != nil {
+			return nil, interrupted(ctx)
+		}
+		return nil, lost(err)
 	}
 	l := &link{client: c, conn: conn, frames: agentproto.NewConn(conn, conn)}
 	c.mu.Lock()

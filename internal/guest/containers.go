@@ -9,21 +9,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
-// Container says how to start a container. All containers share Workspace and the guest's network.
-type Container struct {
-	ID    string // 1 to 64 letters, digits, '_', '.' and '-'
-	Image string // only for showing
-	Slot  int    // where the image is; see ImageOffset
-
-	// Env, User and Dir are the defaults for Args and for every command. Dir is made if missing, and is Workspace if empty.
-	Env       []string
-	User, Dir string
-
-	// Args is the container's own process: its output goes to the log, and the container ends with it. Without Args
-	// the container is only a place for commands.
-	Args []string
-}
-
 // ContainerStatus describes a container.
 type ContainerStatus struct {
 	ID, Image string
@@ -37,7 +22,7 @@ type ContainerStatus struct {
 // StartContainer starts a container. If its Args cannot run, it exits with 126 or 127 and its log says why. What
 // the main container's image has in Workspace becomes the first content and the baseline of that folder.
 func (c *Client) StartContainer(ctx context.Context, container Container) error {
-	return c.call(ctx, exchange{op: agentproto.OpStartContainer, request: (*agentproto.Container)(&container)})
+	return c.call(ctx, exchange{op: agentproto.OpStartContainer, request: &container})
 }
 
 // Containers lists the containers, oldest first.

@@ -31,21 +31,6 @@ type Command struct {
 	Detach bool
 }
 
-// WindowSize is the size of a terminal.
-type WindowSize struct{ Rows, Columns uint16 }
-
-// Result is how a command ended.
-type Result struct {
-	// ExitCode is as a shell gives it: 128 plus the signal that killed the command, 127 if it was not found, 126 if it
-	// could not run. It is 124 after a timeout.
-	ExitCode int
-	TimedOut bool
-	// StartError says why the command did not start. It is also written to Stderr.
-	StartError string
-	// Duration is measured in the guest.
-	Duration time.Duration
-}
-
 // Process is a command that has been sent to the guest.
 type Process struct {
 	link           *link
@@ -77,7 +62,7 @@ func (c *Client) Start(ctx context.Context, cmd Command) (*Process, error) {
 		Stdin: cmd.Stdin != nil && !cmd.Detach, Terminal: cmd.Terminal != nil, Detach: cmd.Detach,
 	}
 	if cmd.Terminal != nil {
-		request.Window = agentproto.Window(*cmd.Terminal)
+		request.Window = *cmd.Terminal
 	}
 	l, err := c.connect(ctx)
 	if err != nil {
@@ -120,7 +105,7 @@ func (p *Process) Wait() (Result, error) {
 			p.err = violation("it reports exit code %d after %v", exit.ExitCode, exit.Duration)
 		default:
 			exit.StartError = printable(exit.StartError)
-			p.result = Result(exit)
+			p.result = exit
 		}
 	})
 	return p.result, p.err
@@ -133,7 +118,7 @@ func (p *Process) Signal(sig syscall.Signal) error {
 
 // Resize changes the size of the command's terminal. It does nothing after Wait.
 func (p *Process) Resize(size WindowSize) error {
-	return p.send(agentproto.Resize, (*agentproto.Window)(&size))
+	return p.send(agentproto.Resize, &size)
 }
 
 func (p *Process) send(kind agentproto.Kind, m agentproto.Message) error {

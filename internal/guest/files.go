@@ -67,23 +67,10 @@ func (c *Client) CopyOut(ctx context.Context, container, src string, tar io.Writ
 	return c.call(ctx, exchange{op: agentproto.OpCopyOut, request: &agentproto.Target{Container: container, Path: src}, data: tar})
 }
 
-// DiffOptions adjusts Diff.
-type DiffOptions struct {
-	All      bool // include what git ignores
-	Contents bool // include the old and new bytes, which a patch needs
-}
-
 // Diff writes a stream of the differences between the folder that was copied with a baseline and that baseline. If
 // none was, it compares Workspace with an empty folder.
 func (c *Client) Diff(ctx context.Context, o DiffOptions, w io.Writer) error {
-	return c.call(ctx, exchange{op: agentproto.OpDiff, request: (*agentproto.Diff)(&o), data: w})
-}
-
-// Change is a file, other than a folder, that changed.
-type Change struct {
-	Path    string // relative if under Workspace, and otherwise absolute
-	Kind    string // "added", "modified" or "deleted"
-	Ignored bool   // by git
+	return c.call(ctx, exchange{op: agentproto.OpDiff, request: &o, data: w})
 }
 
 // Changes lists up to limit of the files in Workspace and the container's root that changed since a Wake with
@@ -101,9 +88,8 @@ func (c *Client) Changes(ctx context.Context, container string, limit int) (chan
 		if !validChange(change) {
 			return nil, false, violation("it lists an impossible change")
 		}
-		changes = append(changes, Change(change))
 	}
-	return changes, list.Truncated, nil
+	return list.Changes, list.Truncated, nil
 }
 
 func validChange(c agentproto.Change) bool {

@@ -18,13 +18,6 @@ const (
 	maxUnanswered = 1024
 )
 
-// Identity is what workloads read from /run/kosa8/identity, as the lines "name=NAME" and "generation=N".
-type Identity struct {
-	Name       string
-	Generation uint64
-	Hostname   string // empty keeps the present one
-}
-
 // Wake describes a new copy of a machine.
 type Wake struct {
 	Identity
@@ -34,10 +27,10 @@ type Wake struct {
 // Hold freezes the workloads, so that a fork made now runs none of them before its Wake. Commands asked for meanwhile
 // wait. Holds nest, and each needs a Release, even one that failed: the agent may yet act on it.
 func (c *Client) Hold(ctx context.Context) error {
-	c.controlTurn.Lock()
+	c.controlMu.Lock()
 	c.holds++
 	held, err := c.sendControl(ctx, agentproto.OpHold, nil)
-	c.controlTurn.Unlock()
+	c.controlMu.Unlock()
 	if err != nil {
 		return err
 	}
@@ -46,8 +39,8 @@ func (c *Client) Hold(ctx context.Context) error {
 
 // Release undoes one Hold, and does not wait for the agent.
 func (c *Client) Release() error {
-	c.controlTurn.Lock()
-	defer c.controlTurn.Unlock()
+	c.controlMu.Lock()
+	defer c.controlMu.Unlock()
 	if c.holds == 0 {
 		return fault.New(fault.WrongState, "the guest is not held")
 	}
@@ -66,11 +59,11 @@ func (c *Client) Release() error {
 func (c *Client) Wake(ctx context.Context, w Wake) error {
 	var random [8 + 32]byte
 	rand.Read(random[:])
-	c.controlTurn.Lock()
-	defer c.controlTurn.Unlock()
+	c.controlMu.Lock()
+	defer c.controlMu.Unlock()
 	previous := c.session.Swap(binary.LittleEndian.Uint64(random[:]) | 1)
 	awake, err := c.sendControl(ctx, agentproto.OpWake, &agentproto.Wake{
-		Identity:     agentproto.Identity(w.Identity),
+		Identity:     w.Identity,
 		Clock:        now(),
 		Entropy:      string(random[8:]),
 		TrackChanges: w.TrackChanges,
@@ -85,9 +78,9 @@ func (c *Client) Wake(ctx context.Context, w Wake) error {
 
 // Awake waits until the agent has carried out Wake.
 func (c *Client) Awake(ctx context.Context) error {
-	c.controlTurn.Lock()
+	c.controlMu.Lock()
 	awake := c.awake
-	c.controlTurn.Unlock()
+	c.controlMu.Unlock()
 	if awake == nil {
 		return fault.New(fault.WrongState, "the guest has not been told to wake")
 	}
@@ -96,7 +89,7 @@ func (c *Client) Awake(ctx context.Context) error {
 
 // SetIdentity renames a running guest.
 func (c *Client) SetIdentity(ctx context.Context, id Identity) error {
-	return c.call(ctx, exchange{op: agentproto.OpSetIdentity, request: (*agentproto.Identity)(&id)})
+	return c.call(ctx, exchange{op: agentproto.OpSetIdentity, request: &id})
 }
 
 // SetClock sets the guest's wall clock, which stands still while the machine is paused, to the host's.
@@ -106,7 +99,7 @@ func (c *Client) SetClock(ctx context.Context) error {
 
 func now() agentproto.Clock { return agentproto.Clock{UnixNano: time.Now().UnixNano()} }
 
-// sendControl needs controlTurn. The answer is nil for a request that has none.
+// sendControl needs controlMu. The answer is nil for a request that has none.
 func (c *Client) sendControl(ctx context.Context, op agentproto.Op, body agentproto.Message) (*answer, error) {
 	if c.control == nil || c.control.ended() {
 		l, err := c.connect(ctx)

@@ -222,7 +222,7 @@ func TestVMUnknownRequest(t *testing.T) {
 	b.must(err)
 	defer socket.Close()
 	conn := agentproto.NewConn(socket, socket)
-	b.must(errors.Join(socket.SetDeadline(time.Now().Add(patience)), conn.SendRequest(60000, 0, nil)))
+	b.must(errors.Join(socket.SetDeadline(time.Now().Add(testTimeout)), conn.SendRequest(60000, 0, nil)))
 	kind, payload, err := conn.Receive()
 	var failure agentproto.Error
 	if b.must(errors.Join(err, agentproto.Unmarshal(payload, &failure))); kind != agentproto.Failure || failure.Code != string(fault.Incompatible) {

@@ -14,8 +14,8 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 )
 
-// patience bounds each wait. It is far more than any takes, also on an emulated host.
-const patience = 90 * time.Second
+// testTimeout bounds each wait. It is far more than any takes, also on an emulated host.
+const testTimeout = 90 * time.Second
 
 func (b *box) run(cmd guest.Command) (result guest.Result, stdout, stderr string) {
 	b.t.Helper()

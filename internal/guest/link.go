@@ -48,7 +48,11 @@ func (l *link) run(ctx context.Context, e exchange) error {
 	if err == nil {
 		if e.upload != nil {
 			// The agent may refuse before it has read everything, so its answer is awaited meanwhile.
-			go l.upload(e.upload, func() bool { return true })
+			go func() {
+				if err := l.sendAll(e.upload, func() bool { return true }); err != nil {
+					_ = l.close(err)
+				}
+			}()
 		}
 		err = l.await(e, nil)
 	}
@@ -63,15 +67,8 @@ func (l *link) request(op agentproto.Op, body agentproto.Message) error {
 	return err
 }
 
-// upload sends r, asking permit before each frame. If r fails, the link is closed without an End frame, so that the
-// agent does not take a part for the whole. A failure to send is left for the receiver to notice.
-func (l *link) upload(r io.Reader, permit func() bool) {
-	if err := l.sendAll(r, permit); err != nil {
-		_ = l.close(err)
-	}
-}
-
-// sendAll returns only r's errors.
+// sendAll sends r, asking permit before each frame, and returns only r's errors: a failure to send is left for the
+// receiver to notice. If r fails, no End frame is sent, so that the agent does not take a part for the whole.
 func (l *link) sendAll(r io.Reader, permit func() bool) error {
 	chunk := agentproto.NewChunk()
 	defer chunk.Release()
@@ -165,12 +162,4 @@ func violation(format string, args ...any) error {
 
 func interrupted(ctx context.Context) error {
 	return fmt.Errorf("waiting for the guest agent: %w", ctx.Err())
-}
-
-// explain blames ctx for err if ctx has ended.
-func explain(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return interrupted(ctx)
-	}
-	return err
 }

@@ -56,7 +56,7 @@ type box struct {
 }
 
 func attach(t *testing.T, machine *vmm.Machine) *box {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	b := &box{guest.NewClient(machine.Dial), machine, t, ctx}
 	t.Cleanup(func() {
 		if t.Failed() {

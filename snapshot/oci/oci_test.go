@@ -3,6 +3,7 @@ package oci
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -245,14 +246,14 @@ func TestFailedPushTagsNothing(t *testing.T) {
 	wantCode(t, err, fault.Canceled)
 	wantCode(t, pull(t, ref, anonymous), fault.NotFound)
 
-	for _, bad := range []string{ref + "/UPPER CASE", ref + "@" + digestOf(nil).String()} {
+	for _, bad := range []string{ref + "/UPPER CASE", ref + "@" + describe("", sha256.Sum256(nil), 0).Digest.String()} {
 		_, err = Push(t.Context(), bad, export, anonymous)
 		wantCode(t, err, fault.Invalid)
 	}
 }
 
 func FuzzParts(f *testing.F) {
-	f.Add(fmt.Appendf(nil, `{"config":{"mediaType":%q},"layers":[{"mediaType":%q,"size":1,"digest":%q}]}`, configType, partType, digestOf(nil)))
+	f.Add(fmt.Appendf(nil, `{"config":{"mediaType":%q},"layers":[{"mediaType":%q,"size":1,"digest":%q}]}`, configType, partType, describe("", sha256.Sum256(nil), 0).Digest))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		parts, total, err := parseParts(raw)
 		if fault.CodeOf(err) == fault.Internal || err == nil && (total <= 0 || len(parts[0].Digest.Hex) != 64) {

@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -9,7 +10,6 @@ import (
 	"hash"
 	"io"
 	"os"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -49,8 +49,8 @@ func push(ctx context.Context, ref string, export func(io.Writer) error, opts Op
 		return "", err
 	}
 	// The config goes first, so that a bad login is found before the export starts.
-	const emptyConfig = "{}"
-	config := blob{v1.Descriptor{MediaType: configType, Size: int64(len(emptyConfig)), Digest: digestOf([]byte(emptyConfig))}, strings.NewReader(emptyConfig), new(atomic.Int64)}
+	empty := []byte("{}")
+	config := blob{describe(configType, sha256.Sum256(empty), int64(len(empty))), bytes.NewReader(empty), new(atomic.Int64)}
 	if err := u.upload(config); err != nil {
 		return "", err
 	}
@@ -76,16 +76,11 @@ func push(ctx context.Context, ref string, export func(io.Writer) error, opts Op
 		return "", registry.Explain(err)
 	}
 	opts.report(u.sent, u.sent)
-	return digestOf(raw).String(), nil
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(raw)), nil
 }
 
-func digestOf(data []byte) v1.Hash {
-	sum := sha256.Sum256(data)
-	return digestFrom(sum[:])
-}
-
-func digestFrom(sum []byte) v1.Hash {
-	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum)}
+func describe(kind types.MediaType, sum [sha256.Size]byte, size int64) v1.Descriptor {
+	return v1.Descriptor{MediaType: kind, Size: size, Digest: v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum[:])}}
 }
 
 // uploader cuts what is written to it into parts, and sends each as it fills.
@@ -126,7 +121,7 @@ func (u *uploader) sendPart() error {
 	if len(u.parts) == maxParts {
 		return fault.New(fault.Exhausted, "it is over %d GiB when compressed", maxParts*u.partSize>>30)
 	}
-	part := blob{v1.Descriptor{MediaType: partType, Size: u.spooled, Digest: digestFrom(u.sum.Sum(nil))}, u.spool, new(atomic.Int64)}
+	part := blob{describe(partType, [sha256.Size]byte(u.sum.Sum(nil)), u.spooled), u.spool, new(atomic.Int64)}
 	done := make(chan error, 1)
 	go func() { done <- u.upload(part) }()
 	// Progress is polled so that it is never called by the HTTP client, which may read on after a failure.

@@ -24,10 +24,7 @@ var rows = []struct {
 		"internal/api/local", "internal/network", "internal/workspace", "internal/setup", "internal/dev",
 	}},
 	{"copy-on-write", []string{"cow", "internal/machine/filemem", "internal/machine/space"}},
-	{"utilities", []string{
-		"internal/base/atomicfile", "internal/base/decompress", "internal/base/fault", "internal/base/termtext", "internal/base/textfile",
-		"internal/api/types", "internal/base/labstatus", "internal/base/lockfile", "internal/base/phase", "internal/base/remedy", "internal/base/units", "internal/base/version",
-	}},
+	{"utilities", []string{"internal/base", "internal/api/types"}},
 }
 
 // light is all that vmm may bring into a program, besides the standard library and our own packages. It lists what is

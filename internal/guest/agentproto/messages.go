@@ -40,11 +40,11 @@ func (m *Hello) fields(c *codec) {
 	c.text(2, &m.Kernel)
 }
 
-// Identity tells copies apart. An empty Hostname keeps the present one.
+// Identity is what workloads read from /run/kosa8/identity, as the lines "name=NAME" and "generation=N".
 type Identity struct {
 	Name       string
 	Generation uint64
-	Hostname   string
+	Hostname   string // empty keeps the present one
 }
 
 func (m *Identity) fields(c *codec) {
@@ -78,13 +78,19 @@ type Shutdown struct{ Grace time.Duration }
 
 func (m *Shutdown) fields(c *codec) { number(c, 1, &m.Grace) }
 
-// Container says how to start a container.
+// Container says how to start a container. All containers share Workspace and the guest's network.
 type Container struct {
-	ID, Image string
-	Slot      int
+	ID    string // 1 to 64 letters, digits, '_', '.' and '-'
+	Image string // only for showing
+	Slot  int    // where the image is; see SlotOffset
+
+	// Env, User and Dir are the defaults for Args and for every command. Dir is made if missing, and is Workspace if empty.
 	Env       []string
 	User, Dir string
-	Args      []string
+
+	// Args is the container's own process: its output goes to the log, and the container ends with it. Without Args
+	// the container is only a place for commands.
+	Args []string
 }
 
 func (m *Container) fields(c *codec) {
@@ -172,10 +178,14 @@ func (m *Command) fields(c *codec) {
 
 // Exit is how a command ended.
 type Exit struct {
-	ExitCode   int
-	TimedOut   bool
+	// ExitCode is as a shell gives it: 128 plus the signal that killed the command, 127 if it was not found, 126 if it
+	// could not run. It is 124 after a timeout.
+	ExitCode int
+	TimedOut bool
+	// StartError says why the command did not start. It is also written to Stderr.
 	StartError string
-	Duration   time.Duration
+	// Duration is measured in the guest.
+	Duration time.Duration
 }
 
 func (m *Exit) fields(c *codec) {
@@ -252,10 +262,11 @@ const (
 	Deleted  = "deleted"
 )
 
-// Change is one changed file.
+// Change is a file, other than a folder, that changed.
 type Change struct {
-	Path, Kind string
-	Ignored    bool
+	Path    string // relative if under Workspace, and otherwise absolute
+	Kind    string // "added", "modified" or "deleted"
+	Ignored bool   // by git
 }
 
 func (m *Change) fields(c *codec) {
@@ -276,7 +287,10 @@ func (m *ChangeList) fields(c *codec) {
 }
 
 // Diff asks how the copied folder differs from its baseline.
-type Diff struct{ All, Contents bool }
+type Diff struct {
+	All      bool // include what git ignores
+	Contents bool // include the old and new bytes, which a patch needs
+}
 
 func (m *Diff) fields(c *codec) {
 	c.flag(1, &m.All)

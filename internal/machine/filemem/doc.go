@@ -4,17 +4,21 @@
 // written once, before anything maps it. An image says which layer each page comes from. A Memory
 // is an image plus, if it has a Holder, the pages written since. A fork moves those to a new layer.
 //
-// Lock order: Memory.mu, then the Holder's locks. Memory.endMu and image.mu are taken last.
+// Lock order: Memory.mu, then the Holder's locks. image.mu is taken last.
 package filemem
 
-import "os"
+import (
+	"os"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/extent"
+)
 
 // PageSize is the unit in which new memory is tracked and mapped. Tests raise it to stand in for
 // a host with larger pages.
 var PageSize = int64(os.Getpagesize())
 
 // Extent is a range of bytes.
-type Extent struct{ Offset, Length int64 }
+type Extent = extent.Extent
 
 // Piece is one host mapping.
 type Piece struct {

@@ -53,13 +53,13 @@ func fork(t tester, m *Memory) *Memory {
 
 func write(t tester, m *Memory, offset int64, data []byte) {
 	t.Helper()
-	check(t, m.Scatter(data, []Extent{{offset, int64(len(data))}}))
+	check(t, m.Scatter(data, []Extent{{Offset: offset, Length: int64(len(data))}}))
 }
 
 func expect(t tester, m *Memory, offset int64, want []byte) {
 	t.Helper()
 	got := bytes.Repeat([]byte{0xee}, len(want))
-	check(t, m.Gather(got, []Extent{{offset, int64(len(got))}}))
+	check(t, m.Gather(got, []Extent{{Offset: offset, Length: int64(len(got))}}))
 	if bytes.Equal(got, want) {
 		return
 	}

@@ -2,7 +2,6 @@ package filemem
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -45,25 +44,18 @@ func (m *Memory) Locate() (space.Host, uint64) {
 
 // privatePages finds the pages that are not, or no longer, a file's.
 func (v *View) privatePages() (Pages, error) {
-	const presentOrSwapped, ofFile = 3 << 62, 1 << 61 // Documentation/admin-guide/mm/pagemap.rst
+	private := v.empty()
 	file, err := os.Open("/proc/self/pagemap")
-	if err != nil {
-		return nil, fmt.Errorf("find the changed memory: %w", err)
-	}
-	defer file.Close()
-	private, hostPage := v.empty(), int64(os.Getpagesize())
-	buffer := make([]byte, 64<<10)
-	for offset := int64(0); offset < v.size; {
-		entries := buffer[:min(int64(len(buffer)), (v.size-offset)/hostPage*8)]
-		if _, err := file.ReadAt(entries, (int64(v.Address())+offset)/hostPage*8); err != nil {
-			return nil, fmt.Errorf("find the changed memory: %w", err)
-		}
-		for ; len(entries) > 0; entries, offset = entries[8:], offset+hostPage {
-			if entry := binary.LittleEndian.Uint64(entries); entry&presentOrSwapped != 0 && entry&ofFile == 0 {
-				page := offset / v.pageSize
+	if err == nil {
+		defer file.Close()
+		err = space.ScanPages(file, int64(v.Address()), v.size, func(offset int64, ofFile bool) {
+			if page := offset / v.pageSize; !ofFile {
 				private[page/64] |= 1 << (page % 64)
 			}
-		}
+		})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("find the changed memory: %w", err)
 	}
 	return private, nil
 }

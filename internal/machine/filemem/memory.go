@@ -1,6 +1,7 @@
 package filemem
 
 import (
+	"context"
 	"os"
 	"slices"
 	"sync"
@@ -27,9 +28,9 @@ type Memory struct {
 	pinned     bool         // a VM uses holder
 	expendable bool
 
-	endMu sync.Mutex // guards cause
-	cause error
-	done  chan struct{}
+	life context.Context // ends, with the reason, when the memory is closed or lost
+	// Fail records that the memory is lost. It waits for nothing, and the first cause stays.
+	Fail context.CancelCauseFunc
 }
 
 // New makes memory that is all zero, with its files in dir. device is what its Host offers.
@@ -39,14 +40,25 @@ func New(size int64, dir string, device *os.File) (*Memory, error) {
 		return nil, err
 	}
 	g := geometry{size, PageSize}
-	return &Memory{geometry: g, dir: files, device: device, base: newImage(g, []run{{span: g.all()}}, g.empty()), done: make(chan struct{})}, nil
+	return withImage(newImage(g, []run{{span: g.all()}}, g.empty()), files, device, false), nil
+}
+
+func withImage(base *image, dir *folder, device *os.File, expendable bool) *Memory {
+	m := &Memory{geometry: base.geometry, dir: dir, device: device, base: base, expendable: expendable}
+	m.life, m.Fail = context.WithCancelCause(context.Background())
+	return m
 }
 
 // Of returns the memory that a mapping stands for, or nil if it is of another strategy.
 func Of(mapping space.Mapping) *Memory {
-	m, _ := space.OwnerOf(mapping).(*Memory)
-	return m
+	if owner, ok := space.OwnerOf(mapping).(interface{ self() *Memory }); ok {
+		return owner.self()
+	}
+	return nil
 }
+
+// self finds the memory inside a type that embeds it.
+func (m *Memory) self() *Memory { return m }
 
 // PageSize is the size of the pages in a Holder's sets.
 func (m *Memory) PageSize() int64 { return m.pageSize }
@@ -158,7 +170,7 @@ func (m *Memory) Fork() (child *Memory, err error) {
 			return err
 		}
 		m.base.retain()
-		child = &Memory{geometry: m.geometry, dir: m.dir, device: m.device, base: m.base, expendable: m.expendable, done: make(chan struct{})}
+		child = withImage(m.base, m.dir, m.device, m.expendable)
 		return nil
 	})
 	return child, err
@@ -288,28 +300,11 @@ func (m *Memory) SetExpendable(expendable bool) error {
 	})
 }
 
-// Fail records that the memory is lost. It waits for nothing, and the first cause stays.
-func (m *Memory) Fail(cause error) {
-	m.endMu.Lock()
-	defer m.endMu.Unlock()
-	if m.cause == nil {
-		m.cause = cause
-		close(m.done)
-	}
-}
-
 // Done is closed when the memory is closed or lost.
-func (m *Memory) Done() <-chan struct{} { return m.done }
+func (m *Memory) Done() <-chan struct{} { return m.life.Done() }
 
 // Err says why Done is closed, and is nil until then.
-func (m *Memory) Err() error {
-	select {
-	case <-m.done:
-		return m.cause
-	default:
-		return nil
-	}
-}
+func (m *Memory) Err() error { return context.Cause(m.life) }
 
 // Close frees what no other copy shares.
 func (m *Memory) Close() {

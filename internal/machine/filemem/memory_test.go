@@ -221,7 +221,7 @@ func TestUnreadableFileIsAnErrorAndNoCrash(t *testing.T) {
 	child := fork(t, m)
 	newGuest(t, child, false)
 	check(t, child.base.layers[0].file.Truncate(0))
-	one := []Extent{{0, 1}}
+	one := []Extent{{Offset: 0, Length: 1}}
 	if child.Gather([]byte{0}, one) == nil || child.Scatter([]byte{0}, one) == nil {
 		t.Error("a page that the host cannot read was used")
 	}

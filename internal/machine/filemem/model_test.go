@@ -23,7 +23,7 @@ func (c *modelled) check(t *rapid.T) {
 	extents, err := c.Extents()
 	check(t, err)
 	var end int64
-	for _, e := range append(extents, Extent{c.size, 0}) {
+	for _, e := range append(extents, Extent{Offset: c.size, Length: 0}) {
 		if gap := c.want[end:e.Offset]; bytes.Count(gap, []byte{0}) != len(gap) {
 			t.Fatalf("there is data before %v that no extent lists", e)
 		}
@@ -70,7 +70,7 @@ func runModel(t *rapid.T, dir string, page int64) {
 	pick := func(t *rapid.T) *modelled { return copies[rapid.IntRange(0, len(copies)-1).Draw(t, "copy")] }
 	extent := func(t *rapid.T) Extent {
 		offset := rapid.Int64Range(0, size/page-1).Draw(t, "page")*page + rapid.SampledFrom([]int64{0, 1, page - 1}).Draw(t, "within")
-		return Extent{offset, min(size-offset, rapid.SampledFrom([]int64{1, 2, page, 5 * page, 3 << 20}).Draw(t, "length"))}
+		return Extent{Offset: offset, Length: min(size-offset, rapid.SampledFrom([]int64{1, 2, page, 5 * page, 3 << 20}).Draw(t, "length"))}
 	}
 	value := rapid.SampledFrom([]byte{0, 1, 2, 3, 4, 5})
 	running := func(t *rapid.T) *modelled {

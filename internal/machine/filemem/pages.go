@@ -20,7 +20,7 @@ func (g geometry) all() span    { return span{0, int(g.size / g.pageSize)} }
 func (g geometry) empty() Pages { return make(Pages, (g.all().end+63)/64) }
 
 func (g geometry) extent(s span) Extent {
-	return Extent{int64(s.first) * g.pageSize, int64(s.size()) * g.pageSize}
+	return Extent{Offset: int64(s.first) * g.pageSize, Length: int64(s.size()) * g.pageSize}
 }
 
 // touched returns the pages that hold any part of an extent, which must not be empty.

@@ -75,7 +75,7 @@ func (v *View) Detach() {
 }
 
 // MarkDirty reports that the page at an offset is about to be written. It takes no lock.
-func (v *View) MarkDirty(offset int64) { v.mark(Extent{offset, 1}) }
+func (v *View) MarkDirty(offset int64) { v.mark(Extent{Offset: offset, Length: 1}) }
 
 func (v *View) mark(e Extent) {
 	for i, mask := range v.touched(e).words {

@@ -10,6 +10,9 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
+// A view is many mappings at addresses of our choice, which unix.Mmap cannot make, so this file needs unsafe. Every
+// pointer here is into the view's own reservation, outside Go's heap.
+
 const hugePage = 2 << 20
 
 func addressOf(data []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(data)))) }

@@ -15,10 +15,10 @@ const (
 	MaxHotUsed    = 16 << 20
 )
 
-// Heater is a VM that can tell which pages its guest uses, and that heeds Board.Hot.
-type Heater interface {
-	// Reheat gets the hot pages of a paused VM ready again, after a fork of its memory.
-	Reheat() error
+// Prefaulter is a VM that can tell which pages its guest uses, and that heeds Board.Hot.
+type Prefaulter interface {
+	// Prefault gets the hot pages of a paused VM ready again, after a fork of its memory.
+	Prefault() error
 	// Watch starts the record, before the first Resume. It slows the guest.
 	// It returns errors.ErrUnsupported if this VM has no use for hot pages.
 	Watch() error

@@ -5,6 +5,13 @@ import (
 	"os"
 
 	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+)
+
+// The ways in which a guest ends itself.
+var (
+	ErrPoweredOff = fault.New(fault.GuestFailed, "the guest powered off")
+	ErrReset      = fault.New(fault.GuestFailed, "the guest rebooted")
 )
 
 // Hypervisor makes VMs. Each memory gets at most one in its life.

@@ -5,24 +5,43 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/extent"
 )
 
-// Read fills data from ranges of the space, in order. It unshares the pages that it reads.
-func (s *Space) Read(data []byte, from []unix.RemoteIovec) error {
+// Locate implements Owner.
+func (s *Space) Locate() (Host, uint64) { return s, MemoryAddress }
+
+// Gather fills data from extents of the memory, in order. It unshares the pages that it reads.
+func (s *Space) Gather(data []byte, from []extent.Extent) error {
 	return s.transfer(unix.ProcessVMReadv, data, from)
 }
 
-// Write stores data in ranges of the space. Each range is complete before the next is begun.
-func (s *Space) Write(data []byte, to []unix.RemoteIovec) error {
+// Scatter stores data in extents of the memory. Each is complete before the next is begun.
+func (s *Space) Scatter(data []byte, to []extent.Extent) error {
 	return s.transfer(unix.ProcessVMWritev, data, to)
+}
+
+// remoteRanges joins neighbours, since the kernel pins pages anew for every range.
+func remoteRanges(extents []extent.Extent) []unix.RemoteIovec {
+	ranges := make([]unix.RemoteIovec, 0, len(extents))
+	for _, e := range extents {
+		base := uintptr(MemoryAddress + e.Offset)
+		if last := len(ranges) - 1; last >= 0 && ranges[last].Base+uintptr(ranges[last].Len) == base {
+			ranges[last].Len += int(e.Length)
+		} else {
+			ranges = append(ranges, unix.RemoteIovec{Base: base, Len: int(e.Length)})
+		}
+	}
+	return ranges
 }
 
 type transferCall func(pid int, local []unix.Iovec, remote []unix.RemoteIovec, flags uint) (int, error)
 
-func (s *Space) transfer(call transferCall, data []byte, ranges []unix.RemoteIovec) error {
+func (s *Space) transfer(call transferCall, data []byte, extents []extent.Extent) error {
 	const maxRanges = 1024 // IOV_MAX
 	return s.whileOpen(func() error {
-		for len(ranges) > 0 && len(data) > 0 {
+		for ranges := remoteRanges(extents); len(ranges) > 0 && len(data) > 0; {
 			group := ranges[:min(len(ranges), maxRanges)]
 			ranges = ranges[len(group):]
 			size := 0
@@ -52,4 +71,39 @@ func (s *Space) OpenProc(name string, flag int) (file *os.File, err error) {
 		return err
 	})
 	return file, err
+}
+
+// ScanPages reads a process's pagemap file, and visits each page in use among size bytes at address.
+func ScanPages(pagemap *os.File, address, size int64, visit func(offset int64, ofFile bool)) error {
+	const presentOrSwapped, ofFile = 3 << 62, 1 << 61 // Documentation/admin-guide/mm/pagemap.rst
+	page, buffer := int64(os.Getpagesize()), make([]byte, 64<<10)
+	for offset := int64(0); offset < size; {
+		entries := buffer[:min(int64(len(buffer)), (size-offset)/page*8)]
+		if _, err := pagemap.ReadAt(entries, (address+offset)/page*8); err != nil {
+			return err
+		}
+		for ; len(entries) > 0; entries, offset = entries[8:], offset+page {
+			if entry := le.Uint64(entries); entry&presentOrSwapped != 0 {
+				visit(offset, entry&ofFile != 0)
+			}
+		}
+	}
+	return nil
+}
+
+// SetOOMScore gives a helper the oom_score_adj of its owner, a name under /proc, or one far higher if it is expendable.
+func SetOOMScore(helper *os.File, owner string, expendable bool) error {
+	var score int
+	text, err := os.ReadFile("/proc/" + owner + "/oom_score_adj")
+	if err == nil {
+		_, err = fmt.Sscan(string(text), &score)
+	}
+	if err != nil {
+		return err
+	}
+	if expendable {
+		score = min(score+800, 1000)
+	}
+	_, err = fmt.Fprint(helper, score)
+	return err
 }

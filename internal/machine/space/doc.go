@@ -34,28 +34,16 @@ type Thread interface {
 }
 
 // Mapping says where some memory is mapped. It is opaque outside this module.
-type Mapping struct {
-	host    Host
-	address uint64
-	owner   Owner
-}
+type Mapping struct{ owner Owner }
 
-// Owner is memory that is mapped only once a back end asks where it is.
+// Owner is memory that can say where it is. It may be mapped only once a back end asks.
 type Owner interface{ Locate() (Host, uint64) }
 
 // OwnedBy describes an owner's memory.
-func OwnedBy(owner Owner) Mapping { return Mapping{owner: owner} }
+func OwnedBy(owner Owner) Mapping { return Mapping{owner} }
 
-// OwnerOf is the inverse of OwnedBy, and nil for any other mapping.
+// OwnerOf is the inverse of OwnedBy.
 func OwnerOf(m Mapping) Owner { return m.owner }
 
-// MappedAt describes memory at an address of a host.
-func MappedAt(host Host, address uint64) Mapping { return Mapping{host: host, address: address} }
-
 // Locate returns where the memory is mapped.
-func Locate(m Mapping) (Host, uint64) {
-	if m.owner != nil {
-		return m.owner.Locate()
-	}
-	return m.host, m.address
-}
+func Locate(m Mapping) (Host, uint64) { return m.owner.Locate() }

@@ -15,7 +15,7 @@ const (
 	controlBoxOffset = maxThreads * threadBoxSize
 
 	// A mailbox starts with this header. Records follow it, and then the batch's buffers.
-	boxTurn    = 0  // u32: 1 while the stub works
+	boxBusy    = 0  // u32: 1 while the stub works
 	boxReplyFD = 4  // u32: the eventfd that the stub writes when it is done
 	boxFirst   = 8  // address of the first record
 	boxEnd     = 16 // address after the last record

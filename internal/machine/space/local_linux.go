@@ -23,7 +23,7 @@ type Local struct {
 	device *os.File
 	failed func(error)
 
-	control sync.Mutex            // makes the control thread's batches take turns
+	control sync.Mutex            // serialises the control thread's batches
 	cause   atomic.Pointer[error] // set once, under mu
 	users   sync.WaitGroup        // joined under mu, before cause is set
 

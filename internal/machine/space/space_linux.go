@@ -54,10 +54,7 @@ func (s *Space) Clone() (*Space, error) {
 	const flags = unix.CLONE_PARENT | unix.CLONE_PARENT_SETTID | uint64(unix.SIGCHLD)
 	var b Batch
 	// Every call is only tried, so that the descriptors are closed whatever fails.
-	boxes := b.Try("create a mailbox", unix.SYS_MEMFD_CREATE, b.Put([]byte(mailboxName+"\x00")), Int(unix.MFD_CLOEXEC))
-	size := b.Try("size a mailbox", unix.SYS_FTRUNCATE, boxes, Int(mailboxesSize))
-	reply := AddEventFD(&b)
-	b.calls[reply].mayFail = true
+	boxes, size, reply := addMailboxes(&b)
 	// The kernel stores the pid itself, so it is known even if this space is killed meanwhile.
 	pid := b.Reserve(4)
 	clone := b.Try("clone the machine's memory", unix.SYS_CLONE, Int(flags), Int(0), pid, Int(0), Int(ownPID), boxes)
@@ -76,6 +73,15 @@ func (s *Space) Clone() (*Space, error) {
 		err = fault.New(fault.Exhausted, "%w; raise the limit on processes (ulimit -u, or the cgroup's pids.max)", err)
 	}
 	return nil, err
+}
+
+// addMailboxes appends calls that try to make a new space's descriptors.
+func addMailboxes(b *Batch) (boxes, size, reply Result) {
+	boxes = b.Try("create a mailbox", unix.SYS_MEMFD_CREATE, b.Put([]byte(mailboxName+"\x00")), Int(unix.MFD_CLOEXEC))
+	size = b.Try("size a mailbox", unix.SYS_FTRUNCATE, boxes, Int(mailboxesSize))
+	reply = AddEventFD(b)
+	b.calls[reply].mayFail = true
+	return boxes, size, reply
 }
 
 var ownPID = os.Getpid()

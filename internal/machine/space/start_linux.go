@@ -65,31 +65,22 @@ func execute(device *os.File) (int, error) {
 	}
 	defer unix.Close(program)
 	image, err := executable()
-	if err == nil {
-		_, err = unix.Write(program, image)
+	local, b := NewLocal(nil, nil), new(Batch)
+	defer local.Close()
+	b.Call("write the stub", unix.SYS_WRITE, Int(program), b.Put(image), Int(len(image)))
+	boxes, size, reply := addMailboxes(b)
+	if err := errors.Join(err, local.Run(b), b.Err(boxes), b.Err(size), b.Err(reply)); err != nil {
+		return 0, err
 	}
-	if err != nil {
-		return 0, fmt.Errorf("write the stub: %w", err)
-	}
-	boxes, err := unix.MemfdCreate(mailboxName, unix.MFD_CLOEXEC)
-	if err != nil {
-		return 0, fmt.Errorf("create a mailbox: %w", err)
-	}
-	defer unix.Close(boxes)
-	if err := unix.Ftruncate(boxes, mailboxesSize); err != nil {
-		return 0, fmt.Errorf("size a mailbox: %w", err)
-	}
-	reply, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
-	if err != nil {
-		return 0, fmt.Errorf("create an eventfd: %w", err)
-	}
-	defer unix.Close(reply)
 
 	var pid int
 	onPermanentThread(func() {
 		pid, err = syscall.ForkExec(fmt.Sprint("/proc/self/fd/", executableFD), []string{processName}, &syscall.ProcAttr{
-			Dir:   "/",
-			Files: []uintptr{deviceFD: device.Fd(), firstMailboxFD: uintptr(boxes), firstReplyFD: uintptr(reply), executableFD: uintptr(program)},
+			Dir: "/",
+			Files: []uintptr{
+				deviceFD: device.Fd(), firstMailboxFD: uintptr(b.Value(boxes)),
+				firstReplyFD: uintptr(b.Value(reply)), executableFD: uintptr(program),
+			},
 			// Its own process group keeps a terminal's signals away.
 			Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 		})

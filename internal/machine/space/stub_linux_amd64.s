@@ -50,7 +50,7 @@ exit:
 	SYSCALL
 
 wait:
-	CMPL const_boxTurn(BX), $0
+	CMPL const_boxBusy(BX), $0
 	JNE  work
 	MOVQ BX, DI
 	XORL SI, SI // FUTEX_WAIT
@@ -104,7 +104,7 @@ advance:
 
 reply:
 	MOVL const_boxReplyFD(BX), DI
-	MOVL $0, const_boxTurn(BX)
+	MOVL $0, const_boxBusy(BX)
 	LEAQ const_boxOne(BX), SI
 	MOVL $8, DX
 	MOVL $SYS_write, AX

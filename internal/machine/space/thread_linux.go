@@ -25,7 +25,7 @@ type thread struct {
 	origin       *Batch
 	tid, eventFD Result
 
-	mu      sync.Mutex // makes the control thread's batches take turns
+	mu      sync.Mutex // serialises the control thread's batches
 	replyFD Int
 	reply   syscall.RawConn
 	sent    *Batch // started by Send, and not yet waited for
@@ -63,9 +63,9 @@ func (t *thread) post(b *Batch, box []byte) error {
 		return err
 	}
 	le.PutUint32(box[boxReplyFD:], uint32(t.replyFD))
-	turn := turnOf(box)
-	turn.Store(1)
-	wake(turn)
+	busy := busyFlag(box)
+	busy.Store(1)
+	wake(busy)
 	return nil
 }
 
@@ -79,7 +79,7 @@ func (t *thread) Wait(b *Batch) error {
 	finished := func(uintptr) (done bool) {
 		done = true
 		result = t.withBox(func(box []byte) error {
-			if done = turnOf(box).Load() == 0; !done {
+			if done = busyFlag(box).Load() == 0; !done {
 				return nil
 			}
 			return b.decode(box)

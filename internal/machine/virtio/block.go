@@ -32,10 +32,6 @@ var errBlockRange = errors.New("the request is out of range")
 // Block is a virtio disk.
 type Block struct {
 	*Device
-	blockModel
-}
-
-type blockModel struct {
 	stateless
 	size     uint64
 	readOnly bool
@@ -58,8 +54,8 @@ func NewBlock(wiring Wiring, storage Storage, size int64, readOnly bool) *Block 
 	} {
 		le.PutUint32(d.config[offset:], value)
 	}
-	b := &Block{blockModel: blockModel{size: uint64(size), readOnly: readOnly, storage: storage}}
-	b.Device = newDevice(d, &b.blockModel, wiring)
+	b := &Block{size: uint64(size), readOnly: readOnly, storage: storage}
+	b.Device = newDevice(d, b, wiring)
 	b.room.wake = b.kick
 	return b
 }
@@ -71,7 +67,7 @@ func (b *Block) SetStorage(storage Storage) {
 	b.storage = storage
 }
 
-func (b *blockModel) serve(queues []queue) (more bool, err error) {
+func (b *Block) serve(queues []queue) (more bool, err error) {
 	q := &queues[0]
 	chains, more, err := q.peek(32)
 	if err != nil {
@@ -96,7 +92,7 @@ func (b *blockModel) serve(queues []queue) (more bool, err error) {
 }
 
 // request serves one chain, and returns how much of the batch's budget that took.
-func (b *blockModel) request(memory GuestMemory, c *chain) (cost int, err error) {
+func (b *Block) request(memory GuestMemory, c *chain) (cost int, err error) {
 	in, out := total(c.readable), total(c.writable)
 	if in < blockHeaderSize || out < 1 || in+out > blockHeaderSize+maxSegments*maxSegmentSize+1 {
 		return 0, fmt.Errorf("a request has %d bytes to read and %d to write", in, out)
@@ -141,7 +137,7 @@ func (b *blockModel) request(memory GuestMemory, c *chain) (cost int, err error)
 	return cost, memory.Scatter(reply, c.writable)
 }
 
-func (b *blockModel) within(sector, length uint64, do func(offset int64) error) error {
+func (b *Block) within(sector, length uint64, do func(offset int64) error) error {
 	if sector > b.size/sectorSize || length > b.size-sector*sectorSize {
 		return errBlockRange
 	}

@@ -46,4 +46,4 @@ func (w *roomWait) again(failure error) bool {
 }
 
 // save has a copy look at the waiting request, since the timer stays behind.
-func (b *blockModel) save(state *State) { state.Kicked = b.room.waiting }
+func (b *Block) save(state *State) { state.Kicked = b.room.waiting }

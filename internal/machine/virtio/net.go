@@ -23,10 +23,6 @@ var guestMAC = []byte{0x5a, 0x94, 0xef, 0xe4, 0x0c, 0x02}
 // Net is a virtio network card. TCP and UDP checksums are left out in both directions.
 type Net struct {
 	*Device
-	netModel
-}
-
-type netModel struct {
 	stateless
 	send atomic.Pointer[func([]byte)]
 
@@ -42,7 +38,7 @@ func NewNet(wiring Wiring) *Net {
 	copy(d.config, guestMAC)
 	le.PutUint16(d.config[10:], devices.MTU)
 	n := new(Net)
-	n.Device = newDevice(d, &n.netModel, wiring)
+	n.Device = newDevice(d, n, wiring)
 	return n
 }
 
@@ -76,7 +72,7 @@ func borrowFrame(size int) *scratch {
 	return s
 }
 
-func (n *netModel) serve(queues []queue) (more bool, err error) {
+func (n *Net) serve(queues []queue) (more bool, err error) {
 	moreOut, err := queues[1].transmit(netHeaderSize+maxFrame+4, func(packet []byte) { // 4 for a VLAN tag
 		if send := n.send.Load(); send != nil && *send != nil && len(packet) > netHeaderSize {
 			(*send)(packet[netHeaderSize:])
@@ -89,7 +85,7 @@ func (n *netModel) serve(queues []queue) (more bool, err error) {
 	return moreOut || moreIn, err
 }
 
-func (n *netModel) receive(q *queue) (more bool, err error) {
+func (n *Net) receive(q *queue) (more bool, err error) {
 	n.inboxMu.Lock()
 	waiting := n.inbox // only this goroutine removes from it
 	n.inboxMu.Unlock()
@@ -134,7 +130,7 @@ func capacity(chains []chain) (sum int) {
 	return sum
 }
 
-func (n *netModel) dequeue(count int) {
+func (n *Net) dequeue(count int) {
 	n.inboxMu.Lock()
 	defer n.inboxMu.Unlock()
 	for _, packet := range n.inbox[:count] {

@@ -4,7 +4,7 @@
 // work. Requests are finished in the order in which they came and never held across a batch, so a quiescent queue's
 // whole state is one position.
 //
-// Lock order: Device.mu, then vsockModel.connsMu or netModel.inboxMu, then Device.schedule.
+// Lock order: Device.mu, then Vsock.connsMu or Net.inboxMu, then Device.schedule.
 package virtio
 
 import "github.com/kosa8-vmm/kosa8/cow"

@@ -78,11 +78,6 @@ type vsockState struct {
 // Vsock is the host's end of virtio-vsock. Only the host opens connections.
 type Vsock struct {
 	*Device
-	vsockModel
-}
-
-type vsockModel struct {
-	wake func()
 
 	connsMu  sync.Mutex // guards the rest, and every conn
 	conns    map[link]*conn
@@ -95,9 +90,8 @@ type vsockModel struct {
 // NewVsock makes a vsock device.
 func NewVsock(wiring Wiring) *Vsock {
 	d := description{name: "vsock", id: 19, queueSizes: []uint16{128, 128, 8}, config: le.AppendUint64(nil, devices.GuestCID)}
-	v := &Vsock{vsockModel: vsockModel{conns: map[link]*conn{}}}
-	v.Device = newDevice(d, &v.vsockModel, wiring)
-	v.wake = v.kick
+	v := &Vsock{conns: map[link]*conn{}}
+	v.Device = newDevice(d, v, wiring)
 	return v
 }
 
@@ -113,7 +107,7 @@ func (v *Vsock) Dial(port uint32) (net.Conn, error) {
 	if len(v.conns) >= maxConnections {
 		return nil, fault.New(fault.Exhausted, "the machine has %d open connections, which is the limit; close some", maxConnections)
 	}
-	c := newConn(&v.vsockModel)
+	c := newConn(v)
 	for c.Host == 0 || v.conns[c.link] != nil {
 		c.link = link{Host: firstPort + v.nextPort%ports, Guest: port}
 		v.nextPort++
@@ -131,20 +125,20 @@ func (v *Vsock) Disconnect(cause error) {
 	v.dropAll(cause)
 }
 
-func (v *vsockModel) dropAll(cause error) {
+func (v *Vsock) dropAll(cause error) {
 	for _, c := range v.conns {
 		c.drop(cause)
 	}
 	v.due, v.resets = nil, nil
 }
 
-func (v *vsockModel) reset() {
+func (v *Vsock) reset() {
 	v.connsMu.Lock()
 	defer v.connsMu.Unlock()
 	v.dropAll(syscall.ECONNRESET)
 }
 
-func (v *vsockModel) save(state *State) {
+func (v *Vsock) save(state *State) {
 	v.connsMu.Lock()
 	defer v.connsMu.Unlock()
 	state.Vsock = &vsockState{v.nextPort, append([]link(nil), v.resets...)}
@@ -155,7 +149,7 @@ func (v *vsockModel) save(state *State) {
 	}
 }
 
-func (v *vsockModel) load(state State) error {
+func (v *Vsock) load(state State) error {
 	if state.Vsock == nil || len(state.Vsock.Open) > 4*maxResets {
 		return fault.New(fault.Corrupt, "its list of connections is missing or too long")
 	}
@@ -163,12 +157,12 @@ func (v *vsockModel) load(state State) error {
 	defer v.connsMu.Unlock()
 	v.nextPort, v.resets = state.Vsock.NextPort, append([]link(nil), state.Vsock.Open...)
 	if len(v.resets) > 0 {
-		v.wake()
+		v.kick()
 	}
 	return nil
 }
 
-func (v *vsockModel) serve(queues []queue) (more bool, err error) {
+func (v *Vsock) serve(queues []queue) (more bool, err error) {
 	moreOut, err := queues[1].transmit(vsockHeaderSize+maxVsockPayload, v.handle)
 	if err != nil {
 		return false, err
@@ -177,7 +171,7 @@ func (v *vsockModel) serve(queues []queue) (more bool, err error) {
 	return moreOut || moreIn, err
 }
 
-func (v *vsockModel) handle(packet []byte) {
+func (v *Vsock) handle(packet []byte) {
 	h, payload, ok := parseVsockPacket(packet)
 	if !ok {
 		return
@@ -192,19 +186,19 @@ func (v *vsockModel) handle(packet []byte) {
 }
 
 // queueReset drops what a guest that takes no packets has provoked beyond the limit.
-func (v *vsockModel) queueReset(l link) {
+func (v *Vsock) queueReset(l link) {
 	if last := len(v.resets) - 1; last < maxResets && (last < 0 || v.resets[last] != l) {
 		v.resets = append(v.resets, l)
 	}
 }
 
-func (v *vsockModel) hasWork() bool {
+func (v *Vsock) hasWork() bool {
 	v.connsMu.Lock()
 	defer v.connsMu.Unlock()
 	return len(v.resets)+len(v.due) > 0
 }
 
-func (v *vsockModel) receive(q *queue) (more bool, err error) {
+func (v *Vsock) receive(q *queue) (more bool, err error) {
 	if !v.hasWork() {
 		return false, nil
 	}
@@ -225,7 +219,7 @@ func (v *vsockModel) receive(q *queue) (more bool, err error) {
 }
 
 // pack puts one packet for each chain into buffer, while there are any to send.
-func (v *vsockModel) pack(chains []chain, buffer *scratch) (used int, err error) {
+func (v *Vsock) pack(chains []chain, buffer *scratch) (used int, err error) {
 	v.connsMu.Lock()
 	defer v.connsMu.Unlock()
 	for used < len(chains) && len(v.resets)+len(v.due) > 0 {

@@ -26,11 +26,11 @@ const (
 // conn is a net.Conn to the guest. The device's connsMu guards all of it.
 type conn struct {
 	link
-	device  *vsockModel
+	device  *Vsock
 	changed sync.Cond
 
 	in, out                     bytes.Buffer
-	readDeadline, writeDeadline deadline
+	readDeadline, writeDeadline time.Time
 	linger                      *time.Timer
 
 	// Byte counts, which wrap.
@@ -48,7 +48,7 @@ type conn struct {
 	failure      error  // set once the device has forgotten it
 }
 
-func newConn(device *vsockModel) *conn {
+func newConn(device *Vsock) *conn {
 	c := &conn{device: device, guestBufferSize: earlyCredit}
 	c.changed.L = &device.connsMu
 	return c
@@ -62,7 +62,7 @@ func (c *conn) schedule() {
 		c.scheduled = true
 		c.device.due = append(c.device.due, c)
 	}
-	c.device.wake()
+	c.device.kick()
 }
 
 // drop makes the device forget the connection. What it has received can still be read.
@@ -173,7 +173,7 @@ func (c *conn) Read(data []byte) (int, error) {
 		switch {
 		case c.closed:
 			return 0, c.opError("read", net.ErrClosed)
-		case c.readDeadline.passed():
+		case passed(c.readDeadline):
 			return 0, c.opError("read", os.ErrDeadlineExceeded)
 		case c.in.Len() > 0 || len(data) == 0:
 			n := copy(data, c.in.Next(len(data)))
@@ -184,7 +184,7 @@ func (c *conn) Read(data []byte) (int, error) {
 		case c.failure != nil:
 			return 0, c.opError("read", c.failure)
 		}
-		c.changed.Wait()
+		c.wait(c.readDeadline)
 	}
 }
 
@@ -195,7 +195,7 @@ func (c *conn) Write(data []byte) (written int, err error) {
 		switch room := windowSize - c.out.Len(); {
 		case c.closed:
 			return written, c.opError("write", net.ErrClosed)
-		case c.writeDeadline.passed():
+		case passed(c.writeDeadline):
 			return written, c.opError("write", os.ErrDeadlineExceeded)
 		case c.failure != nil || c.writeClosed || c.guestShut&shutReceive != 0:
 			return written, c.opError("write", cmp.Or(c.failure, error(syscall.EPIPE)))
@@ -207,7 +207,7 @@ func (c *conn) Write(data []byte) (written int, err error) {
 				return written, nil
 			}
 		}
-		c.changed.Wait()
+		c.wait(c.writeDeadline)
 	}
 }
 
@@ -228,8 +228,6 @@ func (c *conn) Close() error {
 		return nil
 	}
 	c.closed = true
-	c.readDeadline.set(time.Time{}, c)
-	c.writeDeadline.set(time.Time{}, c)
 	c.drain(c.in.Len())
 	c.in = bytes.Buffer{}
 	c.changed.Broadcast()
@@ -242,7 +240,7 @@ func (c *conn) Close() error {
 		defer c.changed.L.Unlock()
 		if c.failure == nil {
 			c.abort(net.ErrClosed)
-			c.device.wake()
+			c.device.kick()
 		}
 	})
 	return nil
@@ -266,38 +264,29 @@ func (c *conn) SetDeadline(t time.Time) error {
 func (c *conn) SetReadDeadline(t time.Time) error  { return c.setDeadlines(t, &c.readDeadline) }
 func (c *conn) SetWriteDeadline(t time.Time) error { return c.setDeadlines(t, &c.writeDeadline) }
 
-func (c *conn) setDeadlines(t time.Time, deadlines ...*deadline) error {
+func (c *conn) setDeadlines(t time.Time, deadlines ...*time.Time) error {
 	c.changed.L.Lock()
 	defer c.changed.L.Unlock()
 	if c.closed {
 		return c.opError("set", net.ErrClosed)
 	}
 	for _, d := range deadlines {
-		d.set(t, c)
+		*d = t
 	}
+	c.changed.Broadcast()
 	return nil
 }
 
-type deadline struct {
-	at    time.Time
-	timer *time.Timer
-}
+func passed(deadline time.Time) bool { return !deadline.IsZero() && !time.Now().Before(deadline) }
 
-func (d *deadline) passed() bool { return !d.at.IsZero() && !time.Now().Before(d.at) }
-
-func (d *deadline) set(at time.Time, c *conn) {
-	if d.timer != nil {
-		d.timer.Stop()
+// wait returns when the connection may have changed, or the deadline passed.
+func (c *conn) wait(deadline time.Time) {
+	if !deadline.IsZero() {
+		defer time.AfterFunc(time.Until(deadline), func() {
+			c.changed.L.Lock()
+			defer c.changed.L.Unlock()
+			c.changed.Broadcast()
+		}).Stop()
 	}
-	if *d = (deadline{}); at.IsZero() {
-		return
-	}
-	// Pinned to the monotonic clock, so that it has passed whenever the timer fires.
-	wait := time.Until(at)
-	d.at = time.Now().Add(wait)
-	d.timer = time.AfterFunc(wait, func() {
-		c.changed.L.Lock()
-		defer c.changed.L.Unlock()
-		c.changed.Broadcast()
-	})
+	c.changed.Wait()
 }

@@ -101,7 +101,7 @@ func readMessage(r io.Reader, buffer []byte) (m message, files int, err error) {
 	if _, err := io.ReadFull(r, encoded); err != nil {
 		return m, 0, err
 	}
-	if size > len(buffer) {
+	if size > len(buffer) { // so without a buffer, no data is nil
 		buffer = make([]byte, size)
 	}
 	m = message{op: op(le.Uint32(header[:])), words: make([]uint64, words), data: buffer[:size]}

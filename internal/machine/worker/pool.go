@@ -75,12 +75,12 @@ func (w *pool) refill() {
 	}
 }
 
-func (w *pool) fill(turn chan struct{}) {
-	defer close(turn)
+func (w *pool) fill(done chan struct{}) {
+	defer close(done)
 	for more := true; more; {
 		p, err := start(w.backend) // if it fails, take meets the same error and reports it
 		w.mu.Lock()
-		wanted := w.filling == turn
+		wanted := w.filling == done
 		if wanted && err == nil {
 			w.spares = append(w.spares, p)
 		}

@@ -30,7 +30,7 @@ type process struct {
 	served  chan struct{}       // closed after the last call to the bus
 	// Go's memory model knows nothing of sockets. Changing this around each call on either side
 	// shows it that the bus is called after Resume and before the end of Pause.
-	turns atomic.Uint32
+	barrier atomic.Uint32
 
 	ending sync.Once // guards cause
 	cause  error
@@ -51,7 +51,7 @@ func (o *firstOutput) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// start returns once the worker has opened its back end.
+// start rebarrier once the worker has opened its back end.
 func start(backend string) (*process, error) {
 	p := &process{served: make(chan struct{})}
 	if err := p.execute(backend); err != nil {
@@ -108,7 +108,7 @@ func (p *process) closeSockets() {
 	}
 }
 
-// end kills the worker, waits until it is gone, and returns the first cause that was given.
+// end kills the worker, waits until it is gone, and rebarrier the first cause that was given.
 func (p *process) end(cause error) error {
 	p.ending.Do(func() {
 		_ = p.command.Process.Kill() // it may be dead already
@@ -146,8 +146,8 @@ func (p *process) checked(reply message, err error) (message, error) {
 }
 
 func (p *process) call(socket int, request message, buffer []byte) (message, error) {
-	p.turns.Add(1)
-	defer p.turns.Add(1)
+	p.barrier.Add(1)
+	defer p.barrier.Add(1)
 	return p.checked(p.conns[socket].call(request, buffer))
 }
 
@@ -165,9 +165,9 @@ func (p *process) serveBus() {
 		var reply message
 		if err == nil {
 			request.closeFiles()
-			p.turns.Add(1)
+			p.barrier.Add(1)
 			reply, err = p.job.Load().answer(request, buffer)
-			p.turns.Add(1)
+			p.barrier.Add(1)
 		}
 		if err == nil {
 			err = c.send(reply)

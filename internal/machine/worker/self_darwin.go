@@ -1,6 +1,6 @@
 package worker
 
-// macOS lets an ordinary process neither rename itself nor choose its turn to be killed.
+// macOS lets an ordinary process neither rename itself nor ask to be killed first.
 
 func nameProcess() {}
 

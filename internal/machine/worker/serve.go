@@ -67,7 +67,7 @@ func (s *server) serveVM(c *conn) error {
 		case request.op == opCreate:
 			err = s.create(request.halves())
 		case request.op == opResume:
-			err = s.vm.Resume(nilIfEmpty(request.data))
+			err = s.vm.Resume(request.data)
 		case request.op == opSave:
 			reply.data, err = s.vm.Save()
 		default:
@@ -77,13 +77,6 @@ func (s *server) serveVM(c *conn) error {
 			return err
 		}
 	}
-}
-
-func nilIfEmpty(data []byte) []byte {
-	if len(data) == 0 {
-		return nil
-	}
-	return data
 }
 
 // prepare makes empty memory, which the caller then remaps. It never forks, so it makes no file.

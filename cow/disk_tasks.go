@@ -6,26 +6,26 @@ import (
 	"slices"
 )
 
-// A diskChore is background work. It is comparable, and running it again does no harm.
-type diskChore interface{ tidy(*DiskStore) error }
+// A diskTask is background work. It is comparable, and running it again does no harm.
+type diskTask interface{ tidy(*DiskStore) error }
 
-// diskChores is the queue of one worker, which exists only while there is work. DiskStore.mu guards it.
-type diskChores struct {
-	queue   []diskChore
-	queued  map[diskChore]struct{}
-	failed  map[diskChore]error // tried again when space has been freed, and by Settle
+// diskTasks is the queue of one worker, which exists only while there is work. DiskStore.mu guards it.
+type diskTasks struct {
+	queue   []diskTask
+	queued  map[diskTask]struct{}
+	failed  map[diskTask]error // tried again when space has been freed, and by Settle
 	working bool
 }
 
-// schedule queues a chore. The caller holds mu.
-func (s *DiskStore) schedule(chore diskChore) {
-	c := &s.chores
-	if _, ok := c.queued[chore]; ok {
+// schedule queues a task. The caller holds mu.
+func (s *DiskStore) schedule(task diskTask) {
+	c := &s.tasks
+	if _, ok := c.queued[task]; ok {
 		return
 	}
-	delete(c.failed, chore)
-	c.queued[chore] = struct{}{}
-	c.queue = append(c.queue, chore)
+	delete(c.failed, task)
+	c.queued[task] = struct{}{}
+	c.queue = append(c.queue, task)
 	if !c.working {
 		c.working = true
 		go s.work()
@@ -33,19 +33,19 @@ func (s *DiskStore) schedule(chore diskChore) {
 }
 
 func (s *DiskStore) work() {
-	c := &s.chores
+	c := &s.tasks
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(c.queue) > 0 {
-		chore := c.queue[0]
+		task := c.queue[0]
 		c.queue = c.queue[1:]
-		delete(c.queued, chore)
+		delete(c.queued, task)
 		s.mu.Unlock()
-		err := chore.tidy(s)
+		err := task.tidy(s)
 		s.mu.Lock()
-		if _, again := c.queued[chore]; err != nil && !again {
-			c.failed[chore] = err
-		} else if _, freed := chore.(*layerFile); freed {
+		if _, again := c.queued[task]; err != nil && !again {
+			c.failed[task] = err
+		} else if _, freed := task.(*layerFile); freed {
 			s.retryFailed()
 		}
 	}
@@ -54,8 +54,8 @@ func (s *DiskStore) work() {
 }
 
 func (s *DiskStore) retryFailed() {
-	for chore := range s.chores.failed {
-		s.schedule(chore)
+	for task := range s.tasks.failed {
+		s.schedule(task)
 	}
 }
 
@@ -65,10 +65,10 @@ func (s *DiskStore) Settle() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.retryFailed()
-	for s.chores.working {
+	for s.tasks.working {
 		s.idle.Wait()
 	}
-	return errors.Join(slices.Collect(maps.Values(s.chores.failed))...)
+	return errors.Join(slices.Collect(maps.Values(s.tasks.failed))...)
 }
 
 // A strayFile is the name of a file that nothing refers to.
