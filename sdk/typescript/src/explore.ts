@@ -1,27 +1,23 @@
 // Candidates, outcomes, and the client's half of an explore: running functions when the daemon asks.
+// Branch is always Sandbox, which imports this module.
 import { setMaxListeners } from "node:events";
 import { inspect } from "node:util";
 
 import type { Daemon } from "./daemon.js";
 import { decode, encode, environment, milliseconds, refuseUnknown, wellFormed } from "./encode.js";
 import { invalid } from "./errors.js";
-import type { Sandbox } from "./sandbox.js";
 import type { Stream } from "./stream.js";
 import { renderTable } from "./table.js";
 import type { Change } from "./types.js";
 
-/**
- * One approach to try. A command runs with sh -c, and is ok if it exits with 0. A function is given the live
- * branch, and is ok if it returns, whatever the value. Its signal fires when explore stops waiting for it.
- */
-export type Candidate<Value = unknown> =
+export type Candidate<Branch, Value> =
   | string
   | { label?: string; command: string; env?: Record<string, string>; timeoutSeconds?: number }
-  | { label?: string; fn: (branch: Sandbox, signal: AbortSignal) => Value | Promise<Value>; timeoutSeconds?: number };
+  | { label?: string; fn: (branch: Branch, signal: AbortSignal) => Value | Promise<Value>; timeoutSeconds?: number };
 
-export interface ExploreOptions<Value = unknown> {
+export interface ExploreOptions<Branch, Value> {
   /** Is called for each branch that ran. Without a scorer, ok scores 1 and the rest 0. */
-  scoreFn?: (branch: Sandbox, outcome: Outcome<Value>, signal: AbortSignal) => number | Promise<number>;
+  scoreFn?: (branch: Branch, outcome: Outcome<Branch, Value>, signal: AbortSignal) => number | Promise<number>;
   /** Runs in each branch that is ok. The last line that it prints is the score. */
   scoreCommand?: string;
   /** How many branches run or are scored at once. The default is 4, and 0 means all. */
@@ -41,8 +37,7 @@ export interface ExploreOptions<Value = unknown> {
   signal?: AbortSignal;
 }
 
-/** How one branch did. Its text comes from the guest, and is not escaped. */
-export interface Outcome<Value = unknown> {
+export interface Outcome<Branch, Value> {
   /** The candidate's place, from 1. */
   index: number;
   name: string;
@@ -65,14 +60,14 @@ export interface Outcome<Value = unknown> {
   /** Why the body or the scorer failed, other than by an exit code. */
   error: string | null;
   /** The branch, if it was kept. */
-  sandbox: Sandbox | null;
+  sandbox: Branch | null;
 }
 
-export interface ExploreResult<Value = unknown> {
+export interface ExploreResult<Branch, Value> {
   /** Best first: by score, and then by speed. */
-  outcomes: Outcome<Value>[];
+  outcomes: Outcome<Branch, Value>[];
   /** An independent sandbox, which the caller removes. It is null if no branch scored above 0. */
-  winner: Sandbox | null;
+  winner: Branch | null;
   promoted: boolean;
   forkMs: number;
   warnings: string[];
@@ -80,8 +75,8 @@ export interface ExploreResult<Value = unknown> {
   table(): string;
 }
 
-type WireOutcome = Omit<Outcome, "sandbox"> & { kept: boolean };
-type WireResult = Pick<ExploreResult, "promoted" | "forkMs" | "warnings"> & {
+type WireOutcome = Omit<Outcome<unknown, unknown>, "sandbox"> & { kept: boolean };
+type WireResult = Pick<ExploreResult<unknown, unknown>, "promoted" | "forkMs" | "warnings"> & {
   winner: string | null;
   branches: WireOutcome[];
 };
@@ -93,13 +88,13 @@ type Callback = { id: unknown; index: number; branch: string } & (
 const longestError = 4000;
 
 /** @internal */
-export async function explore<Value>(
+export async function explore<Branch, Value>(
   daemon: Daemon,
   route: string,
-  handle: (daemon: Daemon, name: string) => Sandbox,
-  given: readonly Candidate<Value>[],
-  { scoreFn, signal, ...options }: ExploreOptions<Value>,
-): Promise<ExploreResult<Value>> {
+  handle: (daemon: Daemon, name: string) => Branch,
+  given: readonly Candidate<Branch, Value>[],
+  { scoreFn, signal, ...options }: ExploreOptions<Branch, Value>,
+): Promise<ExploreResult<Branch, Value>> {
   if (!Array.isArray(given as unknown)) throw invalid("explore needs an array of candidates");
   if (scoreFn !== undefined && typeof scoreFn !== "function") throw invalid("scoreFn must be a function");
   const candidates = [...given];
@@ -107,7 +102,7 @@ export async function explore<Value>(
   const values = new Map<number, Value>(); // by index; they never leave this process, so they can be anything
   const running = new Map<unknown, AbortController>(); // by callback id
 
-  const toOutcome = ({ kept, ...o }: WireOutcome): Outcome<Value> => ({
+  const toOutcome = ({ kept, ...o }: WireOutcome): Outcome<Branch, Value> => ({
     ...o,
     value: o.ok ? values.get(o.index) : undefined,
     error: o.error || null,
@@ -121,7 +116,7 @@ export async function explore<Value>(
       if (typeof score !== "boolean" && !Number.isFinite(score)) throw new Error(`${score} is not a finite number`);
       return { score: Number(score) };
     }
-    const { fn } = candidates[callback.index - 1] as Extract<Candidate<Value>, { fn: unknown }>;
+    const { fn } = candidates[callback.index - 1] as Extract<Candidate<Branch, Value>, { fn: unknown }>;
     values.set(callback.index, await fn(branch, signal));
     return {};
   }
@@ -157,7 +152,7 @@ export async function explore<Value>(
   }
 }
 
-function optionsRequest(options: Omit<ExploreOptions, "scoreFn" | "signal">): object {
+function optionsRequest(options: Omit<ExploreOptions<never, never>, "scoreFn" | "signal">): object {
   const { scoreCommand, maxConcurrency = 4, timeoutSeconds, env, cwd, ...others } = options;
   const { firstSuccess, keepAll, promote, ttlSeconds, ...rest } = others;
   refuseUnknown(rest);
@@ -174,7 +169,7 @@ function optionsRequest(options: Omit<ExploreOptions, "scoreFn" | "signal">): ob
   };
 }
 
-function candidateRequest(candidate: Candidate): object {
+function candidateRequest<Branch>(candidate: Candidate<Branch, unknown>): object {
   if (typeof candidate === "string") return { command: candidate };
   if (typeof candidate !== "object" || !candidate) throw invalid("a candidate is a command, or has command or fn");
   if ("fn" in candidate) {

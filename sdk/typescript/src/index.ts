@@ -1,7 +1,7 @@
 // The daemon is found through KOSA8_HOME, or KOSA8_HOST and KOSA8_TOKEN. A local one is started when it is needed.
 export { Kosa8Error, type ErrorCode } from "./errors.js";
-export type { Candidate, ExploreOptions, ExploreResult, Outcome } from "./explore.js";
 export type { Filesystem } from "./filesystem.js";
+export type { Candidate, ExploreOptions, ExploreResult, Outcome } from "./sandbox.js";
 export { Sandbox, listSandboxes, listSnapshots, removeSnapshot } from "./sandbox.js";
 export type {
   Change,

@@ -2,7 +2,7 @@
 import { Daemon } from "./daemon.js";
 import { contents, environment, milliseconds, refuseUnknown, segment } from "./encode.js";
 import { Kosa8Error, invalid } from "./errors.js";
-import { type Candidate, type ExploreOptions, type ExploreResult, explore } from "./explore.js";
+import * as exploring from "./explore.js";
 import { type Filesystem, filesystem } from "./filesystem.js";
 import { Output, download } from "./output.js";
 import { checkFolder, sendFolder } from "./pack.js";
@@ -17,6 +17,16 @@ import type {
   SandboxInfo,
   Snapshot,
 } from "./types.js";
+
+/**
+ * One approach to try. A command runs with sh -c, and is ok if it exits with 0. A function is given the live
+ * branch, and is ok if it returns, whatever the value. Its signal fires when explore stops waiting for it.
+ */
+export type Candidate<Value = unknown> = exploring.Candidate<Sandbox, Value>;
+export type ExploreOptions<Value = unknown> = exploring.ExploreOptions<Sandbox, Value>;
+/** How one branch did. Its text comes from the guest, and is not escaped. */
+export type Outcome<Value = unknown> = exploring.Outcome<Sandbox, Value>;
+export type ExploreResult<Value = unknown> = exploring.ExploreResult<Sandbox, Value>;
 
 /** A Linux microVM. It outlives this program unless it is removed, as `await using` does. */
 export class Sandbox {
@@ -142,7 +152,7 @@ export class Sandbox {
     options: ExploreOptions<Value> = {},
   ): Promise<ExploreResult<Value>> {
     const handle = (daemon: Daemon, name: string): Sandbox => new Sandbox(daemon, name);
-    return explore(this.#daemon, `${this.#route}/explore`, handle, candidates, options);
+    return exploring.explore(this.#daemon, `${this.#route}/explore`, handle, candidates, options);
   }
 
   /** Records the sandbox as it is now. With wait, it returns only once that is on disk. */

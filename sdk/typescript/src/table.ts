@@ -1,5 +1,17 @@
 // Renders outcomes as the command line does.
-import type { Outcome } from "./explore.js";
+
+/** What the table shows of an outcome. */
+interface Row {
+  index: number;
+  name: string;
+  label: string;
+  variant: string;
+  ok: boolean;
+  score: number;
+  timedOut: boolean;
+  durationMs: number;
+  error: string | null;
+}
 
 const titleWidth = 80;
 const scoreColumn = 2;
@@ -8,7 +20,7 @@ const superseded = "stopped, since another branch passed first";
 const escapeSequence = /\x1b\[[ -?]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)/g;
 const unsafeCharacter = /(?![\t\n\r]|\u200c|\u200d)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 
-export function renderTable(outcomes: readonly Outcome[], winner: string | null): string {
+export function renderTable(outcomes: readonly Row[], winner: string | null): string {
   const scored = outcomes.some((o) => o.score !== Number(o.ok));
   const rows = [
     ["BRANCH", "RESULT", "SCORE", "TIME", "VARIANT"],
@@ -28,13 +40,13 @@ export function renderTable(outcomes: readonly Outcome[], winner: string | null)
   return rows.map(line).join("");
 }
 
-function result(o: Outcome): string {
+function result(o: Row): string {
   if (o.ok) return "ok";
   if (o.timedOut) return "timeout";
   return o.error === superseded ? "stopped" : "failed";
 }
 
-function title(o: Outcome): string {
+function title(o: Row): string {
   const raw = [o.label, o.variant].filter(Boolean).join(": ") || "(function)";
   const characters = [...raw.replace(escapeSequence, "").replace(unsafeCharacter, spell).replace(/\s+/g, " ").trim()];
   return (characters.length <= titleWidth ? characters : [...characters.slice(0, titleWidth - 1), "…"]).join("");

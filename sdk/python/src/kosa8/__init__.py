@@ -4,9 +4,8 @@ The daemon is found through KOSA8_HOME, or KOSA8_HOST and KOSA8_TOKEN. A local o
 """
 
 from ._errors import ErrorCode, Kosa8Error
-from ._explore import Candidate, ExploreResult, Outcome
 from ._filesystem import Filesystem
-from ._sandbox import Sandbox, list_sandboxes, list_snapshots, remove_snapshot
+from ._sandbox import Candidate, ExploreResult, Outcome, Sandbox, list_sandboxes, list_snapshots, remove_snapshot
 from ._types import Change, Checkpoint, ExecResult, Port, SandboxInfo, Snapshot
 
 __all__ = [

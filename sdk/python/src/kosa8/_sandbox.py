@@ -1,16 +1,17 @@
-"""Sandboxes and snapshots."""
+"""Sandboxes and snapshots, and the candidates and outcomes of an explore, which hold sandboxes."""
 
 from __future__ import annotations
 
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from . import _encode, _pack
+from . import _encode, _pack, _table
 from ._daemon import Daemon
 from ._errors import Kosa8Error
-from ._explore import Candidate, Exploration, ExploreResult, Outcome
+from ._explore import Exploration
 from ._filesystem import Filesystem
 from ._output import DEFAULT_MAX_BYTES, Output, download
 from ._types import Change, Checkpoint, ExecResult, Port, SandboxInfo, Snapshot, build
@@ -181,7 +182,22 @@ class Sandbox:
             "promote": promote,
             "ttl_ms": _encode.milliseconds(ttl_seconds),
         }
-        return Exploration(self._daemon, Sandbox, candidates, score_fn).run(self._route + "/explore", options)
+        if isinstance(candidates, (str, Candidate)):
+            raise Kosa8Error("invalid_argument", "explore needs a list of candidates")
+        if score_fn is not None and not callable(score_fn):
+            raise Kosa8Error("invalid_argument", "score_fn must be a function")
+        given = [c if isinstance(c, Candidate) else Candidate.shell("", c) for c in candidates]
+        request = {**options, "candidates": [c._request for c in given], "score_callback": score_fn is not None}
+        score = None if score_fn is None else lambda branch, data: score_fn(branch, _outcome(self._daemon, data))
+        exploration = Exploration(self._daemon, Sandbox, [c._fn for c in given], score)
+        result = exploration.run(self._route + "/explore", request)
+        return ExploreResult(
+            outcomes=[_outcome(self._daemon, branch) for branch in result["branches"]],
+            winner=Sandbox(self._daemon, result["winner"]) if result["winner"] else None,
+            promoted=result["promoted"],
+            fork_ms=result["fork_ms"],
+            warnings=result["warnings"],
+        )
 
     def checkpoint(self, label: str | None = None, *, wait: bool = False) -> Checkpoint:
         """Records the sandbox as it is now. With wait, it returns only once that is on disk."""
@@ -220,6 +236,74 @@ class Sandbox:
         return result
 
 
+class Candidate:
+    """One approach to try. Make it with shell or call."""
+
+    def __init__(self, _request: Mapping[str, Any], _fn: Callable[[Sandbox], object] | None) -> None:
+        self._request = _encode.present(_request)
+        self._fn = _fn
+
+    @staticmethod
+    def shell(
+        label: str, command: str, *, env: Mapping[str, str] | None = None, timeout_s: float | None = None
+    ) -> Candidate:
+        """A command, run with sh -c. It is ok if it exits with 0."""
+        variables, timeout = _encode.environment(env), _encode.milliseconds(timeout_s)
+        return Candidate({"label": label, "command": command, "env": variables, "timeout_ms": timeout}, None)
+
+    @staticmethod
+    def call(label: str, fn: Callable[[Sandbox], object], *, timeout_s: float | None = None) -> Candidate:
+        """A function, given the live branch on a thread of its own. It is ok if it returns, whatever the value."""
+        if not callable(fn):
+            raise Kosa8Error("invalid_argument", f"the candidate {label!r} needs a function")
+        return Candidate({"label": label, "callback": True, "timeout_ms": _encode.milliseconds(timeout_s)}, fn)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one branch did. Its text comes from the guest, and is not escaped."""
+
+    index: int
+    """The candidate's place, from 1."""
+    name: str
+    label: str
+    variant: str
+    """The command; empty for a function."""
+    ok: bool
+    """Whether the body completed and, if it was a command, exited with 0."""
+    score: float
+    exit_code: int | None
+    timed_out: bool
+    duration_ms: float
+    stdout_tail: str
+    stderr_tail: str
+    files_changed: list[Change]
+    """Up to 200 of the files changed since the fork, with those that git ignores last."""
+    files_truncated: bool
+    value: Any
+    """What a function returned."""
+    error: str | None
+    """Why the body or the scorer failed, other than by an exit code."""
+    sandbox: Sandbox | None = field(repr=False)
+    """The branch, if it was kept."""
+
+
+@dataclass(frozen=True)
+class ExploreResult:
+    outcomes: list[Outcome]
+    """Best first: by score, and then by speed."""
+    winner: Sandbox | None
+    """An independent sandbox, which the caller removes. None if no branch scored above 0."""
+    promoted: bool
+    fork_ms: float
+    warnings: list[str]
+
+    def table(self) -> str:
+        """Renders the outcomes in the candidates' order, with the winner starred. It is safe for a terminal."""
+        rows = [build(_table.Row, vars(o)) for o in sorted(self.outcomes, key=lambda o: o.index)]
+        return _table.render(rows, self.winner.name if self.winner else None)
+
+
 def list_sandboxes() -> list[SandboxInfo]:
     """Describes every sandbox, oldest first."""
     return [_info(data) for data in Daemon().call("GET", "/v1/sandboxes")]
@@ -241,3 +325,14 @@ def _snapshot_route(name: str) -> str:
 
 def _info(data: Mapping[str, Any]) -> SandboxInfo:
     return build(SandboxInfo, data, ports=[build(Port, port) for port in data["ports"]])
+
+
+def _outcome(daemon: Daemon, data: Mapping[str, Any]) -> Outcome:
+    return build(
+        Outcome,
+        data,
+        score=float(data["score"]),
+        files_changed=[build(Change, change) for change in data["files_changed"]],
+        error=data["error"] or None,
+        sandbox=Sandbox(daemon, data["name"]) if data["kept"] else None,
+    )

@@ -5,19 +5,30 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ._explore import Outcome
+from dataclasses import dataclass
 
 TITLE_WIDTH = 80
 SUPERSEDED = "stopped, since another branch passed first"
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[ -?]*[@-~]|\x1b\][^\a\x1b\n]*(?:\a|\x1b\\)")
 
 
-def render(outcomes: Sequence[Outcome], winner: str | None) -> str:
+@dataclass(frozen=True)
+class Row:
+    """What the table shows of an outcome."""
+
+    name: str
+    label: str
+    variant: str
+    ok: bool
+    score: float
+    timed_out: bool
+    duration_ms: float
+    error: str | None
+
+
+def render(outcomes: Sequence[Row], winner: str | None) -> str:
     rows = [["BRANCH", "RESULT", "SCORE", "TIME", "VARIANT"]]
-    for o in sorted(outcomes, key=lambda o: o.index):
+    for o in outcomes:
         mark = "*" if o.name == winner else " "
         rows.append([mark + o.name, _result(o), f"{o.score:.6g}", f"{o.duration_ms:.0f}ms", _title(o)])
     if all(o.score == o.ok for o in outcomes):
@@ -26,7 +37,7 @@ def render(outcomes: Sequence[Outcome], winner: str | None) -> str:
     return "".join("".join(map(str.ljust, row[:-1], widths)) + row[-1] + "\n" for row in rows)
 
 
-def _result(o: Outcome) -> str:
+def _result(o: Row) -> str:
     if o.ok:
         return "ok"
     if o.timed_out:
@@ -34,7 +45,7 @@ def _result(o: Outcome) -> str:
     return "stopped" if o.error == SUPERSEDED else "failed"
 
 
-def _title(o: Outcome) -> str:
+def _title(o: Row) -> str:
     title = ": ".join(filter(None, [o.label, o.variant])) or "(function)"
     title = " ".join("".join(map(_spell, ESCAPE_SEQUENCE.sub("", title))).split())
     return title if len(title) <= TITLE_WIDTH else title[: TITLE_WIDTH - 1] + "…"
