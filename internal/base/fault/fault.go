@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"syscall"
 )
 
@@ -58,4 +59,17 @@ func CodeOf(err error) Code {
 		return Exhausted
 	}
 	return Internal
+}
+
+// CodeOfFile is CodeOf for the failure of a file that a user named. It gives otherwise if no code fits.
+func CodeOfFile(err error, otherwise Code) Code {
+	switch code := CodeOf(err); {
+	case code != Internal:
+		return code
+	case errors.Is(err, fs.ErrNotExist):
+		return NotFound
+	case errors.Is(err, fs.ErrPermission):
+		return Forbidden
+	}
+	return otherwise
 }

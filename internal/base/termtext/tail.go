@@ -1,7 +1,7 @@
 package termtext
 
 import (
-	"bytes"
+	"strings"
 	"sync"
 	"unicode/utf8"
 )
@@ -12,20 +12,23 @@ type Tail struct {
 	mu      sync.Mutex
 	limit   int
 	written int64
-	kept    []byte // up to twice the limit, so that small writes seldom move it
+	kept    []byte // up to two windows, so that small writes seldom move it
 }
 
 // NewTail returns a Tail that keeps the last limit bytes.
 func NewTail(limit int) *Tail { return &Tail{limit: max(limit, 0)} }
+
+// window has room for the whole of a character that the limit cuts through.
+func (t *Tail) window() int { return t.limit + utf8.UTFMax }
 
 // Write never fails.
 func (t *Tail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.written += int64(len(p))
-	end := p[max(0, len(p)-t.limit):]
-	if len(t.kept)+len(end) > 2*t.limit {
-		t.kept = append(t.kept[:0], t.kept[len(t.kept)-t.limit:]...)
+	end := p[max(0, len(p)-t.window()):]
+	if len(t.kept)+len(end) > 2*t.window() {
+		t.kept = append(t.kept[:0], t.kept[len(t.kept)-t.window():]...)
 	}
 	t.kept = append(t.kept, end...)
 	return len(p), nil
@@ -36,23 +39,13 @@ func (t *Tail) Write(p []byte) (int, error) {
 func (t *Tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// Replacement characters can make the text longer, hence the second cut.
-	return string(lastCharacters(bytes.ToValidUTF8(lastCharacters(t.kept, t.limit, t.truncated()), []byte("\uFFFD")), t.limit, true))
+	text := strings.ToValidUTF8(string(t.kept[max(0, len(t.kept)-t.window()):]), "\uFFFD")
+	return strings.ToValidUTF8(text[max(0, len(text)-t.limit):], "")
 }
 
 // Truncated reports whether more than the limit was written.
 func (t *Tail) Truncated() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.truncated()
-}
-
-func (t *Tail) truncated() bool { return t.written > int64(t.limit) }
-
-func lastCharacters(b []byte, limit int, cut bool) []byte {
-	b = b[max(0, len(b)-limit):]
-	for i := 1; cut && i < utf8.UTFMax && len(b) > 0 && !utf8.RuneStart(b[0]); i++ {
-		b = b[1:]
-	}
-	return b
+	return t.written > int64(t.limit)
 }

@@ -3,15 +3,14 @@
 package textfile
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+
+	"golang.org/x/text/transform"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
@@ -56,35 +55,20 @@ func readLines(name string, r io.Reader) ([]string, error) {
 	if len(data) > maxSize {
 		return nil, fault.New(fault.Invalid, "%s is larger than 1 MiB: check that it is the right file", termtext.Name(name))
 	}
-	wide := wideEncoding(data)
-	if wide != nil {
-		if data, err = wide.NewDecoder().Bytes(data); err != nil {
-			return nil, fault.New(fault.Invalid, "read %s: %w", termtext.Name(name), err)
-		}
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "read %s: %w", termtext.Name(name), err)
 	}
-	text := strings.TrimSuffix(string(data), "\x1a") // the end mark of DOS tools
+	valid := utf8.Valid(data)                           // only then is a U+FFFD the user's own, and no sign of damage
+	text := strings.TrimSuffix(string(decoded), "\x1a") // the end mark of DOS tools
 	lines := strings.Split(strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text), "\n")
 	for i, line := range lines {
 		// Files that were joined have a byte order mark on later lines too.
 		lines[i] = strings.TrimLeft(line, "\ufeff")
 		isComment := strings.HasPrefix(strings.TrimSpace(lines[i]), "#") // where a stray Latin-1 letter does no harm
-		if strings.ContainsRune(line, 0) || !isComment && (!utf8.ValidString(line) || wide != nil && strings.ContainsRune(line, utf8.RuneError)) {
-			return nil, lineError(name, i, "this is not UTF-8 or UTF-16 text: save the file as UTF-8")
+		if strings.ContainsRune(line, 0) || !isComment && !valid && strings.ContainsRune(line, utf8.RuneError) {
+			return nil, lineError(name, i, "this is not UTF-8 text: save the file as UTF-8")
 		}
 	}
 	return lines, nil
-}
-
-// wideEncoding knows UTF-16 and UTF-32 by their mark, or UTF-16 by a first character in ASCII.
-func wideEncoding(data []byte) encoding.Encoding {
-	switch {
-	case len(data) < 2:
-	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
-		return utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)
-	case data[0] == 0xff && data[1] == 0xfe, data[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
-	}
-	return nil
 }

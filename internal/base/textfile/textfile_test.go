@@ -31,9 +31,8 @@ PLAIN=last
 
 func savedForms(t *testing.T, text string) (forms []string) {
 	for _, e := range []encoding.Encoding{
-		unicode.UTF8, unicode.UTF8BOM, utf32.UTF32(utf32.BigEndian, utf32.UseBOM), utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
+		unicode.UTF8, unicode.UTF8BOM,
 		unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
-		unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
 	} {
 		for _, end := range []string{"\n", "\r\n", "\r"} {
 			form, err := e.NewEncoder().String(strings.ReplaceAll(text, "\n", end))
@@ -74,6 +73,26 @@ func TestErrorsNameTheLineAndKeepSecrets(t *testing.T) {
 	for text, want := range map[string]string{"a\nb \\\nc": "f:2: ", "# none\n": "no commands", strings.Repeat("a", maxSize+1): "1 MiB"} {
 		if _, err := ParseVariants("f", strings.NewReader(text)); fault.CodeOf(err) != fault.Invalid || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q: got %v", text, err)
+		}
+	}
+}
+
+func TestOtherEncodingsAreRefusedWithTheRemedy(t *testing.T) {
+	forms := []string{"A=caf\xe9", "\xef\xbb\xbfA=caf\xe9", "\xff\xfeA\x00=\x00\x00\xd8b\x00", "\xff\xfeA\x00=\x00b"}
+	for _, e := range []encoding.Encoding{
+		utf32.UTF32(utf32.BigEndian, utf32.UseBOM), utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
+		unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+	} {
+		form, err := e.NewEncoder().String(sampleEnv)
+		if err != nil {
+			t.Fatal(err)
+		}
+		forms = append(forms, form)
+	}
+	for _, form := range forms {
+		_, err := ParseEnv("f", strings.NewReader(form), nil)
+		if fault.CodeOf(err) != fault.Invalid || !strings.HasSuffix(err.Error(), "save the file as UTF-8") {
+			t.Errorf("%.20q: got %v", form, err)
 		}
 	}
 }

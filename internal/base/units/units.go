@@ -3,49 +3,34 @@ package units
 
 import (
 	"math"
-	"math/big"
-	"strconv"
 	"strings"
+
+	"github.com/docker/go-units"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
-const prefixes = "KMGTPE"
-
 // ParseSize reads a size such as 2G, 512M, 1.5GiB or 4096. As in Docker, every
 // unit is a power of 1024 and case does not matter.
 func ParseSize(s string) (int64, error) {
-	text := strings.TrimSpace(s)
-	unit := strings.TrimLeft(text, "0123456789.")
-	number := text[:len(text)-len(unit)]
-	shift, known := unitShift(strings.ToUpper(strings.TrimSpace(unit)))
-	value, isNumber := new(big.Rat).SetString(number)
-	if !known || !isNumber {
+	text := strings.ToLower(strings.Join(strings.Fields(s), " "))
+	if strings.HasSuffix(text, "i") { // as Kubernetes writes it
+		text += "b"
+	}
+	size, err := units.RAMInBytes(text)
+	switch {
+	case err != nil || strings.ContainsAny(text, "+-_enx"): // the library takes any float, such as 1e3 or NaN
 		return 0, fault.New(fault.Invalid, "invalid size %q: use a number and a unit, such as 512M, 2G or 1.5GiB", s)
-	}
-	if shift == 0 && !value.IsInt() {
+	case !strings.ContainsAny(text, "kmgtp") && strings.Contains(strings.TrimRight(text, "0.b "), "."):
 		return 0, fault.New(fault.Invalid, "invalid size %q: a fraction needs a unit, as in 1.5G", s)
-	}
-	size := new(big.Int).Lsh(value.Num(), uint(shift))
-	if !size.Quo(size, value.Denom()).IsInt64() {
+	case size < 0 || size == math.MaxInt64: // what an overflow gives on x86-64, and on arm64
 		return 0, fault.New(fault.Invalid, "size %q is too large: it must be under 8EiB", s)
 	}
-	return size.Int64(), nil
-}
-
-func unitShift(unit string) (shift int, known bool) {
-	if unit == "" || unit == "B" {
-		return 0, true
-	}
-	i, rest := strings.IndexByte(prefixes, unit[0]), unit[1:]
-	return 10 * (i + 1), i >= 0 && (rest == "" || rest == "B" || rest == "I" || rest == "IB")
+	return size, nil
 }
 
 // FormatSize prints n with at most one decimal, as in 12B, 512MiB or 1.5GiB.
 func FormatSize(n int64) string {
-	value, unit := float64(n), "B"
-	for i := 0; math.Abs(value) >= 1023.95; i++ {
-		value, unit = value/1024, prefixes[i:i+1]+"iB"
-	}
-	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + unit
+	text := units.CustomSize("%.1f%s", float64(n), 1024, []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"})
+	return strings.Replace(text, ".0", "", 1)
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
@@ -37,12 +39,8 @@ func outputLimit(asked int) (int, error) {
 
 // wholeCharacters drops a character that the end of data cuts through.
 func wholeCharacters(data []byte) []byte {
-	for i := len(data) - 1; i >= max(0, len(data)-utf8.UTFMax+1); i-- {
-		if utf8.RuneStart(data[i]) && !utf8.FullRune(data[i:]) {
-			return data[:i]
-		}
-	}
-	return data
+	_, whole, _ := unicode.UTF8.NewDecoder().Transform(make([]byte, utf8.UTFMax*len(data)), data, false)
+	return data[:whole]
 }
 
 func shorten(text string, limit int) string {
