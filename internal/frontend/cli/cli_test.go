@@ -350,12 +350,12 @@ func TestEveryCommandIsDocumented(t *testing.T) {
 	}
 	words := strings.FieldsFunc(string(reference), func(r rune) bool { return strings.ContainsRune(" \n`[],.|", r) })
 	eachCommand(func(cmd *cobra.Command) {
-		page, err := os.ReadFile(filepath.Join(pages, manName(cmd)+".1"))
+		page, err := os.ReadFile(filepath.Join(pages, strings.ReplaceAll(cmd.CommandPath(), " ", "-")+".1"))
 		if err != nil || !bytes.Contains(reference, []byte(strings.TrimPrefix(cmd.CommandPath(), "kosa8 "))) {
 			t.Errorf("%s is missing from the reference or the manual pages (%v)", cmd.CommandPath(), err)
 		}
 		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
-			if !slices.Contains(words, "--"+flag.Name) || !bytes.Contains(page, []byte(roff("--"+flag.Name))) {
+			if !slices.Contains(words, "--"+flag.Name) || !bytes.Contains(page, []byte("--"+flag.Name)) {
 				t.Errorf("%s --%s is missing from the reference or its manual page", cmd.CommandPath(), flag.Name)
 			}
 		})
