@@ -11,7 +11,12 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/kosa8-vmm/kosa8/internal/dev/testimage/layout"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
@@ -45,26 +50,30 @@ func Tar(t testing.TB, files ...File) []byte {
 // on top. The fields that config leaves empty keep base's values.
 func Build(t testing.TB, base string, config image.Config, layers ...[]File) string {
 	t.Helper()
-	dir := t.TempDir()
-	out := layout.New(dir, runtime.GOARCH)
+	var c v1.Config
+	var archives [][]byte
 	if base != "" {
-		copyBase(t, out, base)
+		c, archives = readBase(t, base)
 	}
 	for _, files := range layers {
-		must(t, out.AddLayer(bytes.NewReader(Tar(t, files...)), layout.Gzip))
+		archives = append(archives, Tar(t, files...))
 	}
-	c := &out.Config.Config
 	c.User, c.WorkingDir = cmp.Or(config.User, c.User), cmp.Or(config.WorkingDir, c.WorkingDir)
 	for to, from := range map[*[]string][]string{&c.Env: config.Env, &c.Entrypoint: config.Entrypoint, &c.Cmd: config.Cmd} {
 		if from != nil {
 			*to = from
 		}
 	}
-	must(t, out.Finish())
+	var openers []tarball.Opener
+	for _, archive := range archives {
+		openers = append(openers, func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil })
+	}
+	dir := t.TempDir()
+	must(t, WriteLayout(dir, c, openers))
 	return "oci:" + dir
 }
 
-func copyBase(t testing.TB, out *layout.Writer, base string) {
+func readBase(t testing.TB, base string) (_ v1.Config, archives [][]byte) {
 	t.Helper()
 	stream, err := source.Stream(base, "")
 	must(t, err)
@@ -73,8 +82,34 @@ func copyBase(t testing.TB, out *layout.Writer, base string) {
 	must(t, err)
 	config, err := v1.ParseConfigFile(bytes.NewReader(manifest.Config))
 	must(t, err)
-	out.Config.Config = config.Config
-	for i, layer := range manifest.Layers {
-		must(t, out.AddStoredLayer(io.LimitReader(layers, layer.Size), config.RootFS.DiffIDs[i]))
+	for _, layer := range manifest.Layers {
+		archive, err := io.ReadAll(io.LimitReader(layers, layer.Size))
+		must(t, err)
+		archives = append(archives, archive)
 	}
+	return config.Config, archives
+}
+
+// WriteLayout writes an OCI layout of one image, tagged "latest". Its layers are gzipped unless options say otherwise.
+func WriteLayout(dir string, config v1.Config, layers []tarball.Opener, options ...tarball.LayerOption) error {
+	built := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	built, err := mutate.ConfigFile(built, &v1.ConfigFile{
+		OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"},
+	})
+	if err != nil {
+		return err
+	}
+	options = append([]tarball.LayerOption{tarball.WithMediaType(types.OCILayer)}, options...)
+	for _, open := range layers {
+		layer, err := tarball.LayerFromOpener(open, options...)
+		if err != nil {
+			return err
+		}
+		if built, err = mutate.AppendLayers(built, layer); err != nil {
+			return err
+		}
+	}
+	tag := v1.Descriptor{Annotations: map[string]string{"org.opencontainers.image.ref.name": "latest"}}
+	_, err = layout.Write(dir, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: built, Descriptor: tag}))
+	return err
 }

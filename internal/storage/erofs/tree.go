@@ -33,7 +33,6 @@ type Tree struct {
 	spool   Spool
 	buffer  *bufio.Writer
 	spooled int64
-	garbage garbage
 }
 
 // NewTree returns a tree that holds only Root, owned by root with mode 0755.

@@ -31,7 +31,6 @@ func (f *file) blocks() int64 { return roundUp(f.size-f.tailSize(), BlockSize) /
 func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
 
 func (t *Tree) load(n Node) (file, error) {
-	t.LimitGarbage()
 	f := file{record: t.at(n).record}
 	_, err := t.spool.ReadAt(f.inode[:], f.record)
 	f.size = f.inode.size()

@@ -60,7 +60,6 @@ func (f *flattener) applyLayer(ctx context.Context, layer io.Reader) error {
 		if f.entries++; f.entries > erofs.MaxEntries {
 			return fault.New(fault.Exhausted, "over the limit of %d entries", erofs.MaxEntries)
 		}
-		f.tree.LimitGarbage()
 		if err := f.apply(h, contents); err != nil {
 			return fmt.Errorf("%.200q: %w", h.Name, err)
 		}

@@ -11,7 +11,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/storage/erofs/erofstest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
 
@@ -45,7 +44,7 @@ func convertAndRead(t *testing.T, layers ...[]byte) {
 	}
 	var out bytes.Buffer
 	if _, err := tree.WriteTo(&out); err == nil {
-		erofstest.Read(t, bytes.NewReader(out.Bytes()))
+		ReadEROFS(t, bytes.NewReader(out.Bytes()))
 	} else if err.Error() != "full" {
 		t.Fatal(err)
 	}

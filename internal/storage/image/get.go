@@ -74,11 +74,12 @@ func (s *Store) obtain(ctx context.Context, name string, m source.Manifest, o Op
 	if err != nil {
 		return Image{}, err
 	}
-	release, err := s.takeTurn(ctx, r.key)
+	unlock, err := s.lockRecipe(ctx, r.key)
 	if err != nil {
 		return Image{}, err
 	}
-	defer release()
+	defer unlock()
+
 	label := func(x *index, digest string) {
 		x.Recipes[r.key] = digest
 		if name != "" {
@@ -121,27 +122,19 @@ func (s *Store) reuse(key, name string, label func(*index, string)) (image Image
 	return image, err
 }
 
-// takeTurn lets one caller at a time work on a recipe. The others then find it done, or, if that caller
+// lockRecipe lets one caller at a time work on a recipe. The others then find it done, or, if that caller
 // failed or gave up, try with their own source and login.
-func (s *Store) takeTurn(ctx context.Context, key string) (release func(), err error) {
-	mine := make(chan struct{})
-	for {
-		s.mu.Lock()
-		other, taken := s.turns[key]
-		if !taken {
-			s.turns[key] = mine
-		}
-		s.mu.Unlock()
-		if !taken {
+func (s *Store) lockRecipe(ctx context.Context, key string) (unlock func(), err error) {
+	for done := make(chan struct{}); ; {
+		other, locked := s.recipeLocks.LoadOrStore(key, done)
+		if !locked {
 			return func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				delete(s.turns, key)
-				close(mine)
+				s.recipeLocks.Delete(key)
+				close(done)
 			}, nil
 		}
 		select {
-		case <-other:
+		case <-other.(chan struct{}):
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

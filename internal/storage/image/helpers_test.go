@@ -13,7 +13,6 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
-	"github.com/kosa8-vmm/kosa8/internal/dev/testimage/layout"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
@@ -58,9 +57,9 @@ func build(t testing.TB, layers ...layer) string {
 }
 
 // buildRaw makes an image of one layer. change, if given, may spoil it.
-func buildRaw(t testing.TB, archive []byte, format types.MediaType, change func(*layout.Writer)) string {
+func buildRaw(t testing.TB, archive []byte, format types.MediaType, change func(*rawLayout)) string {
 	path := t.TempDir()
-	w := layout.New(path, runtime.GOARCH)
+	w := newRawLayout(path, runtime.GOARCH)
 	check(w.AddLayer(bytes.NewReader(archive), format))
 	if change != nil {
 		change(w)

@@ -1,7 +1,7 @@
 // Package image turns OCI images into EROFS file systems, and keeps them in a store by digest.
 //
-// Lock order: a conversion's turn (Store.turns), then the store's lock file. Store.mu and reporter.mu
-// are leaves. The lock file is never held across a download or a conversion.
+// Lock order: a recipe's lock (Store.recipeLocks), then the store's lock file. reporter.mu
+// is a leaf. The lock file is never held across a download or a conversion.
 package image
 
 import (

@@ -27,7 +27,6 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
-	"github.com/kosa8-vmm/kosa8/internal/storage/erofs/erofstest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
@@ -163,7 +162,7 @@ func TestPlatformIndex(t *testing.T) {
 	}
 	ours := "linux/" + runtime.GOARCH
 	publish("unknown/unknown", "windows/"+runtime.GOARCH, "linux/s390x", ours+"/v9", ours)
-	if got := erofstest.Read(t, testimage.Convert(t, m.ref))["/platform"].Contents; got != ours {
+	if got := image.ReadEROFS(t, testimage.Convert(t, m.ref))["/platform"].Contents; got != ours {
 		t.Errorf("chose %s", got)
 	}
 	publish("linux/s390x", "unknown/unknown", "linux/riscv64")

@@ -150,7 +150,7 @@ func (g guardedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	ctx, cancel := context.WithCancelCause(request.Context())
 	body := &watchedBody{ctx: ctx, cancel: cancel, stall: g.stall, timer: time.AfterFunc(g.stall, func() { cancel(errStalled) })}
 	response, err := g.next.RoundTrip(request.WithContext(ctx))
-	if err = body.settle(err); err != nil {
+	if err = body.stopTimer(err); err != nil {
 		cancel(nil)
 		return nil, err
 	}
@@ -169,11 +169,11 @@ type watchedBody struct {
 func (b *watchedBody) Read(p []byte) (int, error) {
 	b.timer.Reset(b.stall)
 	n, err := b.ReadCloser.Read(p)
-	return n, b.settle(err)
+	return n, b.stopTimer(err)
 }
 
-// settle ends one wait, and names the stall if that is what broke it.
-func (b *watchedBody) settle(err error) error {
+// stopTimer ends one wait, and names the stall if that is what broke it.
+func (b *watchedBody) stopTimer(err error) error {
 	b.timer.Stop()
 	if err != nil && errors.Is(context.Cause(b.ctx), errStalled) {
 		return errStalled

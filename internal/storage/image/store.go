@@ -21,10 +21,8 @@ import (
 
 // Store is a folder of converted images. Goroutines and processes may share one.
 type Store struct {
-	dir, arch string
-
-	mu    sync.Mutex
-	turns map[string]chan struct{} // by recipe key; closed by the holder when it is done
+	dir, arch   string
+	recipeLocks sync.Map // a recipe's key to a channel that the holder closes when it is done
 }
 
 // Open opens or makes the store in dir, for guests of arch ("" is this machine's).
@@ -32,7 +30,7 @@ func Open(dir, arch string) (*Store, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	s := &Store{dir: dir, arch: cmp.Or(arch, runtime.GOARCH), turns: map[string]chan struct{}{}}
+	s := &Store{dir: dir, arch: cmp.Or(arch, runtime.GOARCH)}
 	if err := s.locked(s.sweep); err != nil {
 		return nil, err
 	}

@@ -16,8 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
-	"github.com/kosa8-vmm/kosa8/internal/dev/testimage/layout"
-	"github.com/kosa8-vmm/kosa8/internal/storage/erofs/erofstest"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
 func TestMatchesUmoci(t *testing.T) {
@@ -61,10 +60,10 @@ func TestRealImageMatchesUmoci(t *testing.T) {
 	// umoci cannot read zstd, so it gets the same layers unpacked.
 	plain := t.TempDir()
 	original := testimage.Load(t, testimage.Node(t))
-	w := layout.New(plain, must(original.ConfigFile()).Architecture)
+	w := newRawLayout(plain, must(original.ConfigFile()).Architecture)
 	for _, l := range must(original.Layers()) {
 		archive := must(l.Uncompressed())
-		check(w.AddLayer(archive, layout.Plain))
+		check(w.AddLayer(archive, plainLayer))
 		archive.Close()
 	}
 	check(w.Finish())
@@ -75,7 +74,7 @@ func compareWithUmoci(t *testing.T, ref, layoutRef string, atLeast int) {
 	bundle, privileged := filepath.Join(t.TempDir(), "bundle"), os.Geteuid() == 0
 	started := time.Now().Add(-time.Second)
 	run(t, "umoci", "unpack", fmt.Sprint("--rootless=", !privileged), "--image", strings.TrimPrefix(layoutRef, "oci:")+":latest", bundle)
-	want, got := readFolder(filepath.Join(bundle, "rootfs")), erofstest.Read(t, testimage.Convert(t, ref))
+	want, got := readFolder(filepath.Join(bundle, "rootfs")), image.ReadEROFS(t, testimage.Convert(t, ref))
 	if len(want) < atLeast || len(got) != len(want) {
 		t.Errorf("we have %d paths and umoci has %d", len(got), len(want))
 	}
@@ -100,7 +99,7 @@ func compareWithUmoci(t *testing.T, ref, layoutRef string, atLeast int) {
 				continue
 			}
 			w.UID, w.GID = g.UID, g.GID
-			for _, e := range []*erofstest.Entry{&g, &w} {
+			for _, e := range []*image.EROFSEntry{&g, &w} {
 				e.Xattrs = map[string]string{"user.note": e.Xattrs["user.note"]}
 			}
 		}
@@ -110,20 +109,20 @@ func compareWithUmoci(t *testing.T, ref, layoutRef string, atLeast int) {
 	}
 }
 
-func readFolder(root string) map[string]erofstest.Entry {
-	entries := map[string]erofstest.Entry{}
+func readFolder(root string) map[string]image.EROFSEntry {
+	entries := map[string]image.EROFSEntry{}
 	buffer := make([]byte, 4096)
 	check(filepath.WalkDir(root, func(name string, d fs.DirEntry, err error) error {
 		check(err)
 		var s unix.Stat_t
 		check(unix.Lstat(name, &s))
-		e := erofstest.Entry{
+		e := image.EROFSEntry{
 			Mode: s.Mode, UID: s.Uid, GID: s.Gid, Links: linkCount(s.Nlink), Inode: s.Ino,
 			Major: unix.Major(s.Rdev), Minor: unix.Minor(s.Rdev), ModTime: time.Unix(s.Mtim.Unix()),
 		}
 		switch d.Type() {
 		case 0:
-			e.Contents = erofstest.Sum(must(os.ReadFile(name)))
+			e.Contents = image.ContentSum(must(os.ReadFile(name)))
 		case fs.ModeSymlink:
 			e.Contents = must(os.Readlink(name))
 		}

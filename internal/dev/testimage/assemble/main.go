@@ -14,11 +14,16 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
-	"github.com/kosa8-vmm/kosa8/internal/dev/testimage/layout"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/google/go-containerregistry/pkg/compression"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
@@ -37,8 +42,17 @@ func main() {
 	}
 }
 
-// A filter writes one layer.
-type filter func(*tar.Writer) error
+// layer returns an archive that write makes anew each time that it is opened.
+func layer(write func(*tar.Writer) error) tarball.Opener {
+	return func() (io.ReadCloser, error) {
+		r, w := io.Pipe()
+		go func() {
+			archive := tar.NewWriter(w)
+			w.CloseWithError(errors.Join(write(archive), archive.Close()))
+		}()
+		return r, nil
+	}
+}
 
 func writeLayouts(dir string) error {
 	nodeTar, devTar := filepath.Join(dir, "node.tar"), filepath.Join(dir, "dev.tar")
@@ -51,7 +65,7 @@ func writeLayouts(dir string) error {
 		return err
 	}
 	isNode := func(h *tar.Header) bool { return strings.Contains(h.Name, "node") }
-	base := []filter{
+	base := []tarball.Opener{
 		entries(nodeTar, func(h *tar.Header) bool { return !isNode(h) }),
 		entries(nodeTar, isNode),
 	}
@@ -64,26 +78,17 @@ func writeLayouts(dir string) error {
 	return writeLayout(filepath.Join(dir, "dev"), append(base, whiteouts(before, after), changed)...)
 }
 
-func writeLayout(dir string, layers ...filter) error {
-	out := layout.New(dir, runtime.GOARCH)
-	out.Config.Config.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
-	out.Config.Config.Cmd = []string{"bash"}
-	for _, write := range layers {
-		r, w := io.Pipe()
-		go func() {
-			archive := tar.NewWriter(w)
-			w.CloseWithError(errors.Join(write(archive), archive.Close()))
-		}()
-		// zstd unpacks several times faster than gzip, which counts in the lab.
-		if err := out.AddLayer(r, layout.Zstd); err != nil {
-			return err
-		}
+func writeLayout(dir string, layers ...tarball.Opener) error {
+	config := v1.Config{
+		Env: []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}, Cmd: []string{"bash"},
 	}
-	return out.Finish()
+	// zstd unpacks several times faster than gzip, which counts in the lab.
+	return testimage.WriteLayout(dir, config, layers,
+		tarball.WithCompression(compression.ZStd), tarball.WithMediaType(types.OCILayerZStd))
 }
 
-func entries(name string, keep func(*tar.Header) bool) filter {
-	return func(w *tar.Writer) error {
+func entries(name string, keep func(*tar.Header) bool) tarball.Opener {
+	return layer(func(w *tar.Writer) error {
 		return each(name, func(h *tar.Header, contents io.Reader) error {
 			if !keep(h) {
 				return nil
@@ -94,11 +99,11 @@ func entries(name string, keep func(*tar.Header) bool) filter {
 			_, err := io.Copy(w, contents)
 			return err
 		})
-	}
+	})
 }
 
-func whiteouts(before, after map[string]string) filter {
-	return func(w *tar.Writer) error {
+func whiteouts(before, after map[string]string) tarball.Opener {
+	return layer(func(w *tar.Writer) error {
 		for _, name := range slices.Sorted(maps.Keys(before)) {
 			if after[name] == "" && after[path.Dir(name)] != "" {
 				if err := w.WriteHeader(&tar.Header{Name: path.Join(path.Dir(name), ".wh."+path.Base(name))}); err != nil {
@@ -107,7 +112,7 @@ func whiteouts(before, after map[string]string) filter {
 			}
 		}
 		return nil
-	}
+	})
 }
 
 func fingerprints(name string) (map[string]string, error) {

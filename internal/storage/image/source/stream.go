@@ -11,7 +11,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -58,19 +57,10 @@ func SplitTag(s string) (path, tag string) {
 // Stream opens the image for arch ("" is this machine's) that a local ref names.
 func Stream(ref, arch string) (io.ReadCloser, error) {
 	s, err := open(ref, cmp.Or(arch, runtime.GOARCH))
-	if err == nil {
-		return s, nil
+	if err != nil {
+		return nil, fault.New(fault.CodeOfFile(err, fault.Invalid), "image %q: %w", ref, err)
 	}
-	code := fault.CodeOf(err)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		code = fault.NotFound
-	case errors.Is(err, fs.ErrPermission):
-		code = fault.Forbidden
-	case code == fault.Internal:
-		code = fault.Invalid
-	}
-	return nil, fault.New(code, "image %q: %w", ref, err)
+	return s, nil
 }
 
 type stream struct {

@@ -1,6 +1,4 @@
-// Package erofstest reads EROFS back for tests. It shares no code with the writer, and is as strict as
-// Linux about the layout. It holds no locks.
-package erofstest
+package image
 
 import (
 	"bytes"
@@ -13,18 +11,18 @@ import (
 	"time"
 )
 
-// Entry is what stat, readlink, listxattr and read say about a path.
-type Entry struct {
+// EROFSEntry is what stat, readlink, listxattr and read say about a path.
+type EROFSEntry struct {
 	Mode, UID, GID, Links uint32
 	Major, Minor          uint32
 	ModTime               time.Time
 	Xattrs                map[string]string
 	Inode                 uint64
-	Contents              string // a symlink's target, or Sum of a regular file
+	Contents              string // a symlink's target, or ContentSum of a regular file
 }
 
-// Sum is short data itself, and the hash of longer data.
-func Sum(data []byte) string {
+// ContentSum is short data itself, and the hash of longer data.
+func ContentSum(data []byte) string {
 	if len(data) <= 64 {
 		return string(data)
 	}
@@ -35,16 +33,17 @@ const block = 4096
 
 var le = binary.LittleEndian
 
-type reader struct {
+type erofsReader struct {
 	testing.TB
 	device  io.ReaderAt
-	entries map[string]Entry
+	entries map[string]EROFSEntry
 }
 
-// Read returns every path, such as "/" and "/etc/passwd".
-func Read(t testing.TB, device io.ReaderAt) map[string]Entry {
+// ReadEROFS returns every path, such as "/" and "/etc/passwd". It shares no code with the writer, and is as strict as
+// Linux about the layout.
+func ReadEROFS(t testing.TB, device io.ReaderAt) map[string]EROFSEntry {
 	t.Helper()
-	r := reader{t, device, map[string]Entry{}}
+	r := erofsReader{t, device, map[string]EROFSEntry{}}
 	super := r.bytes(1024, 128)
 	if le.Uint32(super) != 0xE0F5E1E2 || super[12] != 12 || le.Uint32(super[40:]) != 0 {
 		t.Fatalf("unexpected superblock %x", super)
@@ -69,7 +68,7 @@ func Read(t testing.TB, device io.ReaderAt) map[string]Entry {
 	return r.entries
 }
 
-func (r reader) bytes(offset, size int64) []byte {
+func (r erofsReader) bytes(offset, size int64) []byte {
 	data := make([]byte, size)
 	if _, err := r.device.ReadAt(data, offset); err != nil && size > 0 {
 		r.Fatalf("%d bytes at %d: %v", size, offset, err)
@@ -77,10 +76,10 @@ func (r reader) bytes(offset, size int64) []byte {
 	return data
 }
 
-func (r reader) visit(name string, nid, parent uint64) {
+func (r erofsReader) visit(name string, nid, parent uint64) {
 	at := int64(nid) * 32
 	inode := r.bytes(at, 64)
-	e := Entry{
+	e := EROFSEntry{
 		Mode: uint32(le.Uint16(inode[4:])), UID: le.Uint32(inode[24:]), GID: le.Uint32(inode[28:]), Links: le.Uint32(inode[44:]),
 		ModTime: time.Unix(int64(le.Uint64(inode[32:])), int64(le.Uint32(inode[40:]))), Inode: nid,
 	}
@@ -109,14 +108,14 @@ func (r reader) visit(name string, nid, parent uint64) {
 	case 4:
 		r.visitDir(name, data, nid, parent)
 	case 8:
-		e.Contents = Sum(data)
+		e.Contents = ContentSum(data)
 	case 10:
 		e.Contents = string(data)
 	}
 	r.entries[name] = e
 }
 
-func (r reader) visitDir(dir string, data []byte, nid, parent uint64) {
+func (r erofsReader) visitDir(dir string, data []byte, nid, parent uint64) {
 	dots := map[string]uint64{".": nid, "..": parent}
 	previous := ""
 	for ; len(data) > 0; data = data[min(block, len(data)):] {

@@ -1,8 +1,6 @@
-// Package layout writes an OCI layout of one image, tagged "latest", for tests. It holds no locks.
-package layout
+package image_test
 
 import (
-	"bufio"
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
@@ -22,33 +20,33 @@ import (
 
 // The ways to store a layer.
 const (
-	Plain = types.OCIUncompressedLayer
-	Gzip  = types.OCILayer
-	Zstd  = types.OCILayerZStd
+	plainLayer = types.OCIUncompressedLayer
+	gzipLayer  = types.OCILayer
+	zstdLayer  = types.OCILayerZStd
 )
 
-// Writer is a layout being written. Its fields may be changed until Finish.
-type Writer struct {
+// rawLayout writes an OCI layout without checking it, so a test may spoil its fields until Finish.
+type rawLayout struct {
 	Config v1.ConfigFile
 	Layers []v1.Descriptor
 	dir    string
 }
 
-// New starts an image for Linux on arch.
-func New(dir, arch string) *Writer {
-	return &Writer{dir: dir, Config: v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"}}}
+// newRawLayout starts an image for Linux on arch.
+func newRawLayout(dir, arch string) *rawLayout {
+	return &rawLayout{dir: dir, Config: v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"}}}
 }
 
 // AddLayer compresses a tar archive and puts it on top.
-func (w *Writer) AddLayer(archive io.Reader, format types.MediaType) error {
+func (w *rawLayout) AddLayer(archive io.Reader, format types.MediaType) error {
 	plain := sha256.New()
 	archive = io.TeeReader(archive, plain)
 	layer, err := w.addBlob(format, func(out io.Writer) (err error) {
 		var compressor io.WriteCloser
 		switch format {
-		case Gzip:
+		case gzipLayer:
 			compressor = gzip.NewWriter(out)
-		case Zstd:
+		case zstdLayer:
 			if compressor, err = zstd.NewWriter(out, zstd.WithEncoderConcurrency(1)); err != nil {
 				return err
 			}
@@ -59,28 +57,12 @@ func (w *Writer) AddLayer(archive io.Reader, format types.MediaType) error {
 		_, err = io.Copy(compressor, archive)
 		return errors.Join(err, compressor.Close())
 	})
-	w.Layers, w.Config.RootFS.DiffIDs = append(w.Layers, layer), append(w.Config.RootFS.DiffIDs, digest(plain))
-	return err
-}
-
-// AddStoredLayer puts a layer of another image on top, as it is.
-func (w *Writer) AddStoredLayer(stored io.Reader, diffID v1.Hash) error {
-	r := bufio.NewReader(stored)
-	start, _ := r.Peek(2)
-	format, compressed := map[string]types.MediaType{"\x1f\x8b": Gzip, "\x28\xb5": Zstd}[string(start)]
-	if !compressed {
-		format = Plain
-	}
-	layer, err := w.addBlob(format, func(out io.Writer) error {
-		_, err := r.WriteTo(out)
-		return err
-	})
-	w.Layers, w.Config.RootFS.DiffIDs = append(w.Layers, layer), append(w.Config.RootFS.DiffIDs, diffID)
+	w.Layers, w.Config.RootFS.DiffIDs = append(w.Layers, layer), append(w.Config.RootFS.DiffIDs, hashOf(plain))
 	return err
 }
 
 // Finish writes the configuration, the manifest and, last, index.json.
-func (w *Writer) Finish() error {
+func (w *rawLayout) Finish() error {
 	config, err := w.addDocument(types.OCIConfigJSON, w.Config)
 	if err != nil {
 		return err
@@ -100,7 +82,7 @@ func (w *Writer) Finish() error {
 	return os.WriteFile(filepath.Join(w.dir, "index.json"), index, 0o644)
 }
 
-func (w *Writer) addDocument(format types.MediaType, document any) (v1.Descriptor, error) {
+func (w *rawLayout) addDocument(format types.MediaType, document any) (v1.Descriptor, error) {
 	data, err := json.Marshal(document)
 	if err != nil {
 		return v1.Descriptor{}, err
@@ -111,7 +93,7 @@ func (w *Writer) addDocument(format types.MediaType, document any) (v1.Descripto
 	})
 }
 
-func (w *Writer) addBlob(format types.MediaType, write func(io.Writer) error) (v1.Descriptor, error) {
+func (w *rawLayout) addBlob(format types.MediaType, write func(io.Writer) error) (v1.Descriptor, error) {
 	blobs := filepath.Join(w.dir, "blobs", "sha256")
 	if err := os.MkdirAll(blobs, 0o755); err != nil {
 		return v1.Descriptor{}, err
@@ -126,10 +108,10 @@ func (w *Writer) addBlob(format types.MediaType, write func(io.Writer) error) (v
 		return v1.Descriptor{}, err
 	}
 	size, err := file.Seek(0, io.SeekCurrent)
-	blob := v1.Descriptor{MediaType: format, Size: size, Digest: digest(stored)}
+	blob := v1.Descriptor{MediaType: format, Size: size, Digest: hashOf(stored)}
 	return blob, errors.Join(err, os.Rename(file.Name(), filepath.Join(blobs, blob.Digest.Hex)))
 }
 
-func digest(h hash.Hash) v1.Hash {
+func hashOf(h hash.Hash) v1.Hash {
 	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(h.Sum(nil))}
 }
