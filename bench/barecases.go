@@ -89,7 +89,7 @@ type contender struct {
 	boot  func() (bareGuest, error)
 }
 
-// run samples the contenders in turn, so that the host's moods hit all of them alike.
+// run samples the contenders in turn, so that the host's changing load hits all of them alike.
 func (c bareCase) run(results *Results, samples int, contenders []contender) error {
 	parents := make([]bareGuest, len(contenders))
 	for i, contender := range contenders {

@@ -51,9 +51,9 @@ func numberAfter(path, label string) int64 {
 	return number
 }
 
-// awaitQuiet returns once this process has done its background work, such as storing a
+// awaitIdle returns once this process has done its background work, such as storing a
 // checkpoint or reaping machines, which would otherwise be charged to the next sample.
-func awaitQuiet() error {
+func awaitIdle() error {
 	const window = 25 * time.Millisecond
 	for before := -time.Hour; ; time.Sleep(window) {
 		var usage syscall.Rusage

@@ -66,10 +66,10 @@ func (w *firstWrite) Write(data []byte) (int, error) {
 
 func (l *linuxRun) exec(s *sandbox.Sandbox, args ...string) (*firstWrite, error) {
 	var output firstWrite
-	var complaints strings.Builder
-	exit, err := s.Exec(l.ctx, sandbox.Command{Args: args, Stdout: &output, Stderr: &complaints})
+	var stderr strings.Builder
+	exit, err := s.Exec(l.ctx, sandbox.Command{Args: args, Stdout: &output, Stderr: &stderr})
 	if err == nil && exit.Code != 0 {
-		err = fmt.Errorf("%q exited with %d: %s", args, exit.Code, &complaints)
+		err = fmt.Errorf("%q exited with %d: %s", args, exit.Code, &stderr)
 	}
 	return &output, err
 }
@@ -125,7 +125,7 @@ func (l *linuxRun) remove(sandboxes ...*sandbox.Sandbox) (err error) {
 	for _, s := range sandboxes {
 		err = errors.Join(err, s.Remove(l.ctx))
 	}
-	return errors.Join(err, awaitQuiet())
+	return errors.Join(err, awaitIdle())
 }
 
 // fork takes one sample, unless r has no results, and returns the children, checked.
@@ -215,7 +215,7 @@ func (l *linuxRun) alternate(cases ...sampler) error {
 func (l *linuxRun) timeToOutput(measure string, prepare func() (mark string, err error), operate func() (*sandbox.Sandbox, error), keep *sandbox.Sandbox) func(recorder) error {
 	return func(r recorder) error {
 		mark, err := prepare()
-		if err = errors.Join(err, awaitQuiet()); err != nil {
+		if err = errors.Join(err, awaitIdle()); err != nil {
 			return err
 		}
 		start := time.Now()
@@ -229,7 +229,7 @@ func (l *linuxRun) timeToOutput(measure string, prepare func() (mark string, err
 		}
 		r.time(measure, at.Sub(start))
 		if s == keep {
-			return awaitQuiet()
+			return awaitIdle()
 		}
 		return l.remove(s)
 	}

@@ -65,7 +65,7 @@ func runLinux(ctx context.Context, o options, results *Results) (err error) {
 		}
 		s, groupErr := l.create(group.config)
 		if groupErr == nil {
-			groupErr = errors.Join(awaitQuiet(), group.run(s))
+			groupErr = errors.Join(awaitIdle(), group.run(s))
 		}
 		// One group's failure need not cost the others' figures.
 		if err = errors.Join(err, groupErr, l.removeAll()); ctx.Err() != nil {
@@ -84,10 +84,10 @@ func (l *linuxRun) removeAll() (err error) {
 		}
 		err = errors.Join(err, getErr)
 	}
-	return errors.Join(err, awaitQuiet())
+	return errors.Join(err, awaitIdle())
 }
 
-func inTurn(steps ...func() error) error {
+func runSteps(steps ...func() error) error {
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return err
@@ -141,7 +141,7 @@ func (l *linuxRun) wholeCalls(s *sandbox.Sandbox) error {
 	restore := l.timeToOutput(measureOutput, snapshotted, func() (*sandbox.Sandbox, error) {
 		return l.manager.Restore(l.ctx, "stored", l.unique("restored"), sandbox.RestoreOptions{})
 	}, nil)
-	return inTurn(
+	return runSteps(
 		func() error { return l.timeCall("explore", func() error { return l.explore(s) }) },
 		func() error {
 			return l.timeCall("checkpoint", func() error {
@@ -163,7 +163,7 @@ func (l *linuxRun) timeCall(name string, call func() error) error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		l.record(name).time("whole call", time.Since(start))
-		if err := awaitQuiet(); err != nil {
+		if err := awaitIdle(); err != nil {
 			return err
 		}
 	}
@@ -193,7 +193,7 @@ func (l *linuxRun) dirty(s *sandbox.Sandbox) error {
 		_, err := l.workload(s, "age", 1024, "")
 		return err
 	}
-	return inTurn(
+	return runSteps(
 		func() error { return l.withDirty(s, 256) },
 		func() error { return l.withDirty(s, 1024) },
 		func() error { return l.forks(caseAged, s, 1, age) },
@@ -290,5 +290,5 @@ func (l *linuxRun) old(s *sandbox.Sandbox) error {
 			return err
 		}
 	}
-	return errors.Join(awaitQuiet(), l.forks(caseOld, s, 1, nil))
+	return errors.Join(awaitIdle(), l.forks(caseOld, s, 1, nil))
 }

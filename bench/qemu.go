@@ -166,7 +166,7 @@ func (s qemuSetup) clone(ctx context.Context, r recorder, parent *qemu) error {
 	uri := fmt.Sprintf(`"arguments": {"uri": %q}`, "unix:"+filepath.Join(s.dir, "migration"))
 	completed := func(m qemuMessage) bool { return m.Data.Status == "completed" }
 	var start time.Time
-	err = inTurn(
+	err = runSteps(
 		func() error { return child.command(`"migrate-incoming", ` + uri) },
 		func() error {
 			return parent.command(`"migrate-set-parameters", "arguments": {"max-bandwidth": 1099511627776}`)

@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	modulesDir = "/lib/modules"
-	inert      = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	modulesDir      = "/lib/modules"
+	restrictedMount = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 )
 
 // Run is the whole life of the agent, or of a container's init if args say so. It returns only on failure.
@@ -51,7 +51,7 @@ func inGuest() bool {
 	}
 	cmdline, err := os.ReadFile("/proc/cmdline")
 	if errors.Is(err, fs.ErrNotExist) {
-		if create(directory("/proc"), libinit.Mount{Source: "proc", Target: "/proc", FSType: "proc", Flags: inert}) != nil {
+		if create(directory("/proc"), libinit.Mount{Source: "proc", Target: "/proc", FSType: "proc", Flags: restrictedMount}) != nil {
 			return false
 		}
 		cmdline, err = os.ReadFile("/proc/cmdline")
@@ -62,9 +62,9 @@ func inGuest() bool {
 func boot() (*agent, error) {
 	err := create(
 		directory("/dev"), libinit.Mount{Source: "devtmpfs", Target: "/dev", FSType: "devtmpfs", Flags: unix.MS_NOSUID},
-		directory("/sys"), libinit.Mount{Source: "sysfs", Target: "/sys", FSType: "sysfs", Flags: inert},
-		libinit.Mount{Source: "cgroup2", Target: cgroupRoot, FSType: "cgroup2", Flags: inert},
-		directory("/run"), libinit.Mount{Source: "tmpfs", Target: "/run", FSType: "tmpfs", Flags: inert, Opts: "mode=755,size=4m"},
+		directory("/sys"), libinit.Mount{Source: "sysfs", Target: "/sys", FSType: "sysfs", Flags: restrictedMount},
+		libinit.Mount{Source: "cgroup2", Target: cgroupRoot, FSType: "cgroup2", Flags: restrictedMount},
+		directory("/run"), libinit.Mount{Source: "tmpfs", Target: "/run", FSType: "tmpfs", Flags: restrictedMount, Opts: "mode=755,size=4m"},
 		directory(identityDir), directory(etcDir), directory(dataDir),
 	)
 	if err != nil {
@@ -75,7 +75,7 @@ func boot() (*agent, error) {
 		return nil, err
 	}
 	memory := int64(system.Totalram) * int64(system.Unit)
-	if err := errors.Join(loadModules(), tuneKernel(memory), ignoreChildSignal(), slackenTimers()); err != nil {
+	if err := errors.Join(loadModules(), tuneKernel(memory), ignoreChildSignal(), setTimerSlack()); err != nil {
 		return nil, err
 	}
 	if err := configureNetwork(); err != nil {
@@ -154,10 +154,10 @@ func tuneKernel(memory int64) error {
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20})
 }
 
-// slackenTimers lets the agent's timers ride on the kernel's tick. While the agent works, the runtime's monitor sleeps
+// setTimerSlack lets the agent's timers ride on the kernel's tick. While the agent works, the runtime's monitor sleeps
 // for 20 µs at a time, and each sleep would otherwise leave the guest to set a timer and to take its interrupt. New
 // threads inherit the slack.
-func slackenTimers() error {
+func setTimerSlack() error {
 	const slack = 5 * time.Millisecond
 	threads, err := os.ReadDir("/proc/self/task")
 	for _, thread := range threads {

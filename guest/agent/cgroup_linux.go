@@ -104,12 +104,12 @@ func (g *cgroup) populated() bool {
 	return err == nil && bytes.HasPrefix(text[:n], []byte("populated 1"))
 }
 
-// awaitEmpty waits until no process is left, or for at most patience.
-func (g *cgroup) awaitEmpty(patience time.Duration) {
-	deadline := time.Now().Add(patience)
+// awaitEmpty waits until no process is left, or for at most timeout.
+func (g *cgroup) awaitEmpty(timeout time.Duration) {
+	deadline := time.Now().Add(timeout)
 	for g.populated() && time.Now().Before(deadline) {
-		timeout := unix.NsecToTimespec(max(int64(time.Until(deadline)), 0))
-		_, _ = unix.Ppoll([]unix.PollFd{{Fd: int32(g.events), Events: unix.POLLPRI}}, &timeout, nil)
+		left := unix.NsecToTimespec(max(int64(time.Until(deadline)), 0))
+		_, _ = unix.Ppoll([]unix.PollFd{{Fd: int32(g.events), Events: unix.POLLPRI}}, &left, nil)
 	}
 }
 

@@ -27,7 +27,7 @@ func (a *agent) changes(c *call, request *agentproto.ListChanges) error {
 		return err
 	}
 	defer disk.Close()
-	s := survey{
+	s := changeResolver{
 		disk: int(disk.Fd()), upper: containerDir(in.spec.ID) + "/upper", lower: imageDir(in.spec.Slot),
 		nowPaths: map[handle]string{}, firstPaths: map[handle]string{}, existed: map[string]bool{},
 	}
@@ -56,8 +56,8 @@ func (a *agent) changes(c *call, request *agentproto.ListChanges) error {
 	return nil
 }
 
-// survey turns a journal into paths of one container. It looks only at what the journal leads it to.
-type survey struct {
+// changeResolver turns a journal into paths of one container. It looks only at what the journal leads it to.
+type changeResolver struct {
 	journal      *journal
 	disk         int
 	upper, lower string
@@ -69,7 +69,7 @@ type survey struct {
 	existed map[string]bool
 }
 
-func (s *survey) collect(since unix.Timespec) {
+func (s *changeResolver) collect(since unix.Timespec) {
 	for at, history := range s.journal.files {
 		now := s.pathOf(at, s.nowPath)
 		if history.touched || changedSince(now, since) {
@@ -99,7 +99,7 @@ func changedSince(path string, since unix.Timespec) bool {
 }
 
 // mark takes a path on the data disk, and skips one that the container does not see.
-func (s *survey) mark(path string, existed bool) {
+func (s *changeResolver) mark(path string, existed bool) {
 	if rest, ok := strings.CutPrefix(path, workspaceDir+"/"); ok {
 		path = agentproto.Workspace + "/" + rest
 	} else if rest, ok := strings.CutPrefix(path, s.upper+"/"); ok {
@@ -113,7 +113,7 @@ func (s *survey) mark(path string, existed bool) {
 
 // markHidden marks the files of an image folder that has been removed or replaced. Overlayfs sweeps away their own
 // whiteouts, and leaves a single whiteout or an opaque folder.
-func (s *survey) markHidden(path string) {
+func (s *changeResolver) markHidden(path string) {
 	rest, ok := strings.CutPrefix(path, s.upper+"/")
 	if !ok {
 		return
@@ -131,7 +131,7 @@ func (s *survey) markHidden(path string) {
 }
 
 // markMoved marks the files that moved with a folder, and so have no event of their own.
-func (s *survey) markMoved(folder handle) {
+func (s *changeResolver) markMoved(folder handle) {
 	now, first := s.nowPath(folder), s.firstPath(folder)
 	entries, _ := os.ReadDir(now)
 	for _, entry := range entries {
@@ -149,14 +149,14 @@ func (s *survey) markMoved(folder handle) {
 	}
 }
 
-func (s *survey) pathOf(at place, folderPath func(handle) string) string {
+func (s *changeResolver) pathOf(at place, folderPath func(handle) string) string {
 	if folder := folderPath(at.folder); folder != "" {
 		return folder + "/" + at.name
 	}
 	return ""
 }
 
-func (s *survey) nowPath(folder handle) string {
+func (s *changeResolver) nowPath(folder handle) string {
 	path, known := s.nowPaths[folder]
 	if known {
 		return path
@@ -174,7 +174,7 @@ func (s *survey) nowPath(folder handle) string {
 	return path
 }
 
-func (s *survey) firstPath(folder handle) string {
+func (s *changeResolver) firstPath(folder handle) string {
 	if path, known := s.firstPaths[folder]; known {
 		return path
 	}

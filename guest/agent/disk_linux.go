@@ -72,8 +72,8 @@ func onData(op string, f func(fd int) error) error {
 
 func syncData() error { return onData("sync", unix.Syncfs) }
 
-// sealData leaves the disk as an unmount would, but cannot fail because something is still open.
-func sealData() error {
+// freezeData leaves the disk as an unmount would, but cannot fail because something is still open.
+func freezeData() error {
 	const freeze = 0xc0045877 // FIFREEZE in linux/fs.h
 	return onData("freeze", func(fd int) error { return unix.IoctlSetInt(fd, freeze, 0) })
 }

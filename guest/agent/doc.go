@@ -1,5 +1,5 @@
 // Package agent is PID 1 of a kosa8 guest. It brings the machine up, runs containers and commands for the host, and
-// holds them still across a fork.
+// keeps them frozen across a fork.
 //
 // The machine may be forked between any two instructions. In the copy every connection is then found reset, so a lost
 // connection never kills a command, and never leaves a half-written file in place of a whole one.

@@ -39,7 +39,7 @@ func (a *agent) exec(c *call, cmd *agentproto.Command) error {
 	return nil
 }
 
-// report says what went wrong where the command's own complaint would have appeared.
+// report says what went wrong where the command's own error message would have appeared.
 func (e *startError) report(to *agentproto.Conn, terminal bool) agentproto.Exit {
 	kind, newline := agentproto.Stderr, "\n"
 	if terminal {

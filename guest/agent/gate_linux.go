@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// wakePatience is how long a request waits for the wake that was sent ahead of it.
-	wakePatience = time.Minute
+	// wakeTimeout is how long a request waits for the wake that was sent ahead of it.
+	wakeTimeout = time.Minute
 	// pastSessions is how many ancestors' requests are refused at once. Older ones have long been dealt with.
 	pastSessions = 16
 )
@@ -64,17 +64,17 @@ func gateWith(freeze func(bool) error) *gate {
 }
 
 func (g *gate) hold(serial uint64) error {
-	return g.inTurn(serial, func() error { return g.setHeld(true) })
+	return g.runControl(serial, func() error { return g.setHeld(true) })
 }
 
 func (g *gate) release(serial uint64) error {
-	return g.inTurn(serial, func() error { return g.setHeld(false) })
+	return g.runControl(serial, func() error { return g.setHeld(false) })
 }
 
 // wake starts a session, and thaws the workloads after prepare. They are thawed even if that fails: the host hears of
 // the failure, and requests that wait here must not hang.
 func (g *gate) wake(serial, session uint64, prepare func() error) error {
-	return g.inTurn(serial, func() error {
+	return g.runControl(serial, func() error {
 		prepareErr := prepare()
 		g.past[g.wakes%pastSessions], g.session = g.session, session
 		g.wakes++
@@ -85,7 +85,7 @@ func (g *gate) wake(serial, session uint64, prepare func() error) error {
 	})
 }
 
-func (g *gate) inTurn(serial uint64, f func() error) error {
+func (g *gate) runControl(serial uint64, f func() error) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if serial < g.control {
@@ -114,7 +114,7 @@ func (g *gate) admit(session uint64) error {
 		return nil
 	}
 	late := false
-	defer time.AfterFunc(wakePatience, func() {
+	defer time.AfterFunc(wakeTimeout, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		late = true

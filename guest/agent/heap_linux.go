@@ -14,7 +14,7 @@ const collectEvery = 256
 type heap struct {
 	mu       sync.Mutex // guards the fields below
 	requests int
-	bulky    int
+	bulkJobs int
 }
 
 func (h *heap) start(memory int64) {
@@ -38,13 +38,13 @@ func (h *heap) served() {
 func (h *heap) bulk() (done func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.bulky++; h.bulky == 1 {
+	if h.bulkJobs++; h.bulkJobs == 1 {
 		debug.SetGCPercent(100)
 	}
 	return func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if h.bulky--; h.bulky == 0 {
+		if h.bulkJobs--; h.bulkJobs == 0 {
 			debug.SetGCPercent(-1)
 		}
 	}

@@ -33,8 +33,8 @@ func runInit(args []string) error {
 	}
 }
 
-// share is something of the guest's that appears in a container.
-type share struct {
+// bindMount is something of the guest's that appears in a container.
+type bindMount struct {
 	source, target string
 	folder         bool
 	readOnly       bool
@@ -42,18 +42,18 @@ type share struct {
 }
 
 func buildRoot(image, dir string) error {
-	shares := []share{
+	mounts := []bindMount{
 		{source: workspaceDir, target: agentproto.Workspace, folder: true},
 		{source: identityDir, target: identityDir, folder: true, readOnly: true},
 		{source: cgroupRoot, target: cgroupRoot, folder: true, readOnly: true},
 	}
 	for _, name := range etcFiles {
-		shares = append(shares, share{source: etcDir + "/" + name, target: "/etc/" + name})
+		mounts = append(mounts, bindMount{source: etcDir + "/" + name, target: "/etc/" + name})
 	}
-	// Shares are picked up before the root changes and put down after, so the image's links resolve inside the image.
-	for i := range shares {
-		if err := shares[i].pickUp(); err != nil {
-			return fmt.Errorf("sharing %s: %w", shares[i].source, err)
+	// Mounts are cloned before the root changes and attached after, so the image's links resolve inside the image.
+	for i := range mounts {
+		if err := mounts[i].clone(); err != nil {
+			return fmt.Errorf("sharing %s: %w", mounts[i].source, err)
 		}
 	}
 	if err := enterOverlay(image, dir); err != nil {
@@ -63,8 +63,8 @@ func buildRoot(image, dir string) error {
 	if err := create(systemFiles()...); err != nil {
 		return err
 	}
-	for _, s := range shares {
-		if err := s.putDown(); err != nil {
+	for _, s := range mounts {
+		if err := s.attach(); err != nil {
 			return fmt.Errorf("mounting %s: %w", s.target, err)
 		}
 	}
@@ -93,14 +93,14 @@ func systemFiles() []libinit.Creator {
 		return libinit.Dev{Name: "/dev/" + name, Mode: unix.S_IFCHR | 0o666, Dev: int(unix.Mkdev(major, minor))}
 	}
 	return []libinit.Creator{
-		directory("/proc"), libinit.Mount{Source: "proc", Target: "/proc", FSType: "proc", Flags: inert},
-		directory("/sys"), libinit.Mount{Source: "sysfs", Target: "/sys", FSType: "sysfs", Flags: inert | unix.MS_RDONLY},
+		directory("/proc"), libinit.Mount{Source: "proc", Target: "/proc", FSType: "proc", Flags: restrictedMount},
+		directory("/sys"), libinit.Mount{Source: "sysfs", Target: "/sys", FSType: "sysfs", Flags: restrictedMount | unix.MS_RDONLY},
 		directory("/dev"), libinit.Mount{Source: "tmpfs", Target: "/dev", FSType: "tmpfs", Flags: unix.MS_NOSUID, Opts: "mode=755,size=64m"},
 		directory("/dev/pts"), libinit.Mount{
 			Source: "devpts", Target: "/dev/pts", FSType: "devpts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Opts: "ptmxmode=666,mode=620,gid=5",
 		},
 		directory("/dev/shm"), libinit.Mount{Source: "shm", Target: "/dev/shm", FSType: "tmpfs", Flags: unix.MS_NOSUID | unix.MS_NODEV},
-		directory("/dev/mqueue"), libinit.Mount{Source: "mqueue", Target: "/dev/mqueue", FSType: "mqueue", Flags: inert},
+		directory("/dev/mqueue"), libinit.Mount{Source: "mqueue", Target: "/dev/mqueue", FSType: "mqueue", Flags: restrictedMount},
 		device("null", 1, 3), device("zero", 1, 5), device("full", 1, 7), device("random", 1, 8), device("urandom", 1, 9), device("tty", 5, 0),
 		libinit.Symlink{NewPath: "/dev/ptmx", Target: "pts/ptmx"},
 		libinit.Symlink{NewPath: "/dev/fd", Target: "/proc/self/fd"},
@@ -111,14 +111,14 @@ func systemFiles() []libinit.Creator {
 	}
 }
 
-func (s *share) pickUp() (err error) {
+func (s *bindMount) clone() (err error) {
 	if s.tree, err = unix.OpenTree(unix.AT_FDCWD, s.source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil || !s.readOnly {
 		return err
 	}
 	return unix.MountSetattr(s.tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 }
 
-func (s share) putDown() error {
+func (s bindMount) attach() error {
 	defer unix.Close(s.tree)
 	if err := s.makeTarget(); err != nil {
 		return err
@@ -126,7 +126,7 @@ func (s share) putDown() error {
 	return unix.MoveMount(s.tree, "", unix.AT_FDCWD, s.target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
 }
 
-func (s share) makeTarget() error {
+func (s bindMount) makeTarget() error {
 	if s.folder {
 		return os.MkdirAll(s.target, 0o755)
 	}

@@ -43,7 +43,7 @@ func startInstance(spec agentproto.Container, gate *gate) (*instance, error) {
 		in.cgroups.close()
 		return nil, fmt.Errorf("starting container %s: %w", spec.ID, err)
 	}
-	if err := in.settle(); err != nil {
+	if err := in.startThread(); err != nil {
 		in.kill()
 		in.reap()
 		return nil, err
@@ -52,11 +52,11 @@ func startInstance(spec agentproto.Container, gate *gate) (*instance, error) {
 }
 
 func startInit(spec agentproto.Container) (*child, error) {
-	complaints, stderr, err := pipe(true)
+	initStderr, stderr, err := pipe(true)
 	if err != nil {
 		return nil, err
 	}
-	defer complaints.Close()
+	defer initStderr.Close()
 	null, err := openNull()
 	if err != nil {
 		unix.Close(stderr)
@@ -72,9 +72,9 @@ func startInit(spec agentproto.Container) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	if complaint, _ := io.ReadAll(complaints); len(complaint) > 0 {
+	if message, _ := io.ReadAll(initStderr); len(message) > 0 {
 		init.wait()
-		_, reason, _ := strings.Cut(strings.TrimSpace(string(complaint)), ": ")
+		_, reason, _ := strings.Cut(strings.TrimSpace(string(message)), ": ")
 		if strings.HasSuffix(reason, unix.ENOSPC.Error()) {
 			return nil, fault.New(fault.Exhausted, "%s", reason)
 		}
@@ -83,8 +83,8 @@ func startInit(spec agentproto.Container) (*child, error) {
 	return init, nil
 }
 
-// settle starts the thread, and prepares what commands take for granted.
-func (in *instance) settle() error {
+// startThread starts the thread, and prepares what commands take for granted.
+func (in *instance) startThread() error {
 	joined := make(chan error)
 	go func() {
 		err := in.join(containerNamespaces)
@@ -130,7 +130,7 @@ func (in *instance) join(namespaces int) error {
 func (in *instance) onThread(f func() error) error {
 	result := make(chan error, 1)
 	select {
-	case in.work <- func() { result <- guarded(f) }:
+	case in.work <- func() { result <- recovering(f) }:
 		return <-result
 	case <-in.exited:
 		return errExited
@@ -143,7 +143,7 @@ func (in *instance) inside(f func() error) error {
 	go func() {
 		err := in.join(unix.CLONE_NEWNS)
 		if err == nil {
-			err = guarded(f)
+			err = recovering(f)
 		}
 		result <- err
 	}()
@@ -169,8 +169,8 @@ func (in *instance) reap() {
 	in.cgroups.close()
 }
 
-// guarded turns a panic into an error. If PID 1 died, the user would lose the whole machine over one request.
-func guarded(f func() error) (err error) {
+// recovering turns a panic into an error. If PID 1 died, the user would lose the whole machine over one request.
+func recovering(f func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fault.New(fault.Internal, "the guest agent failed: %v", p)

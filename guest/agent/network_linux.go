@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,29 +77,23 @@ func (a *agent) dialTCP(c *call, dial *agentproto.Dial) error {
 }
 
 func dialLocal(port uint16) (*net.TCPConn, error) {
-	const timeout = 10 * time.Second // reached only if the server's backlog stays full
+	dialer := net.Dialer{
+		Timeout:   10 * time.Second, // reached only if the server's backlog stays full
+		KeepAlive: -1,               // keep-alives would be timers in an idle guest
+	}
 	var first error
 	for _, address := range []string{"127.0.0.1", "::1", netrule.GuestAddr} {
-		ip := netip.MustParseAddr(address)
-		server, err := connectTCP(netip.AddrPortFrom(ip, port), timeout)
+		to := netip.AddrPortFrom(netip.MustParseAddr(address), port)
+		server, err := dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, to)
 		if err == nil {
 			return server, nil
 		}
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
 	if errors.Is(first, unix.ECONNREFUSED) {
 		return nil, fault.New(fault.Unavailable, "nothing listens on port %d in the guest", port)
 	}
 	return nil, fmt.Errorf("connecting to port %d in the guest: %w", port, first)
-}
-
-func connectTCP(address netip.AddrPort, timeout time.Duration) (*net.TCPConn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	dialer := net.Dialer{KeepAlive: -1} // keep-alives would be timers in an idle guest
-	return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, address)
 }
 
 // relay copies through a pooled buffer. The wrappers hide the shortcuts that io would take, which allocate.

@@ -300,5 +300,5 @@ func (r *registry) shutdown(_ *call, request *agentproto.Shutdown) error {
 	for _, c := range r.all() {
 		c.stop()
 	}
-	return sealData()
+	return freezeData()
 }

@@ -85,7 +85,7 @@ func (a *agent) serve(socket *os.File, serial uint64) {
 			c.answer(nil, fault.New(fault.Invalid, "the guest agent cannot read the request: %w", err))
 			return
 		}
-		c.answer(nil, guarded(func() error { return a.dispatch(c) }))
+		c.answer(nil, recovering(func() error { return a.dispatch(c) }))
 		if c.hungUp != nil {
 			<-c.hungUp
 		}
@@ -200,16 +200,14 @@ func (c *call) readInBackground(receive func(agentproto.Kind, []byte), end func(
 }
 
 func codeOf(err error) fault.Code {
-	if code := fault.CodeOf(err); code != fault.Internal {
+	if code := fault.CodeOfFile(err, fault.Internal); code != fault.Internal {
 		return code
 	}
 	errno, _ := errors.AsType[unix.Errno](err)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return fault.NotFound
 	case errors.Is(err, fs.ErrExist):
 		return fault.Exists
-	case errors.Is(err, fs.ErrPermission), errno == unix.EROFS:
+	case errno == unix.EROFS:
 		return fault.Forbidden
 	case errno == unix.EAGAIN:
 		return fault.Exhausted

@@ -9,7 +9,7 @@ var hostLoopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // route returns the address to dial for the guest's destination, or records a refusal.
 func (n *Network) route(protocol string, to netip.AddrPort) (netip.AddrPort, bool) {
-	if reason := n.objection(to); reason != "" {
+	if reason := n.denyReason(to); reason != "" {
 		n.refuse(protocol, to, reason)
 		return netip.AddrPort{}, false
 	}
@@ -19,9 +19,9 @@ func (n *Network) route(protocol string, to netip.AddrPort) (netip.AddrPort, boo
 	return to, true
 }
 
-// objection says why the guest may not reach a destination, and is empty if it may.
-func (n *Network) objection(to netip.AddrPort) string {
-	reason, checkOwn := n.policy.Objection(to, n.allowedByName)
+// denyReason says why the guest may not reach a destination, and is empty if it may.
+func (n *Network) denyReason(to netip.AddrPort) string {
+	reason, checkOwn := n.policy.DenyReason(to, n.allowedByName)
 	if reason == "" && to.Addr() == hostAddr && published.has(to.Port()) {
 		return "host port is published by a sandbox"
 	} else if !checkOwn {

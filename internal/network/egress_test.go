@@ -51,8 +51,8 @@ func TestPolicy(t *testing.T) {
 	} {
 		n := newJudge(t, c.rules, new(world))
 		for to, want := range c.reasons {
-			if got := n.objection(netip.MustParseAddrPort(to)); !strings.Contains(got, want) || want == "" && got != "" {
-				t.Errorf("%+v, %s: objection %q, want %q", c.rules, to, got, want)
+			if got := n.denyReason(netip.MustParseAddrPort(to)); !strings.Contains(got, want) || want == "" && got != "" {
+				t.Errorf("%+v, %s: denyReason %q, want %q", c.rules, to, got, want)
 			}
 		}
 	}
@@ -61,7 +61,7 @@ func TestPolicy(t *testing.T) {
 func TestUnknownHostAddressesCloseEgress(t *testing.T) {
 	n := newJudge(t, Rules{}, new(world))
 	n.outside.HostAddrs = func() ([]netip.Addr, error) { return nil, errors.New("no netlink") }
-	if n.objection(netip.MustParseAddrPort(publicWeb)) == "" {
+	if n.denyReason(netip.MustParseAddrPort(publicWeb)) == "" {
 		t.Fatal("an address that may be the host's own is open")
 	}
 }
@@ -184,7 +184,7 @@ func FuzzRules(f *testing.F) {
 		}
 		n := newJudge(t, allow(text), new(world))
 		for _, to := range []string{"127.0.0.1:80", "0.0.0.0:80", "224.0.0.1:80", HostAddr + ":80"} {
-			if n.objection(netip.MustParseAddrPort(to)) == "" {
+			if n.denyReason(netip.MustParseAddrPort(to)) == "" {
 				t.Fatalf("%s is open", to)
 			}
 		}

@@ -27,7 +27,7 @@ import (
 )
 
 const (
-	patience = 20 * time.Second
+	testTimeout = 20 * time.Second
 	// These are documentation addresses, and only ever reach a world.
 	publicIP  = "203.0.113.7"
 	publicWeb = publicIP + ":80"
@@ -44,7 +44,7 @@ func must[T any](value T, err error) T {
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for start := time.Now(); !holds(); time.Sleep(time.Millisecond) {
-		if time.Since(start) > patience {
+		if time.Since(start) > testTimeout {
 			t.Fatalf("still waiting until %s", what)
 		}
 	}
@@ -208,7 +208,7 @@ func (g *guest) receive(frame []byte) {
 func (g *guest) dial(network, address string) (conn net.Conn, err error) {
 	to := netip.MustParseAddrPort(address)
 	full := tcpip.FullAddress{NIC: nic, Addr: toStack(to.Addr()), Port: to.Port()}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	defer cancel()
 	if network == "udp" {
 		conn, err = gonet.DialUDP(g.stack, nil, &full, ipv4.ProtocolNumber)
@@ -218,7 +218,7 @@ func (g *guest) dial(network, address string) (conn net.Conn, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return conn, conn.SetDeadline(time.Now().Add(patience))
+	return conn, conn.SetDeadline(time.Now().Add(testTimeout))
 }
 
 func (g *guest) counts() (open, udpFlows, inherited int) {

@@ -35,7 +35,7 @@ func connect(t *testing.T, port *Port) (net.Conn, error) {
 		return nil, err
 	}
 	t.Cleanup(func() { conn.Close() })
-	return conn, conn.SetDeadline(time.Now().Add(patience))
+	return conn, conn.SetDeadline(time.Now().Add(testTimeout))
 }
 
 func TestPublishedPort(t *testing.T) {

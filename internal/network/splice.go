@@ -12,8 +12,8 @@ import (
 const (
 	idleCopyBuffer = 2 << 10
 	busyCopyBuffer = 64 << 10
-	// lastWords is how long the data that a peer sent before it reset the connection has to get through.
-	lastWords = time.Second
+	// drainTimeout is how long the data that a peer sent before it reset the connection has to get through.
+	drainTimeout = time.Second
 )
 
 var copyPool = sync.Pool{New: func() any { return new([busyCopyBuffer]byte) }}
@@ -41,7 +41,7 @@ func splice(ctx context.Context, a, b net.Conn) {
 		}
 		// What the failed side sent first, such as an HTTP error, may still be on its way in the other direction.
 		if writeErr != nil && !broken.Swap(true) {
-			deadline = time.AfterFunc(lastWords, reset)
+			deadline = time.AfterFunc(drainTimeout, reset)
 		}
 	}
 	var other sync.WaitGroup

@@ -43,7 +43,7 @@ func (s *ChangeSet) Apply(dir string, o ApplyOptions) (written []Change, err err
 	}
 	t, err := openTree(dir, true)
 	if err != nil {
-		return nil, public(err)
+		return nil, userError(err)
 	}
 	defer t.closeFrom(0)
 	p := planner{set: s, tree: t, leaving: map[inode]string{}, buffer: make([]byte, bufferSize)}
@@ -52,7 +52,7 @@ func (s *ChangeSet) Apply(dir string, o ApplyOptions) (written []Change, err err
 		err = (&transaction{set: s, tree: t}).run(steps)
 	}
 	if err != nil {
-		return nil, public(err)
+		return nil, userError(err)
 	}
 	for _, step := range steps {
 		written = append(written, step.Change)

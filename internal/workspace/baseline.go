@@ -49,17 +49,17 @@ func openContents(path string, s stamp) (io.ReadCloser, error) {
 // baselineWriter records a folder as it is unpacked. A nil one records nothing.
 // Its methods take paths as the unpacker has them.
 type baselineWriter struct {
-	dir, prefix  string
-	files        [2]*os.File
-	index        encoder
-	contents     *bufio.Writer
-	start, end   uint64          // of the current file's contents
-	recorded     map[string]bool // nil if the folder held nothing beforehand
-	copyingSpace []byte
+	dir, prefix string
+	files       [2]*os.File
+	index       encoder
+	contents    *bufio.Writer
+	start, end  uint64          // of the current file's contents
+	recorded    map[string]bool // nil if the folder held nothing beforehand
+	buffer      []byte
 }
 
 func newBaselineWriter(store *os.Root, dir, top string, occupied bool) (_ *baselineWriter, err error) {
-	b := &baselineWriter{dir: dir, copyingSpace: make([]byte, bufferSize)}
+	b := &baselineWriter{dir: dir, buffer: make([]byte, bufferSize)}
 	if top != "" {
 		b.prefix = top + "/"
 	}
@@ -142,7 +142,7 @@ func (b *baselineWriter) adopt(path string) error {
 		return err
 	}
 	defer contents.Close()
-	if err := copyExactly(b, contents, int64(s.size), full, b.copyingSpace); err != nil {
+	if err := copyExactly(b, contents, int64(s.size), full, b.buffer); err != nil {
 		return err
 	}
 	b.record(path, s)

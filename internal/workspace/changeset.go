@@ -59,7 +59,7 @@ func ReadChanges(r io.Reader, l Limits) (*ChangeSet, error) {
 	s := &ChangeSet{}
 	if err := s.read(newDecoder(r, changesMagic, "the list of changes"), newBudget(l)); err != nil {
 		s.Close()
-		return nil, public(err)
+		return nil, userError(err)
 	}
 	return s, nil
 }
@@ -148,7 +148,7 @@ func (s *ChangeSet) readEntry(d *decoder, b *budget, buffer []byte) error {
 			sent, sizes = append(sent, f), append(sizes, f.Size)
 		}
 	}
-	if err := b.spend(c.Path, sizes...); err != nil {
+	if err := b.charge(c.Path, sizes...); err != nil {
 		return err
 	}
 	for _, f := range sent {

@@ -30,7 +30,7 @@ func (u *unpacker) extract(header *tar.Header, contents io.Reader) error {
 		return err
 	}
 	path = strings.Clone(path) // or it would keep the entry's whole extended header alive
-	if err := u.budget.spend(path, header.Size); err != nil {
+	if err := u.budget.charge(path, header.Size); err != nil {
 		return err
 	}
 	if git := gitPrefix(path); u.fromGuest && git != "" {
@@ -68,7 +68,7 @@ func (u *unpacker) modeOf(header *tar.Header) fs.FileMode {
 
 // makeUnlistedFolder makes a folder that has no entry of its own. It counts as one.
 func (u *unpacker) makeUnlistedFolder(parent *folder, path string) error {
-	if err := u.budget.spend(path); err != nil {
+	if err := u.budget.charge(path); err != nil {
 		return err
 	}
 	return u.makeFolder(parent, path, 0o755)

@@ -36,20 +36,20 @@ func topName(src string) string {
 func Pack(w io.Writer, src string) error {
 	info, err := os.Lstat(src)
 	if err != nil {
-		return public(err)
+		return userError(err)
 	}
 	if !info.IsDir() && !isFileOrLink(info.Mode()) {
-		return public(fault.New(fault.Invalid, "%s is a device, pipe or socket: only files, folders and links can be copied", src))
+		return userError(fault.New(fault.Invalid, "%s is a device, pipe or socket: only files, folders and links can be copied", src))
 	}
 	out := bufio.NewWriterSize(w, bufferSize)
 	p := packer{tar.NewWriter(out), map[inode]string{}, make([]byte, bufferSize)}
 	if err := p.add(src, topName(src), info); err != nil {
-		return public(err)
+		return userError(err)
 	}
 	if err := p.out.Close(); err != nil {
-		return public(err)
+		return userError(err)
 	}
-	return public(out.Flush())
+	return userError(out.Flush())
 }
 
 func isFileOrLink(mode fs.FileMode) bool { return mode.IsRegular() || mode.Type() == fs.ModeSymlink }

@@ -35,10 +35,10 @@ func WriteChanges(w io.Writer, dir string, baseline *os.Root, o ChangeOptions) e
 	} else {
 		s.out.numbers(0)
 	}
-	err := public(s.run(baseline))
+	err := userError(s.run(baseline))
 	if err == nil {
 		s.out.numbers(tagEnd)
-		return public(s.out.Flush())
+		return userError(s.out.Flush())
 	}
 	if !s.inEntry {
 		s.out.numbers(tagFailure)

@@ -31,7 +31,7 @@ type UnpackOptions struct {
 // Unpack writes a user's tar stream to dst, by the rules of docker cp.
 func Unpack(r io.Reader, dst string, o UnpackOptions) error {
 	u := unpacker{options: o, budget: newBudget(Limits{math.MaxInt, math.MaxInt64})}
-	return public(u.run(r, dst))
+	return userError(u.run(r, dst))
 }
 
 // Receive writes what a guest packed from src to dst on the host, by the rules
@@ -41,10 +41,10 @@ func Unpack(r io.Reader, dst string, o UnpackOptions) error {
 func Receive(r io.Reader, src, dst string, l Limits) (skipped []string, err error) {
 	u := unpacker{fromGuest: true, top: topName(src), budget: newBudget(l)}
 	if isGitName(u.top) {
-		return nil, public(fault.New(fault.Forbidden, "%s is not copied out of a sandbox, as git would run its hooks: use git bundle", src))
+		return nil, userError(fault.New(fault.Forbidden, "%s is not copied out of a sandbox, as git would run its hooks: use git bundle", src))
 	}
 	err = u.run(r, dst)
-	return u.skipped, public(err)
+	return u.skipped, userError(err)
 }
 
 type unpacker struct {

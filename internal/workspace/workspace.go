@@ -45,7 +45,7 @@ func newBudget(l Limits) *budget {
 	return &budget{limits: Limits{cmp.Or(l.Entries, defaultEntries), cmp.Or(l.Bytes, defaultBytes)}}
 }
 
-func (b *budget) spend(path string, sizes ...int64) error {
+func (b *budget) charge(path string, sizes ...int64) error {
 	b.entries++
 	b.names += len(path)
 	if b.entries > b.limits.Entries {
@@ -126,28 +126,26 @@ func isMissing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-// shownError is an error whose text, which may hold a guest's file names, is safe to print.
-type shownError struct{ error }
+// printableError is an error whose text, which may hold a guest's file names, is safe to print.
+type printableError struct{ error }
 
-func (e shownError) Error() string { return termtext.Line(e.error.Error()) }
-func (e shownError) Unwrap() error { return e.error }
+func (e printableError) Error() string { return termtext.Line(e.error.Error()) }
+func (e printableError) Unwrap() error { return e.error }
 
-// public gives an error that leaves the package a code and a safe text.
-func public(err error) error {
+// userError gives an error that leaves the package a code and a safe text.
+func userError(err error) error {
 	if err == nil {
 		return nil
 	}
-	code := fault.CodeOf(err)
+	code := fault.CodeOfFile(err, fault.Internal)
 	switch {
 	case code != fault.Internal:
-	case errors.Is(err, fs.ErrNotExist):
-		code = fault.NotFound
-	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
+	case errors.Is(err, syscall.EROFS):
 		code = fault.Forbidden
 	case errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ENAMETOOLONG), errors.Is(err, syscall.ELOOP):
 		code = fault.Invalid
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return fault.New(fault.Corrupt, "the stream of files ended early: %w", shownError{err})
+		return fault.New(fault.Corrupt, "the stream of files ended early: %w", printableError{err})
 	}
-	return fault.New(code, "%w", shownError{err})
+	return fault.New(code, "%w", printableError{err})
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -46,7 +47,7 @@ func (a *app) listCheckpoints(ctx context.Context, s *client.Sandbox, _ []string
 		} else if checkpoint.Error != "" {
 			durable = "no: " + checkpoint.Error
 		}
-		rows.add(checkpoint.ID, orDash(checkpoint.Label), age(checkpoint.Created), durable)
+		rows.add(checkpoint.ID, cmp.Or(checkpoint.Label, "-"), age(checkpoint.Created), durable)
 	}
 	return a.print(list(checkpoints), rows.String())
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
-const completionPatience = 2 * time.Second
+const completionTimeout = 2 * time.Second
 
 func (a *app) completionCommand() *cobra.Command {
 	cmd := command("completion SHELL", "Print a completion script for bash, zsh or fish", nil)
@@ -67,7 +67,7 @@ func completeWith(list lister) cobra.CompletionFunc {
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		return slices.DeleteFunc(list(ctx, c, args), func(word string) bool {
 			return word == "" || !strings.HasPrefix(word, prefix) || slices.Contains(args, word) || word != termtext.Line(word)

@@ -115,14 +115,4 @@ func parseFile(name string, parse func(name string, r io.Reader) ([]string, erro
 }
 
 // fileError gives a code to the failure of a file that the user named.
-func fileError(err error) error {
-	switch {
-	case fault.CodeOf(err) != fault.Internal:
-		return err
-	case errors.Is(err, os.ErrNotExist):
-		return fault.New(fault.NotFound, "%w", err)
-	case errors.Is(err, os.ErrPermission):
-		return fault.New(fault.Forbidden, "%w", err)
-	}
-	return fault.New(fault.Invalid, "%w", err)
-}
+func fileError(err error) error { return fault.New(fault.CodeOfFile(err, fault.Invalid), "%w", err) }

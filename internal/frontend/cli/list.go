@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -34,7 +35,7 @@ func (a *app) listCommand() *cobra.Command {
 				rows.add(info.Name)
 				return
 			}
-			rows.add(prefix+info.Name, string(info.State), orDash(info.Parent), termtext.Cell(info.Image, maxCellWidth),
+			rows.add(prefix+info.Name, string(info.State), cmp.Or(info.Parent, "-"), termtext.Cell(info.Image, maxCellWidth),
 				strconv.Itoa(info.CPUs), size(info.Memory), age(info.Created), portsCell(info.Ports))
 		}
 		if asTree {
@@ -77,13 +78,6 @@ func walkTree(infos []client.Info, visit func(prefix string, info client.Info)) 
 			walk(info, "", "")
 		}
 	}
-}
-
-func orDash(text string) string {
-	if text == "" {
-		return "-"
-	}
-	return text
 }
 
 func (a *app) inspectCommand() *cobra.Command {
@@ -132,7 +126,7 @@ func describe(d client.Details) string {
 	if len(d.Refusals) > 0 {
 		refusals := table{{"PROTOCOL", "TARGET", "NAME", "COUNT", "LAST", "REASON"}}
 		for _, r := range d.Refusals {
-			refusals.add(r.Protocol, r.Target, orDash(r.Name), strconv.Itoa(r.Count), age(r.Last), r.Reason)
+			refusals.add(r.Protocol, r.Target, cmp.Or(r.Name, "-"), strconv.Itoa(r.Count), age(r.Last), r.Reason)
 		}
 		text += "refusals:\n" + indent(refusals.String())
 	}

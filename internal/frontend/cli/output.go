@@ -75,11 +75,7 @@ func (t table) String() string {
 	var aligned, text strings.Builder
 	w := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
 	for _, row := range t {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = termtext.Line(cell)
-		}
-		fmt.Fprintln(w, strings.Join(cells, "\t"))
+		fmt.Fprintln(w, strings.Join(mapped(row, termtext.Line), "\t"))
 	}
 	w.Flush()
 	for row := range strings.Lines(aligned.String()) {

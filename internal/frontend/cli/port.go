@@ -65,9 +65,6 @@ func portText(port client.Port) string {
 }
 
 func portsCell(ports []client.Port) string {
-	cells := make([]string, len(ports))
-	for i, port := range ports {
-		cells[i] = fmt.Sprintf("%d:%d", port.Host, port.Guest)
-	}
-	return strings.Join(cells, ",")
+	pair := func(port client.Port) string { return fmt.Sprintf("%d:%d", port.Host, port.Guest) }
+	return strings.Join(mapped(ports, pair), ",")
 }

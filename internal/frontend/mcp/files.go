@@ -144,11 +144,10 @@ type applyInput struct {
 }
 
 func (s *server) apply(ctx context.Context, _ *reporter, in applyInput) (changesOutput, error) {
-	release, err := s.takeTurn(ctx)
-	if err != nil {
+	if err := s.pathLock.Acquire(ctx, 1); err != nil {
 		return changesOutput{}, err
 	}
-	defer release()
+	defer s.pathLock.Release(1)
 	dir, err := s.hostPath(in.Dir)
 	if err != nil {
 		return changesOutput{}, err

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
@@ -18,12 +19,12 @@ import (
 // grants are what the client may reach on the host.
 type grants struct {
 	Options // with no links in Dirs
-	// turn is held from the check of a path to the end of its use. Otherwise a concurrent apply could put a link there.
-	turn chan struct{}
+	// pathLock is held from the check of a path to the end of its use, or a concurrent apply could put a link there.
+	pathLock *semaphore.Weighted
 }
 
 func newGrants(options Options) (*grants, error) {
-	g := &grants{Options: options, turn: make(chan struct{}, 1)}
+	g := &grants{Options: options, pathLock: semaphore.NewWeighted(1)}
 	g.Dirs = nil
 	for _, dir := range options.Dirs {
 		resolved, err := resolve(dir)
@@ -49,17 +50,8 @@ func resolve(path string) (string, error) {
 	return filepath.EvalSymlinks(absolute)
 }
 
-func (g *grants) takeTurn(ctx context.Context) (release func(), _ error) {
-	select {
-	case g.turn <- struct{}{}:
-		return func() { <-g.turn }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
 // hostPath returns path without links, if that is in a granted folder. It need not exist, and the error says
-// nothing of what is outside. The caller holds the turn.
+// nothing of what is outside. The caller holds pathLock.
 func (g *grants) hostPath(path string) (string, error) {
 	absolute, err := filepath.Abs(path)
 	if err != nil || path == "" {
@@ -83,7 +75,7 @@ func (g *grants) hostPath(path string) (string, error) {
 	return filepath.Join(resolved, absolute[len(existing):]), nil
 }
 
-// imageRef checks a reference to local files, and returns it as it must be opened. The caller holds the turn.
+// imageRef checks a reference to local files, and returns it as it must be opened. The caller holds pathLock.
 func (g *grants) imageRef(ref string) (string, error) {
 	if !source.IsLocal(ref) {
 		return ref, nil

@@ -81,11 +81,11 @@ func (s *server) fromImage(ctx context.Context, progress *reporter, in createInp
 		Egress: in.Egress, EgressAllow: in.EgressAllow, HostPorts: in.HostPorts, TTL: seconds(in.TTL),
 	}
 	if in.Copy != "" || source.IsLocal(in.Image) {
-		release, err := s.takeTurn(ctx)
-		if err != nil {
+		if err := s.pathLock.Acquire(ctx, 1); err != nil {
 			return nil, err
 		}
-		defer release()
+		defer s.pathLock.Release(1)
+		var err error
 		if config.Image, err = s.imageRef(in.Image); err != nil {
 			return nil, err
 		}

@@ -1,7 +1,7 @@
 // Package mcp offers sandboxes to an agent as Model Context Protocol tools. It translates to the daemon's client,
 // bounds what comes back, and keeps the agent from host folders and ports that it was not given.
 //
-// Lock order: grants.turn, then reporter.mu.
+// Lock order: grants.pathLock, then reporter.mu.
 package mcp
 
 import (

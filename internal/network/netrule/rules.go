@@ -184,9 +184,9 @@ func (p *Policy) allowsAddr(to netip.AddrPort, minBits int) bool {
 	})
 }
 
-// Objection says why the rules close a destination, and is empty if they do not. named is asked only when it matters
+// DenyReason says why the rules close a destination, and is empty if they do not. named is asked only when it matters
 // whether an allowed name led there. checkOwn says that the destination is still closed if the address is the host's.
-func (p *Policy) Objection(to netip.AddrPort, named func(netip.AddrPort) bool) (reason string, checkOwn bool) {
+func (p *Policy) DenyReason(to netip.AddrPort, named func(netip.AddrPort) bool) (reason string, checkOwn bool) {
 	closed, isClosed := closedRangeOf(to.Addr())
 	switch {
 	case to.Addr() == hostAddr && slices.Contains(p.hostPorts, to.Port()):
