@@ -73,7 +73,7 @@ func sh(t *testing.T, s *client.Sandbox, script string) string {
 	t.Helper()
 	var output transcript
 	command := client.Shell(script)
-	command.Stdout, command.Stderr, command.Timeout = &output, &output, patience
+	command.Stdout, command.Stderr, command.Timeout = &output, &output, waitTimeout
 	if exit := get(s.Exec(t.Context(), command))(t); exit.Code != 0 {
 		t.Fatalf("%q exited with %d: %s", script, exit.Code, &output)
 	}

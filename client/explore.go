@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"math"
 	"sync"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -18,8 +17,8 @@ import (
 
 const (
 	defaultConcurrency = 4
-	// reapPatience is how long the daemon has to remove the branches of a canceled exploration.
-	reapPatience = time.Minute
+	// exploreCancelTimeout is how long the daemon has to remove the branches of a canceled exploration.
+	exploreCancelTimeout = time.Minute
 	// maxErrorLength, in characters, keeps a function's error within a frame.
 	maxErrorLength = 16 << 10
 )
@@ -79,16 +78,16 @@ func (s *Sandbox) Explore(ctx context.Context, candidates []Candidate, options E
 		defer cancel()
 		e := &exploration{
 			ExploreOptions: options, client: s.client, candidates: candidates, ctx: functions,
-			running: map[int]context.CancelFunc{}, logs: map[logName]*branchLog{},
+			running: map[int]context.CancelFunc{}, logs: map[logName]*local.Log{},
 		}
-		with := streams{progress: options.Registry.Progress, other: e.handle, patience: reapPatience}
+		with := streams{progress: options.Registry.Progress, other: e.handle, timeout: exploreCancelTimeout}
 		if e.stream, err = open(ctx, s.client, wire.Explore, s.Name(), request, with); err != nil {
 			return nil, err
 		}
 		result := new(ExploreResult)
 		err = e.stream.wait(&result.ExploreResult)
-		for name := range e.logs {
-			e.closeLog(name)
+		for _, log := range e.logs {
+			log.Close(nil, e.warn)
 		}
 		if err != nil {
 			return nil, err
@@ -131,7 +130,7 @@ type exploration struct {
 	stream     *stream
 
 	running  map[int]context.CancelFunc // by callback
-	logs     map[logName]*branchLog
+	logs     map[logName]*local.Log
 	warnings []string
 	values   sync.Map // what each function returned, by index; it never travels
 }
@@ -174,25 +173,18 @@ func (e *exploration) restoreValue(outcome *Outcome) {
 
 // answer replies however the function ends.
 func (e *exploration) answer(ctx context.Context, callback wire.Callback) {
-	reply := wire.Reply{ID: callback.ID}
-	err := errors.New("the function ended its goroutine")
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v", p)
-		}
-		// A function that only noticed the cancellation must not count as a branch that ran and failed.
-		if ctx.Err() != nil {
-			return
-		}
-		if err != nil {
-			reply = wire.Reply{ID: callback.ID, Error: fmt.Sprintf("%.*s", maxErrorLength, cmp.Or(err.Error(), "the function failed"))}
-		}
+	score, err := local.Call(ctx, func() (float64, error) { return e.run(ctx, callback) })
+	reply := wire.Reply{ID: callback.ID, Score: score}
+	if err = cmp.Or(err, local.CheckScore(score)); err != nil {
+		reply.Score, reply.Error = 0, fmt.Sprintf("%.*s", maxErrorLength, cmp.Or(err.Error(), "the function failed"))
+	}
+	// A function that only noticed the cancellation must not count as a branch that ran and failed.
+	if ctx.Err() == nil {
 		_ = e.stream.frames.SendJSON(wire.KindReply, reply)
-	}()
-	reply.Score, err = e.run(ctx, callback)
+	}
 }
 
-func (e *exploration) run(ctx context.Context, callback wire.Callback) (score float64, err error) {
+func (e *exploration) run(ctx context.Context, callback wire.Callback) (float64, error) {
 	branch, index := e.client.Sandbox(callback.Branch), callback.Index
 	switch {
 	case callback.Kind == wire.RunCandidate && index >= 1 && index <= len(e.candidates) && e.candidates[index-1].Func != nil:
@@ -201,47 +193,24 @@ func (e *exploration) run(ctx context.Context, callback wire.Callback) (score fl
 		return 0, err
 	case callback.Kind == wire.RunScorer && callback.Outcome != nil && e.Score != nil:
 		e.restoreValue(callback.Outcome)
-		if score, err = e.Score(ctx, branch, *callback.Outcome); err == nil && (math.IsNaN(score) || math.IsInf(score, 0)) {
-			err = fmt.Errorf("%v is not a finite number", score)
-		}
-		return score, err
+		return e.Score(ctx, branch, *callback.Outcome)
 	}
 	return 0, fault.New(fault.Incompatible, "the client has no %q function for candidate %d", callback.Kind, index)
 }
 
 type logName struct{ branch, stream string }
 
-// A branchLog that cannot be kept earns a warning, and does not spoil its branch.
-type branchLog struct {
-	to  io.WriteCloser // nil if it could not be opened
-	err error
-}
-
 func (e *exploration) writeLog(header wire.LogHeader, data []byte) {
 	name := logName{header.Branch, header.Stream}
-	log := e.logs[name]
-	if log == nil {
-		log = new(branchLog)
-		if log.to, log.err = e.Log(name.branch, name.stream); log.err != nil {
-			log.to = nil
-		}
-		e.logs[name] = log
+	if e.logs[name] == nil {
+		e.logs[name] = local.OpenLog(e.Log, name.branch, name.stream)
 	}
-	if log.to != nil && log.err == nil && len(data) > 0 {
-		_, log.err = log.to.Write(data)
-	}
-	if header.End {
-		e.closeLog(name)
+	if _, _ = e.logs[name].Write(data); header.End {
+		e.logs[name].Close(nil, e.warn)
+		delete(e.logs, name)
 	}
 }
 
-func (e *exploration) closeLog(name logName) {
-	log := e.logs[name]
-	delete(e.logs, name)
-	if log.to != nil {
-		log.err = cmp.Or(log.err, log.to.Close())
-	}
-	if log.err != nil {
-		e.warnings = append(e.warnings, fmt.Sprintf("the %s log of %s is incomplete: %v", name.stream, name.branch, log.err))
-	}
+func (e *exploration) warn(format string, args ...any) {
+	e.warnings = append(e.warnings, fmt.Sprintf(format, args...))
 }

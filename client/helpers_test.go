@@ -17,8 +17,8 @@ import (
 
 const (
 	testToken = "correct-horse-battery-staple"
-	// patience bounds a wait for something that must happen.
-	patience = 90 * time.Second
+	// waitTimeout bounds a wait for something that must happen.
+	waitTimeout = 90 * time.Second
 )
 
 // roles are what the test binary does when it is run as another program, by its first argument.
@@ -101,7 +101,7 @@ func get[T any](value T, err error) func(testing.TB) T {
 
 func eventually(t testing.TB, what string, happened func() bool) {
 	t.Helper()
-	for end := time.Now().Add(patience); !happened(); time.Sleep(20 * time.Millisecond) {
+	for end := time.Now().Add(waitTimeout); !happened(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(end) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -30,9 +30,9 @@ const (
 	maxStderr  = 1 << 20
 	stderrTail = 2 << 10
 
-	startPatience   = time.Minute
-	removalPatience = 15 * time.Second
-	startInterval   = 5 * time.Millisecond
+	startTimeout   = time.Minute
+	removalTimeout = 15 * time.Second
+	startInterval  = 5 * time.Millisecond
 )
 
 // start returns once the local daemon answers, and says whether this call launched it. Of clients that race, one
@@ -45,7 +45,7 @@ func (c *Client) start(ctx context.Context, args []string) (launched bool, _ err
 	var lock *lockfile.Lock
 	var daemon *launch
 	var exit error
-	for deadline := time.Now().Add(startPatience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(startTimeout); time.Now().Before(deadline); {
 		// Each of the steps below follows a look at the socket, since someone else may have started a daemon.
 		conn, err := c.target.dial(ctx)
 		switch {
@@ -55,7 +55,7 @@ func (c *Client) start(ctx context.Context, args []string) (launched bool, _ err
 		case !errors.Is(err, errNotRunning):
 			return false, err
 		case exit != nil:
-			return false, fault.New(fault.Unavailable, "the daemon did not start (%v)%s", exit, daemon.lastWords())
+			return false, fault.New(fault.Unavailable, "the daemon did not start (%v)%s", exit, daemon.stderrSuffix())
 		case lock == nil:
 			if lock, err = lockfile.TryAcquire(filepath.Join(home, startLockName)); err == nil {
 				defer lock.Close()
@@ -75,7 +75,7 @@ func (c *Client) start(ctx context.Context, args []string) (launched bool, _ err
 		case <-time.After(startInterval):
 		}
 	}
-	return false, fault.New(fault.Unavailable, "the daemon of %s did not answer within %s%s", home, startPatience, daemon.lastWords())
+	return false, fault.New(fault.Unavailable, "the daemon of %s did not answer within %s%s", home, startTimeout, daemon.stderrSuffix())
 }
 
 // A launch is a daemon's process. Its methods accept nil.
@@ -155,8 +155,8 @@ func (l *launch) exit() <-chan error {
 	return l.exited
 }
 
-// lastWords returns the end of what the daemon printed, as the end of a sentence.
-func (l *launch) lastWords() string {
+// stderrSuffix returns the end of what the daemon printed, as the end of a sentence.
+func (l *launch) stderrSuffix() string {
 	if l == nil {
 		return ""
 	}
@@ -174,7 +174,7 @@ func (l *launch) lastWords() string {
 // awaitRemoval waits for a stopped daemon's socket to go. A daemon removes its own before it answers, but
 // kosa8-lab, which forwards the socket, does so a little later.
 func awaitRemoval(ctx context.Context, path string, socket os.FileInfo) {
-	ctx, cancel := context.WithTimeout(ctx, removalPatience)
+	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
 	for ctx.Err() == nil {
 		now, err := os.Lstat(path)

@@ -50,7 +50,7 @@ func TestOnlyCallsThatNeedTheDaemonStartIt(t *testing.T) {
 	racers.Wait()
 	w.Close()
 	unix.Close(inherited)
-	must(t, r.SetDeadline(time.Now().Add(patience)))
+	must(t, r.SetDeadline(time.Now().Add(waitTimeout)))
 	if _, err := io.ReadAll(r); err != nil {
 		t.Errorf("the daemon holds our pipe: %v", err)
 	}

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// cancelPatience is how long the daemon has to confirm that a canceled call has ended.
-	cancelPatience = 5 * time.Second
-	inputBuffer    = 64 << 10
+	// cancelTimeout is how long the daemon has to confirm that a canceled call has ended.
+	cancelTimeout = 5 * time.Second
+	inputBuffer   = 64 << 10
 )
 
 // A producer writes one input.
@@ -29,7 +29,7 @@ type streams struct {
 	stdout, stderr io.Writer
 	progress       func(Progress)
 	other          func(kind wire.Kind, payload []byte) error
-	patience       time.Duration // default cancelPatience
+	timeout        time.Duration // default cancelTimeout
 }
 
 // A stream is an upgraded connection. Only one goroutine receives from it.
@@ -97,7 +97,7 @@ func (s *stream) abort(cause error) {
 	}
 	s.mu.Unlock()
 	if first {
-		_ = s.conn.SetDeadline(time.Now().Add(cmp.Or(s.patience, cancelPatience)))
+		_ = s.conn.SetDeadline(time.Now().Add(cmp.Or(s.timeout, cancelTimeout)))
 		_ = s.frames.Send(wire.KindCancel, nil)
 	}
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
-const dialPatience = 10 * time.Second
+const dialTimeout = 10 * time.Second
 
 var errNotRunning = fault.New(fault.Unavailable, "the daemon is not running; start it with `kosa8 daemon start`")
 
@@ -96,7 +96,7 @@ func (c *Client) connect(ctx context.Context, route *wire.Route) (net.Conn, erro
 }
 
 func (t target) dial(ctx context.Context) (conn net.Conn, err error) {
-	dialer := &net.Dialer{Timeout: dialPatience}
+	dialer := &net.Dialer{Timeout: dialTimeout}
 	switch {
 	case t.socket != "":
 		conn, err = wire.DialSocket(ctx, t.socket)

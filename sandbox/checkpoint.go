@@ -1,145 +1,72 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
-const (
-	keptCheckpoints = 10
-	maxLabel        = 200
-)
-
-type checkpointRecord struct {
-	ID      string    `json:"id"`
-	Label   string    `json:"label,omitempty"`
-	Created time.Time `json:"created"`
-	Slots   []string  `json:"slots"`
-	Unheld  bool      `json:"unheld,omitempty"`
-}
-
-// A checkpoint is in RAM, on disk or both. It is on disk once the chunk store has its key.
-type checkpoint struct {
-	checkpointRecord
-	abandon context.CancelFunc // stops the saving
-	settled chan struct{}      // closed when the saving has ended
-
-	// sandbox.mu guards these.
-	still   *still
-	durable bool
-	err     error
-}
-
-func (s *sandbox) checkpointKey(id string) snapshot.Key {
-	return snapshot.Key{Namespace: snapshot.Checkpoints, Name: partName(s.id, id)}
-}
-
-// describe needs sandbox.mu.
-func (c *checkpoint) describe() Checkpoint {
-	d := Checkpoint{ID: c.ID, Label: c.Label, Created: c.Created, Durable: c.durable}
-	if c.err != nil {
-		d.Error = c.err.Error()
-	}
-	if c.Unheld {
-		d.Warning = unheldWarning
-	}
-	return d
-}
-
-func (s *sandbox) describe(c *checkpoint) Checkpoint {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return c.describe()
-}
-
-func checkLabel(label string) error {
-	if len(label) > maxLabel || strings.ContainsFunc(label, unicode.IsControl) {
-		return fault.New(fault.Invalid, "the label %.40q must be one line of at most %d bytes", label, maxLabel)
-	}
-	return nil
-}
-
 func (s *sandbox) Checkpoint(ctx context.Context, options CheckpointOptions) (Checkpoint, error) {
-	if err := checkLabel(options.Label); err != nil {
+	if err := history.CheckLabel(options.Label); err != nil {
 		return Checkpoint{}, err
 	}
 	return within(ctx, s.m, func(ctx context.Context) (Checkpoint, error) {
-		var c *checkpoint
+		var pending history.Pending
 		err := s.transition(ctx, func(ctx context.Context, inst *instance) (err error) {
-			c, err = s.checkpoint(ctx, inst, options.Label)
+			pending, err = s.checkpoint(ctx, inst, options.Label)
 			return err
 		}, Running, Paused)
-		if err == nil && options.Wait {
-			err = s.awaitDurable(ctx, c)
-		}
 		if err != nil {
 			return Checkpoint{}, err
 		}
-		return s.describe(c), nil
+		return pending(ctx, options.Wait)
 	})
 }
 
-// checkpoint needs the turn.
-func (s *sandbox) checkpoint(ctx context.Context, inst *instance, label string) (_ *checkpoint, err error) {
+// checkpoint needs the state lock.
+func (s *sandbox) checkpoint(ctx context.Context, inst *instance, label string) (_ history.Pending, err error) {
 	watch := startWatch("checkpoint", s.Name())
 	defer func() { s.m.report(watch, err) }()
 	if err := s.m.makeRoom(childAllowance); err != nil {
 		return nil, err
 	}
 	watch.lap("admit")
-	st, err := inst.capture(ctx, s.m.holdPatience, watch)
+	snap, err := inst.capture(ctx, s.m.holdTimeout, watch)
 	if err != nil {
 		return nil, err
 	}
-	c := &checkpoint{checkpointRecord: checkpointRecord{newID(), label, time.Now(), st.Slots, st.unheld}, still: st}
-	if err := s.write(s.record(), c.checkpointRecord); err != nil {
-		st.release()
+	c := history.Record{ID: registry.NewID(), Label: label, Created: time.Now(), Slots: snap.Slots, Unquiesced: snap.unquiesced}
+	if err := s.write(s.record(), c); err != nil {
+		snap.Release()
 		return nil, err
 	}
-	saveCtx, abandon := context.WithCancel(s.ctx)
-	c.abandon, c.settled = abandon, make(chan struct{})
-	st.retain()
-	s.mu.Lock()
-	s.checkpoints = append(s.checkpoints, c)
-	s.mu.Unlock()
-	s.m.saves.start(func() { s.save(saveCtx, c, st) })
-	s.trimCheckpoints()
-	return c, nil
+	return s.checkpoints.Add(s.ctx, c, snap, func(ctx context.Context) error {
+		err := s.store(ctx, s.checkpointKey(c.ID), snap)
+		if err == nil {
+			s.m.setExpendable(snap.vm, true)
+		} else if ctx.Err() == nil {
+			err = fmt.Errorf("save checkpoint %s: %w", c.ID, err)
+			s.m.logErr("save a checkpoint", err)
+		}
+		return err
+	}), nil
 }
 
-func (s *sandbox) save(ctx context.Context, c *checkpoint, st *still) {
-	defer close(c.settled)
-	defer c.abandon()
-	defer st.release()
-	err := s.store(ctx, s.checkpointKey(c.ID), st)
-	switch {
-	case err == nil:
-		s.m.expend(st.vm, true)
-	case s.ctx.Err() != nil:
-		err = cause(s.ctx)
-	case ctx.Err() != nil:
-		err = fault.New(fault.NotFound, "checkpoint %s was displaced by %d newer ones before it was saved", c.ID, keptCheckpoints)
-	default:
-		err = fmt.Errorf("save checkpoint %s: %w", c.ID, err)
-		s.m.note("save a checkpoint", err)
-	}
-	s.mu.Lock()
-	c.durable, c.err = err == nil, err
-	s.mu.Unlock()
-	s.trimCheckpoints()
+func (s *sandbox) checkpointKey(id string) snapshot.Key {
+	return snapshot.Key{Namespace: snapshot.Checkpoints, Name: partName(s.id, id)}
 }
 
 // store writes the chunk store's key last, so that its presence vouches for the disk and the record too.
-func (s *sandbox) store(ctx context.Context, key snapshot.Key, st *still) error {
-	disk, err := st.vm.Disk(dataDisk).Writable.Fork()
+func (s *sandbox) store(ctx context.Context, key snapshot.Key, snap *memSnapshot) error {
+	disk, err := snap.vm.Disk(dataDisk).Writable.Fork()
 	if err != nil {
 		return err
 	}
@@ -147,10 +74,10 @@ func (s *sandbox) store(ctx context.Context, key snapshot.Key, st *still) error 
 		err = disk.Flush()
 	}
 	if err = errors.Join(err, disk.Close()); err == nil {
-		err = s.syncRecord()
+		err = s.m.records.Sync(s.id)
 	}
 	if err == nil {
-		err = st.store(ctx, key)
+		err = snap.store(ctx, key)
 	}
 	if err != nil {
 		s.m.removeDisk(key.Name)
@@ -158,102 +85,81 @@ func (s *sandbox) store(ctx context.Context, key snapshot.Key, st *still) error 
 	return err
 }
 
-// awaitDurable drops a checkpoint that could not be saved, so that a failed call leaves nothing.
-func (s *sandbox) awaitDurable(ctx context.Context, c *checkpoint) error {
-	select {
-	case <-c.settled:
-	case <-ctx.Done():
-		return cause(ctx)
-	}
-	s.mu.Lock()
-	err := c.err
-	if err != nil {
-		s.checkpoints = slices.DeleteFunc(s.checkpoints, func(other *checkpoint) bool { return other == c })
-	}
-	s.mu.Unlock()
-	if err != nil {
-		s.forget(c)
-	}
-	return err
-}
-
-func (s *sandbox) Checkpoints() ([]Checkpoint, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	list := []Checkpoint{}
-	for _, c := range latest(s.checkpoints) {
-		list = append(list, c.describe())
-	}
-	return list, cause(s.ctx)
-}
-
-// latest returns the checkpoints that users see.
-func latest(all []*checkpoint) []*checkpoint { return all[max(len(all)-keptCheckpoints, 0):] }
-
-// surplus splits checkpoints into those to keep and those to drop. An older durable one stays, out of sight, until
-// enough newer ones are durable: a full disk or a crash must not cost what was already safe.
-func surplus(all []*checkpoint) (keep, drop []*checkpoint) {
-	durable := 0
-	for i, c := range slices.Backward(all) {
-		if c.durable {
-			durable++
-		}
-		if i >= len(all)-keptCheckpoints || c.durable && durable <= keptCheckpoints {
-			keep = append(keep, c)
-		} else {
-			drop = append(drop, c)
-		}
-	}
-	slices.Reverse(keep)
-	return keep, drop
-}
-
-func (s *sandbox) trimCheckpoints() {
-	var dropped []*checkpoint
-	s.mu.Lock()
-	s.checkpoints, dropped = surplus(s.checkpoints)
-	s.mu.Unlock()
-	for _, c := range dropped {
-		s.m.chores.start(func() { s.forget(c) })
-	}
-	s.shedCheckpoints(func(c *checkpoint) bool { return !slices.Contains(latest(s.checkpoints), c) })
-}
-
-// forget frees a checkpoint that is no longer listed. The record may still name it, which Open ignores.
-func (s *sandbox) forget(c *checkpoint) {
-	if c.settled != nil {
-		c.abandon()
-		<-c.settled
-	}
-	s.mu.Lock()
-	st := c.still
-	c.still = nil
-	s.mu.Unlock()
-	if st != nil {
-		st.release()
-	}
-	key := s.checkpointKey(c.ID)
+func (s *sandbox) deleteCheckpoint(id string) {
+	key := s.checkpointKey(id)
 	s.m.removeStored(key)
 	s.m.removeDisk(key.Name)
 }
 
-// shedCheckpoints frees the RAM of those that match, which is called with sandbox.mu held.
-func (s *sandbox) shedCheckpoints(match func(*checkpoint) bool) {
-	var shed []*still
-	s.mu.Lock()
-	for _, c := range s.checkpoints {
-		if c.still != nil && match(c) {
-			shed, c.still = append(shed, c.still), nil
-		}
+func (s *sandbox) Checkpoints() ([]Checkpoint, error) {
+	if err := fault.Cause(s.ctx); err != nil {
+		return []Checkpoint{}, err
 	}
-	s.mu.Unlock()
-	for _, st := range shed {
-		st.release()
-	}
+	return s.checkpoints.Describe(), nil
 }
 
-func (s *sandbox) holdsDurableCheckpoint() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.ContainsFunc(s.checkpoints, func(c *checkpoint) bool { return c.durable && c.still != nil })
+func (s *sandbox) Rewind(ctx context.Context, to string) (target Checkpoint, err error) {
+	err = s.change(ctx, func(ctx context.Context, _ *instance) error {
+		c, err := s.findCheckpoint(to)
+		if err != nil {
+			return err
+		}
+		watch := startWatch("rewind", s.Name())
+		if err = s.rewind(ctx, c.ID, watch); err == nil {
+			// It may have become durable meanwhile.
+			latest, _ := s.findCheckpoint(c.ID)
+			target = cmp.Or(latest, c)
+		}
+		s.m.report(watch, err)
+		return err
+	})
+	return target, err
+}
+
+func (s *sandbox) findCheckpoint(to string) (Checkpoint, error) {
+	for _, c := range slices.Backward(s.checkpoints.Describe()) {
+		if to == "" || to == c.ID || to == c.Label {
+			return c, nil
+		}
+	}
+	if to == "" {
+		return Checkpoint{}, fault.New(fault.NotFound, "sandbox %s has no checkpoint to rewind to", s.Name())
+	}
+	return Checkpoint{}, fault.New(fault.NotFound, "sandbox %s has no checkpoint with the id or label %q", s.Name(), to)
+}
+
+// rewind has the new machine running before it gives up the old one.
+func (s *sandbox) rewind(ctx context.Context, id string, watch *stopwatch) error {
+	source, err := s.checkpoints.Open(id, func() (*memSnapshot, error) { return s.loadCheckpoint(ctx, id) })
+	if err != nil {
+		return err
+	}
+	defer source.Release()
+	watch.lap("load")
+	if err := s.m.makeRoom(childAllowance); err != nil {
+		return err
+	}
+	inst, err := source.copy(s.policy)
+	if err != nil {
+		return err
+	}
+	watch.lap("clone")
+	defer watch.lap("wake")
+	r := s.record()
+	r.State = Running
+	r.Generation++
+	return s.replace(ctx, inst, r)
+}
+
+func (s *sandbox) loadCheckpoint(ctx context.Context, id string) (*memSnapshot, error) {
+	from, err := s.m.chunks.Get(s.checkpointKey(id))
+	if err != nil {
+		return nil, err
+	}
+	defer from.Close()
+	snap, err := s.m.loadWithDisk(ctx, from, nil)
+	if err == nil {
+		s.m.setExpendable(snap.vm, true)
+	}
+	return snap, err
 }

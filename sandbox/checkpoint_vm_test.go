@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 )
 
 func TestVMCheckpointAndRewind(t *testing.T) {
@@ -36,7 +37,7 @@ func TestVMCheckpointAndRewind(t *testing.T) {
 
 	// From disk, into a sandbox that has no machine.
 	settle(t, m)
-	inner(s).shedCheckpoints(func(c *checkpoint) bool { return c.durable })
+	inner(s).checkpoints.Evict(history.AllDurable)
 	must(t, s.Stop(ctx))
 	get(s.Rewind(ctx, second.ID))(t)
 	expect(t, s, "count 0", "1")

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/local"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/units"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
@@ -62,7 +62,7 @@ func resolve(c Config) (spec, error) {
 		Env:      slices.Clone(c.Env),
 		Rules:    network.Rules{Egress: c.Egress, Allow: slices.Clone(c.EgressAllow), HostPorts: hostPorts},
 	}
-	if err := cmp.Or(s.check(), checkPorts(c.Ports), checkDuration("TTL", c.TTL)); err != nil {
+	if err := cmp.Or(s.check(), checkPorts(c.Ports), types.CheckDuration("TTL", c.TTL)); err != nil {
 		return spec{}, err
 	}
 	s.Memory, s.DiskSize = roundUp(s.Memory), roundUp(s.DiskSize)
@@ -85,7 +85,7 @@ func (s spec) check() error {
 	return cmp.Or(
 		checkSize("memory", s.Memory, minMemory, maxMemory),
 		checkSize("disk", s.DiskSize, ext4.MinSize, ext4.MaxSize),
-		checkEnv(s.Env), badRules)
+		types.CheckEnv(s.Env), badRules)
 }
 
 func roundUp(size int64) int64 { return (size + hugePage - 1) / hugePage * hugePage }
@@ -94,23 +94,6 @@ func checkSize(what string, size, least, most int64) error {
 	if size < least || size > most {
 		return fault.New(fault.Invalid, "%s is %s; it must be from %s to %s (give a unit, as in 2G)",
 			what, units.FormatSize(size), units.FormatSize(least), units.FormatSize(most))
-	}
-	return nil
-}
-
-func checkDuration(what string, d time.Duration) error {
-	if d < 0 {
-		return fault.New(fault.Invalid, "the %s is %s; it cannot be negative", what, d)
-	}
-	return nil
-}
-
-// checkEnv names a bad entry by position, since its text may be a secret.
-func checkEnv(env []string) error {
-	for i, entry := range env {
-		if strings.IndexByte(entry, '=') < 1 || strings.ContainsRune(entry, 0) {
-			return fault.New(fault.Invalid, "environment entry %d must have the form KEY=VALUE, with no NUL", i+1)
-		}
 	}
 	return nil
 }

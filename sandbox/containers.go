@@ -11,6 +11,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
 func containerOf(img image.Image, id string, slot int) guest.Container {
@@ -59,14 +60,14 @@ func (s *sandbox) startContainer(ctx context.Context, img fetched, c Command) (i
 	if err != nil {
 		return nil, "", err
 	}
-	container := containerOf(img.Image, newID(), slot)
+	container := containerOf(img.Image, registry.NewID(), slot)
 	container.Image = img.shown
 	container.Env = slices.Concat(container.Env, s.record().Env, c.Env)
 	container.User, container.Dir = cmp.Or(c.User, container.User), cmp.Or(c.Dir, container.Dir)
 	if c.Detach {
 		container.Args = c.Args
 	}
-	err = inst.ask(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.StartContainer(ctx, container) })
+	err = inst.ask(ctx, func(ctx context.Context) error { return inst.agent.StartContainer(ctx, container) })
 	if err != nil && ctx.Err() != nil {
 		go inst.removeContainer(container.ID) // the request may have got through
 	}
@@ -74,7 +75,7 @@ func (s *sandbox) startContainer(ctx context.Context, img fetched, c Command) (i
 }
 
 // attach returns an image's slot, giving it one if need be. The record learns of it before the guest can use it,
-// since the guest's disk will refer to the slot. The caller holds the turn.
+// since the guest's disk will refer to the slot. The caller holds the state lock.
 func (s *sandbox) attach(inst *instance, digest string) (int, error) {
 	if slot := slices.Index(inst.slots, digest); slot >= 0 {
 		return slot, nil
@@ -90,9 +91,9 @@ func (s *sandbox) attach(inst *instance, digest string) (int, error) {
 }
 
 func (i *instance) removeContainer(id string) {
-	err := i.ask(context.Background(), func(ctx context.Context, agent *guest.Client) error { return agent.RemoveContainer(ctx, id) })
+	err := i.ask(context.Background(), func(ctx context.Context) error { return i.agent.RemoveContainer(ctx, id) })
 	if i.ctx.Err() == nil && fault.CodeOf(err) != fault.NotFound {
-		i.m.note("remove a container", err)
+		i.m.logErr("remove a container", err)
 	}
 }
 

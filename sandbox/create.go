@@ -8,6 +8,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
 // Create makes a running sandbox by forking a template. An empty name is replaced by a generated one.
@@ -39,7 +40,7 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 		if err != nil {
 			return nil, err
 		}
-		defer source.release()
+		defer source.Release()
 		watch.lap("template")
 		inst, err := source.copy(policy)
 		if err != nil {
@@ -54,25 +55,25 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 // make reserves a name while build makes the sandbox that will have it.
 func (m *Manager) make(ctx context.Context, op, name string, build func(context.Context, string, *stopwatch) (*Sandbox, error)) (*Sandbox, error) {
 	return within(ctx, m, func(ctx context.Context) (*Sandbox, error) {
-		names, err := m.reserve(givenOrRandom(name))
+		names, err := m.sandboxes.Reserve(registry.GivenOrRandom(name))
 		if err != nil {
 			return nil, err
 		}
 		watch := startWatch(op, names[0])
 		s, err := build(ctx, names[0], watch)
 		if err != nil {
-			m.unreserve(names...)
+			m.sandboxes.Release(names...)
 		}
 		m.report(watch, err)
 		return s, err
 	})
 }
 
-// launch takes over a sleeping machine and makes it a sandbox. The record is written last, so that a crash
+// launch takes over an unstarted machine and makes it a sandbox. The record is written last, so that a crash
 // leaves no half-filled sandbox.
 func (m *Manager) launch(ctx context.Context, inst *instance, r record, policy *network.Policy, ttl time.Duration, copies []Copy, watch *stopwatch) (*Sandbox, error) {
 	r.State, r.Created, r.Hostname = Running, time.Now(), r.Name
-	s := m.newSandbox(newID(), r, policy)
+	s := m.newSandbox(registry.NewID(), r, policy)
 	err := inst.wake(ctx, identity(&r, true))
 	if err == nil {
 		err = inst.awake(ctx)
@@ -80,7 +81,7 @@ func (m *Manager) launch(ctx context.Context, inst *instance, r record, policy *
 	watch.lap("wake")
 	if err == nil && len(copies) > 0 {
 		phase.Begin(ctx, "copying files")
-		err = inst.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return copyFolders(ctx, agent, copies) })
+		err = inst.stream(ctx, func(ctx context.Context) error { return copyFolders(ctx, inst.agent, copies) })
 		watch.lap("copy")
 	}
 	if err == nil {

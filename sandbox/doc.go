@@ -8,14 +8,15 @@
 //	                            ▲ │ ────Pause───▶   │
 //	              Start, Rewind │ ▼ Stop, or a crash ▼
 //	                          stopped, failed
-//
-// A running or paused sandbox has an instance (a machine with its agent and network), and the others have only
-// a disk. Only the holder of a sandbox's turn changes its state: sandbox.install gives it an instance, and
-// sandbox.halt takes it away. Removal is final from any state.
-//
-// # Lock order
-//
-// A parent's turn, a branch's turn, Manager.mu, sandbox.mu. A turn is held for a whole transition and may wait
-// for the guest. The two mutexes guard fields only, and are never held across I/O. Commands and file transfers
-// take no turn, so a fork never waits for them. Every other mutex is a leaf.
 package sandbox
+
+// A running or paused sandbox has an instance (a machine with its agent and network), and the others have only a
+// disk. Only the holder of its state lock changes its state: install gives it an instance, and halt takes it away.
+// Removal is final from any state.
+//
+// Lock order, for this package and its parts in internal:
+//
+//  1. A parent's state lock, then a branch's. One is held for a whole transition, and may wait for the guest.
+//     Commands and file transfers do not take it, so a fork never waits for them.
+//  2. The image store's lock file, then images.Pool's mutex.
+//  3. Any other mutex. Each is a leaf that guards only fields, though explore holds its own around Events.

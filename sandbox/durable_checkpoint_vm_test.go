@@ -13,17 +13,14 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 // inRAM lists the labels of the checkpoints that a rewind need not load.
 func inRAM(s *Sandbox) (labels []string) {
-	inner(s).mu.Lock()
-	defer inner(s).mu.Unlock()
-	for _, c := range inner(s).checkpoints {
-		if c.still != nil {
-			labels = append(labels, c.Label)
-		}
+	for _, c := range inner(s).checkpoints.InRAM() {
+		labels = append(labels, c.Label)
 	}
 	return labels
 }
@@ -59,7 +56,7 @@ func TestVMTenCheckpointsAreKeptAndGiveWay(t *testing.T) {
 	checkpoint(1)
 	expect(t, s, addToCounter(1), "2")
 	must(t, s.Pause(ctx))
-	for label := 2; label <= keptCheckpoints; label++ {
+	for label := 2; label <= history.Kept; label++ {
 		checkpoint(label)
 	}
 	wantCode(t, errorOf(s.Rewind(ctx, "0")), fault.NotFound)
@@ -88,7 +85,7 @@ func TestVMTenCheckpointsAreKeptAndGiveWay(t *testing.T) {
 	pressed.Store(nil)
 	get(s.Rewind(ctx, "1"))(t)
 	expect(t, s, addToCounter(0), "1")
-	if list := get(s.Checkpoints())(t); len(list) != keptCheckpoints {
+	if list := get(s.Checkpoints())(t); len(list) != history.Kept {
 		t.Errorf("a rewind left %+v", list)
 	}
 	removeAll(m)
@@ -101,7 +98,7 @@ func TestVMForkNeedsOnlyTheReserveAndAnAllowance(t *testing.T) {
 	available.Store(1 << 40)
 	rationMemory(t, m, available.Load)
 	s := create(t, "web", Config{})
-	unchanged := wantNoGrowth(t, m)
+	unchanged := wantNoGrowth(t, m, nil)
 	available.Store(256<<20 + 2*16<<20 - 1)
 	_, err := s.Fork(ctx, ForkOptions{Count: 2})
 	if wantCode(t, err, fault.Exhausted); !strings.Contains(err.Error(), "reserve") {
@@ -154,11 +151,11 @@ func TestVMDeathFailsOneSandbox(t *testing.T) {
 	must(t, syscall.Kill(machine, syscall.SIGKILL))
 	must(t, syscall.Kill(heldCopy, syscall.SIGKILL))
 	wantFailed(parent, errorOf(command.Wait()), "was killed")
-	bounded, cancel := context.WithTimeout(ctx, patience)
+	bounded, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	wantFailed(panicker, errorOf(panicker.Exec(bounded, Shell("echo c >/proc/sysrq-trigger"))), "panicked: sysrq triggered crash")
 	expect(t, bystander, "cat file; "+addToCounter(1), "synced\n2")
-	if record := get(parseRecord(get(os.ReadFile(m.recordPath(inner(parent).id)))(t)))(t); record.State != Failed {
+	if record := get(parseRecord(get(os.ReadFile(m.records.Path(inner(parent).id)))(t)))(t); record.State != Failed {
 		t.Errorf("the record says %s", record.State)
 	}
 

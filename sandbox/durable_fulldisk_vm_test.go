@@ -56,7 +56,14 @@ func TestVMFullDiskHarmsNothing(t *testing.T) {
 	safe := get(s.Checkpoint(ctx, CheckpointOptions{Wait: true}))(t)
 	expect(t, s, "echo synced >file; sync; head -c 1000000 /dev/urandom >/dev/shm/noise; "+addToCounter(1), "2")
 
-	before := measureHoldings(t, m)
+	// Each attempt freezes the disk's top layer, so a write in between would begin another, with no room to merge it.
+	// A guest with nothing left to write back makes none.
+	sh(t, s, "sync")
+	allowed := holdings{}
+	if inFileMemory() {
+		allowed = afterForks(4, 0)
+	}
+	unchanged := wantNoGrowth(t, m, allowed)
 	fill(0)
 	full("fork", errorOf(s.Fork(ctx, ForkOptions{Count: 2})))
 	full("create", errorOf(m.Create(ctx, "other", testConfig(Config{}))))
@@ -66,12 +73,7 @@ func TestVMFullDiskHarmsNothing(t *testing.T) {
 	fill(256 << 10) // enough to begin
 	full("saving a checkpoint", errorOf(s.Checkpoint(ctx, CheckpointOptions{Wait: true})))
 	full("snapshot", errorOf(s.Snapshot(ctx, "big")))
-	// Each attempt froze the disk's top layer. If the guest wrote in between, that began a new one, and merging needs room.
-	const attempts = 4
-	allowed := oneBusyMachine(256 << 10)
-	allowed["descriptors"] += attempts
-	allowed["disk files"] += attempts
-	wantHoldings(t, m, "after the failures", before, allowed)
+	unchanged()
 
 	// A guest that writes while the disk is full for a moment only has to wait.
 	fill(0)

@@ -21,6 +21,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
 // promises are what a Manager has confirmed to its caller, and so must outlast its process. They lie in the home.
@@ -61,7 +62,7 @@ func (v *victim) get(name string) *Sandbox { return get(v.m.Get(name))(v.t) }
 
 // sync checks that a sandbox has what it had synced, and syncs one more line.
 func (v *victim) sync(s *Sandbox) {
-	line := "synced-" + newID()
+	line := "synced-" + registry.NewID()
 	ledger := sh(v.t, s, fmt.Sprintf("echo %s >>ledger; sync ledger; exec cat ledger", line))
 	if !strings.Contains(ledger, v.Synced[s.Name()]) {
 		v.t.Fatalf("%s had synced %s, and now has %q", s.Name(), v.Synced[s.Name()], ledger)
@@ -244,7 +245,7 @@ func stopAtChange(t *testing.T, changes, pid int) bool {
 	defer unix.Close(ended)
 	var info unix.Siginfo
 	fds := []unix.PollFd{{Fd: int32(changes), Events: unix.POLLIN}, {Fd: int32(ended), Events: unix.POLLIN}}
-	uninterrupted(t, func() error { return errorOf(unix.Poll(fds, int(patience.Milliseconds()))) })
+	uninterrupted(t, func() error { return errorOf(unix.Poll(fds, int(waitTimeout.Milliseconds()))) })
 	if fds[0].Revents|fds[1].Revents == 0 {
 		must(t, unix.Kill(pid, unix.SIGQUIT)) // it is stuck, and this has it say where
 		uninterrupted(t, func() error { return unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT, nil) })

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
@@ -103,7 +104,7 @@ func TestVMSnapshotsShareAndBadOnesChangeNothing(t *testing.T) {
 	expect(t, restored, digest+addToCounter(0)+"cat /run/kosa8/identity", want+"\nname=restored\ngeneration=1")
 	must(t, restored.Remove(ctx))
 
-	unchanged := wantNoGrowth(t, m)
+	unchanged := wantNoGrowth(t, m, nil)
 	exported, export := io.Pipe()
 	go func() { export.CloseWithError(m.ExportSnapshot(ctx, "second", export)) }()
 	start := get(io.ReadAll(io.LimitReader(exported, 1<<20)))(t)
@@ -133,7 +134,7 @@ func TestVMSnapshotsShareAndBadOnesChangeNothing(t *testing.T) {
 
 	// A checkpoint shares the pages that rot.
 	get(s.Checkpoint(ctx, CheckpointOptions{Wait: true}))(t)
-	inner(s).shedCheckpoints(func(*checkpoint) bool { return true })
+	inner(s).checkpoints.Evict(history.All)
 	expect(t, s, addToCounter(1), "2")
 	damage(t, added[0])
 	wantCode(t, errorOf(m.Restore(ctx, "second", "bad", RestoreOptions{})), fault.Corrupt)

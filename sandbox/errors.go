@@ -11,10 +11,7 @@ import (
 // guest_failed, timeout, canceled or internal. It returns "" for nil.
 func ErrorCode(err error) string { return string(fault.CodeOf(err)) }
 
-var (
-	errClosed = fault.New(fault.Unavailable, "kosa8 is shutting down")
-	errSilent = fault.New(fault.Timeout, "the guest did not answer in time")
-)
+var errClosed = fault.New(fault.Unavailable, "kosa8 is shutting down")
 
 func errNoSandbox(name string) error {
 	return fault.New(fault.NotFound, "no sandbox is named %q", name)
@@ -38,21 +35,4 @@ func join(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
 	return ctx, func() { stop(); cancel(nil) }
-}
-
-// cause returns why ctx ended, with a code even if the caller's own cause has none.
-func cause(ctx context.Context) error {
-	err := context.Cause(ctx)
-	if fault.CodeOf(err) == fault.Internal {
-		return fault.New(fault.CodeOf(ctx.Err()), "%w", err)
-	}
-	return err
-}
-
-// explain replaces an error that only echoes the end of ctx with the reason for that end.
-func explain(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() != nil {
-		return cause(ctx)
-	}
-	return err
 }

@@ -5,6 +5,7 @@ package sandbox
 import (
 	"flag"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 )
 
 // `make test` runs the tests named TestVMConcurrent... under the race detector.
@@ -22,11 +24,11 @@ func TestVMConcurrentCalls(t *testing.T) {
 	ctx, m := t.Context(), manager(t)
 	origin := create(t, "origin", Config{})
 	sh(t, origin, "echo kept >file")
-	unchanged := wantNoGrowth(t, m)
+	unchanged := wantNoGrowth(t, m, afterForks(math.MaxInt, 1<<20))
 	check := func(s *Sandbox) error {
 		var output strings.Builder
 		command := Shell(readName + "read text <file; echo $name $text")
-		command.Stdout, command.Timeout = &output, patience
+		command.Stdout, command.Timeout = &output, waitTimeout
 		_, err := s.Exec(ctx, command)
 		if err == nil && output.String() != s.Name()+" kept\n" {
 			return fmt.Errorf("%s printed %q", s.Name(), &output)
@@ -197,7 +199,7 @@ func (model *treeModel) take(t *testing.T, kind, pick, choice int) {
 		s.checkpoints = append(s.checkpoints, modelCheckpoint{id, s.modelContents})
 	case kind == rewinding:
 		if choice%3 == 0 {
-			inner(s.Sandbox).shedCheckpoints(func(c *checkpoint) bool { return c.durable })
+			inner(s.Sandbox).checkpoints.Evict(history.AllDurable)
 		}
 		target := s.checkpoints[choice%len(s.checkpoints)]
 		t.Logf("rewind %s to %s", s.Name(), target.id)

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 )
 
 func TestVMTimeGoesOnInEveryCopy(t *testing.T) {
@@ -47,7 +49,7 @@ func TestVMTimeGoesOnInEveryCopy(t *testing.T) {
 	monotonic(t, parent, resumed)
 	for _, from := range []string{"RAM", "disk"} {
 		if from == "disk" {
-			inner(parent).shedCheckpoints(func(c *checkpoint) bool { return c.durable })
+			inner(parent).checkpoints.Evict(history.AllDurable)
 		}
 		rewound := time.Now()
 		get(parent.Rewind(ctx, ""))(t)

@@ -3,10 +3,7 @@
 package sandbox
 
 import (
-	"bytes"
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -99,45 +96,6 @@ func quietKernel(t testing.TB, s *Sandbox) string {
 
 // awaitHolds is for tests of what a hold guarantees, since a crowded host can make any guest late.
 func awaitHolds(t testing.TB, m *Manager) {
-	m.holdPatience = patience
-	t.Cleanup(func() { m.holdPatience = holdPatience })
-}
-
-type hostProcess struct {
-	pid, parent, session, threads int
-	zombie                        bool
-}
-
-func hostProcesses(t testing.TB, match func(hostProcess) bool) (found []hostProcess) {
-	t.Helper()
-	for _, file := range get(filepath.Glob("/proc/[0-9]*/stat"))(t) {
-		stat, err := os.ReadFile(file)
-		if err != nil || len(stat) == 0 {
-			continue // it has ended
-		}
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		number := func(text string) int { return get(strconv.Atoi(text))(t) }
-		p := hostProcess{number(filepath.Base(filepath.Dir(file))), number(fields[1]), number(fields[3]), number(fields[17]), fields[0] == "Z"}
-		if match(p) {
-			found = append(found, p)
-		}
-	}
-	return found
-}
-
-func helperProcesses(t testing.TB) []hostProcess {
-	t.Helper()
-	return hostProcesses(t, func(p hostProcess) bool { return p.parent == os.Getpid() })
-}
-
-// helperMemory is what all machines, checkpoints and templates cost the host, with shared pages counted once.
-func helperMemory(t testing.TB) (total int64) {
-	t.Helper()
-	for _, p := range helperProcesses(t) {
-		rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.pid)) // one that has ended costs nothing
-		if _, rest, found := strings.Cut(string(rollup), "\nPss:"); found {
-			total += get(strconv.ParseInt(strings.Fields(rest)[0], 10, 64))(t) << 10
-		}
-	}
-	return total
+	m.holdTimeout = waitTimeout
+	t.Cleanup(func() { m.holdTimeout = holdTimeout })
 }

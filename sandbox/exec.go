@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -19,28 +18,12 @@ const (
 	timeoutStatus = 124
 	// timeoutSlack is how long after a command's timeout the host stops relying on the guest to enforce it.
 	timeoutSlack = 30 * time.Second
-	// longestTimeout stands in for any longer one, so that sums of timeouts cannot overflow.
-	longestTimeout = 1000 * time.Hour
 
 	linuxSIGKILL = 9
 )
 
 // Shell returns the command sh -c script.
 func Shell(script string) Command { return types.Shell(script) }
-
-func checkCommand(c Command) error {
-	switch {
-	case len(c.Args) == 0 && c.Image == "":
-		return fault.New(fault.Invalid, "no command was given")
-	case c.Image != "" && c.Container != "":
-		return fault.New(fault.Invalid, "a command runs either in a given container or in a new one from an image, not both")
-	case c.Image != "" && c.Detach && (c.Timeout != 0 || c.Terminal != nil):
-		return fault.New(fault.Invalid, "a detached container can have neither a timeout nor a terminal")
-	case strings.ContainsRune(strings.Join(c.Args, "")+c.Dir+c.User, 0):
-		return fault.New(fault.Invalid, "a command cannot contain NUL")
-	}
-	return cmp.Or(checkEnv(c.Env), checkDuration("timeout", c.Timeout))
-}
 
 func (s *sandbox) Exec(ctx context.Context, command Command) (Exit, error) {
 	process, err := s.Spawn(ctx, command)
@@ -57,7 +40,7 @@ type process struct {
 }
 
 func (s *sandbox) Spawn(ctx context.Context, command Command) (*Process, error) {
-	if err := checkCommand(command); err != nil {
+	if err := types.CheckCommand(command); err != nil {
 		return nil, err
 	}
 	inst, err := s.running(ctx)
@@ -79,17 +62,17 @@ func (s *sandbox) Spawn(ctx context.Context, command Command) (*Process, error) 
 func (i *instance) spawn(ctx context.Context, c Command, cleanUp func()) (*Process, error) {
 	request := guest.Command{
 		Container: c.Container, Args: c.Args, Env: c.Env, User: c.User, Dir: c.Dir, Detach: c.Detach,
-		Timeout: min(c.Timeout, longestTimeout), Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr,
+		Timeout: min(c.Timeout, types.LongestTimeout), Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr,
 	}
 	if c.Terminal != nil {
 		request.Terminal = &guest.WindowSize{Rows: c.Terminal.Rows, Columns: c.Terminal.Cols}
 	}
 	ctx, leave := join(ctx, i.ctx)
-	disarm := func() {}
+	stopTimer := func() {}
 	if c.Timeout > 0 {
-		ctx, disarm = context.WithTimeoutCause(ctx, request.Timeout+timeoutSlack, errSilent)
+		ctx, stopTimer = context.WithTimeoutCause(ctx, request.Timeout+timeoutSlack, types.ErrNoAnswer)
 	}
-	finish := func() { disarm(); leave(); cleanUp() }
+	finish := func() { stopTimer(); leave(); cleanUp() }
 	start := time.Now()
 	started, err := i.agent.Start(ctx, request)
 	if err != nil {
@@ -99,15 +82,15 @@ func (i *instance) spawn(ctx context.Context, c Command, cleanUp func()) (*Proce
 	return types.NewProcess(&process{started, sync.OnceValues(func() (Exit, error) {
 		defer finish()
 		result, err := started.Wait()
-		if err = i.explain(ctx, err); c.Timeout > 0 && errors.Is(err, errSilent) {
-			return Exit{Code: timeoutStatus, TimedOut: true, DurationMS: milliseconds(time.Since(start))}, nil
+		if err = i.explain(ctx, err); c.Timeout > 0 && errors.Is(err, types.ErrNoAnswer) {
+			return Exit{Code: timeoutStatus, TimedOut: true, DurationMS: types.Milliseconds(time.Since(start))}, nil
 		}
 		if err != nil {
 			return Exit{}, err
 		}
 		// The guest's figure leaves out the transport, but is believed only as far as it is possible.
 		duration := max(min(result.Duration, time.Since(start)), 0)
-		return Exit{Code: result.ExitCode, TimedOut: result.TimedOut, Error: result.StartError, DurationMS: milliseconds(duration)}, nil
+		return Exit{Code: result.ExitCode, TimedOut: result.TimedOut, Error: result.StartError, DurationMS: types.Milliseconds(duration)}, nil
 	})}), nil
 }
 

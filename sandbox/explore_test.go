@@ -2,14 +2,12 @@ package sandbox
 
 import (
 	"encoding/json"
-	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/explore"
 )
 
 func TestExploreRefusesBadInputBeforeForking(t *testing.T) {
@@ -30,49 +28,7 @@ func TestExploreRefusesBadInputBeforeForking(t *testing.T) {
 			wantCode(t, errorOf(new(sandbox).Explore(t.Context(), c.candidates, c.options)), fault.Invalid)
 		})
 	}
-	must(t, checkExplore(slices.Repeat([]Candidate{ok}, 256), ExploreOptions{}))
-}
-
-func indexes(branches []*branch) (list []int) {
-	for _, b := range branches {
-		list = append(list, b.outcome.Index)
-	}
-	return list
-}
-
-func TestRank(t *testing.T) {
-	got := indexes(rank([]*branch{
-		{outcome: Outcome{Index: 1}},
-		{ran: true, outcome: Outcome{Index: 2, DurationMS: 1}},
-		{ran: true, outcome: Outcome{Index: 3, Score: 1, DurationMS: 9}},
-		{ran: true, outcome: Outcome{Index: 4, Score: 1, DurationMS: 5}},
-		{ran: true, outcome: Outcome{Index: 5, Score: 2, DurationMS: 99}},
-	}))
-	if !slices.Equal(got, []int{5, 4, 3, 2, 1}) {
-		t.Errorf("got %v", got)
-	}
-}
-
-func TestToKeep(t *testing.T) {
-	branches := []*branch{
-		{outcome: Outcome{Index: 1, Name: "a"}},
-		{outcome: Outcome{Index: 2, Name: "b", Label: "fix"}},
-		{outcome: Outcome{Index: 3, Name: "c", Label: "1"}},
-	}
-	for keep, want := range map[string][]int{"": {1}, "b": {2}, "fix": {2}, "2": {2}, "1": {3}, "4": {1, 2, 3}} {
-		e := &exploration{ExploreOptions: ExploreOptions{Keep: keep}, branches: branches}
-		if got := indexes(e.toKeep(branches[0])); !slices.Equal(got, want) || (len(e.warnings) > 0) != (keep == "4") {
-			t.Errorf("%q keeps %v, with the warnings %q", keep, got, e.warnings)
-		}
-	}
-}
-
-func TestBackstopOutlastsTheLongestExploration(t *testing.T) {
-	e := &exploration{ExploreOptions: ExploreOptions{MaxConcurrency: 1}}
-	e.branches = slices.Repeat([]*branch{{Candidate: Candidate{Timeout: longestTimeout}}}, maxChildren)
-	if got := time.Until(deadline(e.backstop(), time.Time{})); got < 2*maxChildren*longestTimeout {
-		t.Errorf("got %v", got)
-	}
+	must(t, explore.Check(slices.Repeat([]Candidate{ok}, 256), ExploreOptions{}))
 }
 
 func TestTable(t *testing.T) {
@@ -112,29 +68,4 @@ func TestResultsHaveTheDocumentedKeys(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestParseScore(t *testing.T) {
-	for output, want := range map[string]string{
-		"3": "3", "log\r\n -0.5 \r\n\n": "-0.5", "10%\r1e2": "100", "": "error", "1\nwords": "error", "NaN": "error", "inf": "error",
-	} {
-		score, err := parseScore(output)
-		got := fmt.Sprint(score)
-		if err != nil {
-			got = "error"
-		}
-		if got != want {
-			t.Errorf("%q gives %s, want %s", output, got, want)
-		}
-	}
-}
-
-func FuzzParseScore(f *testing.F) {
-	f.Add("log\n1.5\n")
-	f.Add("1e999")
-	f.Fuzz(func(t *testing.T, output string) {
-		if score, _ := parseScore(output); math.IsNaN(score) || math.IsInf(score, 0) {
-			t.Fatalf("got %v", score)
-		}
-	})
 }

@@ -28,7 +28,7 @@ func commands(scripts ...string) (candidates []Candidate) {
 }
 
 // explore returns the result, and its outcomes in the candidates' order.
-func explore(t *testing.T, s *Sandbox, candidates []Candidate, options ExploreOptions) (*ExploreResult, []Outcome) {
+func runExplore(t *testing.T, s *Sandbox, candidates []Candidate, options ExploreOptions) (*ExploreResult, []Outcome) {
 	t.Helper()
 	result := get(s.Explore(t.Context(), candidates, options))(t)
 	outcomes := make([]Outcome, len(candidates))
@@ -54,7 +54,7 @@ func TestVMExploreKeepsTheFastestByItsOwnTime(t *testing.T) {
 	sh(t, s, "count 100")
 	var events []string
 	// One at a time, so the slow success ends first, and the fast one has waited longest.
-	result, outcomes := explore(t, s, commands("count 1; sleep 2", "count 2; echo oops >&2; exit 3", "count 3"), ExploreOptions{
+	result, outcomes := runExplore(t, s, commands("count 1; sleep 2", "count 2; echo oops >&2; exit 3", "count 3"), ExploreOptions{
 		MaxConcurrency: 1,
 		Events: func(e ExploreEvent) {
 			events = append(events, fmt.Sprint(e.Kind, e.Index))
@@ -87,7 +87,7 @@ func TestVMExploreKeepsTheFastestByItsOwnTime(t *testing.T) {
 func TestVMExploreRunsAllAtOnce(t *testing.T) {
 	s := create(t, "web", Config{})
 	arrived := make(chan bool)
-	result, outcomes := explore(t, s, []Candidate{
+	result, outcomes := runExplore(t, s, []Candidate{
 		{Func: func(context.Context, *Sandbox) (any, error) { return <-arrived, nil }},
 		{Func: func(context.Context, *Sandbox) (any, error) { arrived <- true; return nil, errors.New("no good") }},
 		{Func: func(context.Context, *Sandbox) (any, error) { panic("a bug") }},
@@ -105,7 +105,7 @@ func TestVMExploreRunsAllAtOnce(t *testing.T) {
 
 func TestVMExploreWithNoWinner(t *testing.T) {
 	m, s := manager(t), create(t, "web", Config{})
-	result, outcomes := explore(t, s, []Candidate{
+	result, outcomes := runExplore(t, s, []Candidate{
 		{Command: `awk 'BEGIN { for (i = 0; i < 3000; i++) printf "€" }'; exit 1`},
 		{Command: "sleep 100", Timeout: 100 * time.Millisecond},
 		{Command: "true", Files: []File{{Path: "/proc/no/such/place"}}},
@@ -127,7 +127,7 @@ func TestVMExploreWithNoWinner(t *testing.T) {
 
 func TestVMExploreScoreCommand(t *testing.T) {
 	s := create(t, "web", Config{})
-	result, outcomes := explore(t, s, []Candidate{
+	result, outcomes := runExplore(t, s, []Candidate{
 		{Command: "echo $N >score"},
 		{Command: "echo $N >score", Env: []string{"N=9.5"}},
 		{Command: "echo words >score"},
@@ -153,7 +153,7 @@ func TestVMExploreFixesCode(t *testing.T) {
 	fix := func(operator string) []File {
 		return []File{{Path: "add.sh", Data: []byte("echo $(($1 " + operator + " $2))\n")}}
 	}
-	result, outcomes := explore(t, s, []Candidate{
+	result, outcomes := runExplore(t, s, []Candidate{
 		{Label: "times", Command: test, Files: fix("*")},
 		{Label: "litter", Command: "seq 300 | xargs touch; " + test},
 		{Label: "plus", Func: func(ctx context.Context, branch *Sandbox) (any, error) {
@@ -178,7 +178,7 @@ func TestVMExploreFixesCode(t *testing.T) {
 	if want := []Change{{Path: "add.sh", Change: "modified"}, {Path: "a.log", Change: "added", Ignored: true}}; !slices.Equal(winner.FilesChanged, want) || winner.FilesTruncated {
 		t.Errorf("the winner changed %v", winner.FilesChanged)
 	}
-	if o := outcomes[1]; o.Score != 0 || o.Error != "score: too untidy" || !o.FilesTruncated || len(o.FilesChanged) != maxFilesChanged {
+	if o := outcomes[1]; o.Score != 0 || o.Error != "score: too untidy" || !o.FilesTruncated || len(o.FilesChanged) != 200 {
 		t.Errorf("got the score %v, the error %q and %d files", o.Score, o.Error, len(o.FilesChanged))
 	}
 	loser := filepath.Join(logs, outcomes[0].Name)
@@ -198,7 +198,7 @@ func TestVMExploreInAnImage(t *testing.T) {
 	s := create(t, "web", Config{})
 	serve(t, s, "served")
 	sh(t, s, "touch /installed")
-	result, _ := explore(t, s, commands("test -e /installed", "wget -qO- http://127.0.0.1:8080/ && cp index.html copy && echo 4 >/score"),
+	result, _ := runExplore(t, s, commands("test -e /installed", "wget -qO- http://127.0.0.1:8080/ && cp index.html copy && echo 4 >/score"),
 		ExploreOptions{Image: builtinRef, ScoreCommand: "cat /score"})
 	winner := wantWinner(t, result, 2)
 	if winner.StdoutTail != "served" || winner.Score != 4 || result.Branches[1].OK || !slices.Contains(winner.FilesChanged, Change{Path: "copy", Change: "added"}) {
@@ -210,14 +210,14 @@ func TestVMExploreInAnImage(t *testing.T) {
 func TestVMExploreKeep(t *testing.T) {
 	m, s := manager(t), create(t, "web", Config{})
 	candidates := []Candidate{{Command: "true"}, {Command: "false", Label: "loser"}}
-	_, outcomes := explore(t, s, candidates, ExploreOptions{Keep: "loser", TTL: time.Hour})
+	_, outcomes := runExplore(t, s, candidates, ExploreOptions{Keep: "loser", TTL: time.Hour})
 	wantNames(t, m, "web", outcomes[1].Name)
 	if left := time.Until(outcomes[1].Sandbox.Info().Expires); left < 50*time.Minute || left > time.Hour {
 		t.Errorf("it has %v left", left)
 	}
 	must(t, outcomes[1].Sandbox.Remove(t.Context()))
 
-	result, outcomes := explore(t, s, candidates, ExploreOptions{Keep: "typo"})
+	result, outcomes := runExplore(t, s, candidates, ExploreOptions{Keep: "typo"})
 	wantNames(t, m, "web", outcomes[0].Name, outcomes[1].Name)
 	if !strings.Contains(strings.Join(result.Warnings, ""), outcomes[0].Name+", "+outcomes[1].Name) {
 		t.Errorf("the warnings are %q", result.Warnings)
@@ -226,7 +226,7 @@ func TestVMExploreKeep(t *testing.T) {
 
 func TestVMExploreFirstSuccess(t *testing.T) {
 	s := create(t, "web", Config{})
-	result, outcomes := explore(t, s, commands("sleep 1000", "true", "touch ran"), ExploreOptions{FirstSuccess: true, MaxConcurrency: 2, KeepAll: true})
+	result, outcomes := runExplore(t, s, commands("sleep 1000", "true", "touch ran"), ExploreOptions{FirstSuccess: true, MaxConcurrency: 2, KeepAll: true})
 	wantWinner(t, result, 2)
 	if outcomes[0].Error != types.ErrSuperseded.Error() || outcomes[2].Error != types.ErrSuperseded.Error() {
 		t.Errorf("got %+v", outcomes)
@@ -241,7 +241,7 @@ func TestVMExplorePromote(t *testing.T) {
 	s := create(t, "web", Config{Ports: []Port{{Guest: 8080}}})
 	port := s.Info().Ports[0].Host
 	serve(t, s, "old")
-	result, _ := explore(t, s, commands("false", "echo -n new >index.html"), ExploreOptions{Promote: true})
+	result, _ := runExplore(t, s, commands("false", "echo -n new >index.html"), ExploreOptions{Promote: true})
 	if winner := wantWinner(t, result, 2); !result.Promoted || winner.Name != "web" || winner.Sandbox != s {
 		t.Errorf("got %+v", result)
 	}
@@ -261,7 +261,7 @@ func TestVMExploreCanceledLeavesNoBranch(t *testing.T) {
 		{Command: "true"},
 		{Func: func(_ context.Context, branch *Sandbox) (any, error) {
 			if r := inner(branch).record(); r.Expires.IsZero() || !r.Provisional {
-				t.Errorf("a branch has no backstop: %+v", r)
+				t.Errorf("a branch has no fallbackTTL: %+v", r)
 			}
 			cancel()
 			<-t.Context().Done() // as a client that has died

@@ -7,33 +7,30 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
-
-// maxChildren bounds one fork or explore.
-const maxChildren = 256
-
-const unheldWarning = "the guest did not freeze its workloads within 1s, so it was copied with VMGenID alone: " +
-	"a running program may briefly read the same kernel randomness in each copy"
 
 func (s *sandbox) Fork(ctx context.Context, options ForkOptions) (*ForkResult, error) {
 	count := cmp.Or(options.Count, 1)
-	if count < 1 || count > maxChildren {
-		return nil, fault.New(fault.Invalid, "cannot make %d children; a fork makes from 1 to %d", count, maxChildren)
+	if count < 1 || count > types.MaxChildren {
+		return nil, fault.New(fault.Invalid, "cannot make %d children; a fork makes from 1 to %d", count, types.MaxChildren)
 	}
-	if err := checkDuration("TTL", options.TTL); err != nil {
+	if err := types.CheckDuration("TTL", options.TTL); err != nil {
 		return nil, err
 	}
-	plan := forkPlan{names: forkNames(s.Name(), count), awake: count, ttl: options.TTL}
+	plan := forkPlan{names: registry.ForkNames(s.Name(), count), awake: count, ttl: options.TTL}
 	if options.Prefix != "" {
-		plan.names = numbered(options.Prefix, count)
+		plan.names = registry.Numbered(options.Prefix, count)
 	}
 	return within(ctx, s.m, func(ctx context.Context) (*ForkResult, error) { return s.fork(ctx, plan) })
 }
 
 type forkPlan struct {
-	names    namer
+	names    registry.Namer
 	awake    int // how many children start; the rest stay paused
 	ttl      time.Duration
 	branches bool // they are an explore's: provisional, tracking their changes, and first to go if memory runs out
@@ -41,14 +38,14 @@ type forkPlan struct {
 
 func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err error) {
 	m, watch := s.m, startWatch("fork", s.Name())
-	names, err := m.reserve(plan.names)
+	names, err := m.sandboxes.Reserve(plan.names)
 	if err != nil {
 		return nil, err
 	}
 	watch.Children = len(names)
 	defer func() {
 		if err != nil {
-			m.unreserve(names...)
+			m.sandboxes.Release(names...)
 		}
 		m.report(watch, err)
 	}()
@@ -60,8 +57,8 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 	if err != nil {
 		return nil, err
 	}
-	defer source.release()
-	instances, err := source.become(len(names), s.policy)
+	defer source.Release()
+	instances, err := source.consume(len(names), s.policy)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +76,7 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 		if i >= plan.awake {
 			r.State = Paused
 		}
-		children[i] = m.newSandbox(newID(), r, s.policy)
+		children[i] = m.newSandbox(registry.NewID(), r, s.policy)
 		group.Go(func() error { return children[i].begin(groupCtx, instances[i]) })
 	}
 	if err := group.Wait(); err != nil {
@@ -91,9 +88,9 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 	m.admit(children...)
 	watch.lap("wake")
 
-	result := &ForkResult{Parent: parent.Name, PauseMS: milliseconds(source.pause), DurationMS: milliseconds(time.Since(watch.start))}
-	if source.unheld {
-		result.Warning = unheldWarning
+	result := &ForkResult{Parent: parent.Name, PauseMS: types.Milliseconds(source.pause), DurationMS: types.Milliseconds(time.Since(watch.start))}
+	if source.unquiesced {
+		result.Warning = history.UnquiescedWarning
 	}
 	for i, child := range children {
 		result.Sandboxes = append(result.Sandboxes, Child{
@@ -105,8 +102,8 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 
 // begin starts a child. Its record is written while the guest is busy waking.
 func (s *sandbox) begin(ctx context.Context, inst *instance) error {
-	s.turn <- struct{}{} // once installed, a crash can reach it
-	defer func() { <-s.turn }()
+	s.stateLock.lock() // once installed, a crash can reach it
+	defer s.stateLock.unlock()
 	r := s.record()
 	inst.track = r.Provisional
 	if r.State == Running {
@@ -114,7 +111,7 @@ func (s *sandbox) begin(ctx context.Context, inst *instance) error {
 			return err
 		}
 	}
-	s.m.expend(inst.vm, r.Provisional)
+	s.m.setExpendable(inst.vm, r.Provisional)
 	if err := s.install(inst, r); err != nil || r.State != Running {
 		return err
 	}
@@ -124,9 +121,9 @@ func (s *sandbox) begin(ctx context.Context, inst *instance) error {
 // discard undoes begin, however far that got.
 func (s *sandbox) discard(inst *instance) {
 	s.cancel(errNoSandbox(s.Name()))
-	s.turn <- struct{}{}
-	defer func() { <-s.turn }()
-	s.m.note("remove a record", s.unlink())
+	s.stateLock.lock()
+	defer s.stateLock.unlock()
+	s.m.logErr("remove a record", s.m.records.Remove(s.id))
 	s.stopListening()
 	inst.close()
 	s.m.removeParts(s.id)

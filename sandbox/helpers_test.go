@@ -4,7 +4,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
@@ -45,6 +44,3 @@ func wantNames(t testing.TB, m *Manager, want ...string) {
 		t.Fatalf("the sandboxes are %q, want %q", got, want)
 	}
 }
-
-// inner returns what a handle stands for.
-func inner(s *Sandbox) *sandbox { return types.Implementation(s).(*sandbox) }

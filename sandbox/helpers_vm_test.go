@@ -22,8 +22,8 @@ const (
 	testCPUs   = 2
 	testMemory = 512 << 20
 	testDisk   = 1 << 30
-	// patience bounds a wait for something that must happen.
-	patience = 90 * time.Second
+	// waitTimeout bounds a wait for something that must happen.
+	waitTimeout = 90 * time.Second
 )
 
 var shared struct {
@@ -71,8 +71,8 @@ var testShape = shape{testCPUs, testMemory}
 func exportTemplate(t testing.TB) []byte {
 	t.Helper()
 	if m := manager(t); shared.template == nil {
-		get(m.template(t.Context(), templateKey{shape: testShape}))(t).release()
-		m.saves.wait()
+		get(m.template(t.Context(), templateKey{shape: testShape}))(t).Release()
+		m.saves.Wait()
 		stored := get(m.chunks.Get(storedTemplate(vmtest.Bundle(t), testShape)))(t)
 		defer stored.Close()
 		var export bytes.Buffer
@@ -133,15 +133,15 @@ func removeAll(m *Manager) {
 		for _, s := range m.all() {
 			m.reap(s)
 		}
-		m.chores.drain()
+		m.cleanups.Drain()
 	}
 }
 
 // settle waits until the Manager's background saves, clean-ups and disk merges are done.
 func settle(t testing.TB, m *Manager) {
 	t.Helper()
-	m.saves.drain()
-	m.chores.drain()
+	m.saves.Drain()
+	m.cleanups.Drain()
 	must(t, m.disks.Settle())
 }
 
@@ -150,7 +150,7 @@ func try(t testing.TB, s *Sandbox, script string) (Exit, string) {
 	t.Helper()
 	var output strings.Builder
 	command := Shell(script)
-	command.Stdout, command.Stderr, command.Timeout = &output, &output, patience
+	command.Stdout, command.Stderr, command.Timeout = &output, &output, waitTimeout
 	exit, err := s.Exec(t.Context(), command)
 	if err != nil {
 		t.Fatalf("%s: %q: %v", s.Name(), script, err)
@@ -198,7 +198,7 @@ echo $! >/tmp/counter.pid`)
 // eventually waits for something that happens in the background.
 func eventually(t testing.TB, what string, happened func() bool) {
 	t.Helper()
-	for end := time.Now().Add(patience); !happened(); time.Sleep(20 * time.Millisecond) {
+	for end := time.Now().Add(waitTimeout); !happened(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(end) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,18 +31,18 @@ func (m *Manager) every(job func()) {
 }
 
 func (m *Manager) housekeep() {
-	pressable := false
+	evictable := false
 	for _, s := range m.all() {
 		if s.record().expired() {
 			m.log.Info("the TTL ran out", "sandbox", s.Name())
 			m.reap(s)
 		}
-		pressable = pressable || s.holdsDurableCheckpoint()
+		evictable = evictable || slices.ContainsFunc(s.checkpoints.InRAM(), func(c Checkpoint) bool { return c.Durable })
 	}
-	m.syncRecords()
-	if pressable {
+	m.logErr("sync a record", m.records.SyncAll())
+	if evictable {
 		// Checkpoints give way well before a fork would be refused.
-		m.relieve(2 * m.options.MemoryReserve)
+		m.reclaim(2 * m.options.MemoryReserve)
 	}
 }
 
@@ -50,14 +51,14 @@ func (r record) expired() bool { return !r.Expires.IsZero() && !time.Now().Befor
 // reap removes a sandbox that someone else may have removed already.
 func (m *Manager) reap(s *sandbox) {
 	if err := s.remove(); fault.CodeOf(err) != fault.NotFound {
-		m.note("remove a sandbox", err)
+		m.logErr("remove a sandbox", err)
 	}
 }
 
 func (m *Manager) collect() {
 	if m.garbage.Swap(false) {
 		if err := m.chunks.Collect(m.ctx); m.ctx.Err() == nil {
-			m.note("compact the chunk store", err)
+			m.logErr("compact the chunk store", err)
 		}
 	}
 }
@@ -71,10 +72,10 @@ func (m *Manager) Prune(ctx context.Context, options PruneOptions) (PruneResult,
 			result.Sandboxes = m.pruneSandboxes(ctx)
 		}
 		m.pruneTemplates()
-		m.chores.drain()
-		removed, err := m.images.Prune(func(img image.Image) bool { return m.imageInUse(img.Digest) })
+		m.cleanups.Drain()
+		removed, err := m.images.Prune(func(img image.Image) bool { return m.imagePool.InUse(img.Digest) })
 		for _, img := range removed {
-			m.closeImage(img.Digest)
+			m.logErr("close an image", m.imagePool.CloseUnused(img.Digest))
 			result.Images = append(result.Images, shownName(img))
 		}
 		if err == nil {
@@ -94,7 +95,7 @@ func (m *Manager) pruneSandboxes(ctx context.Context) []string {
 		err := s.transition(ctx, func(context.Context, *instance) error {
 			removed = append(removed, s.Name())
 			s.cancel(errNoSandbox(s.Name()))
-			m.note("remove a sandbox", s.erase())
+			m.logErr("remove a sandbox", s.erase())
 			return nil
 		}, Stopped, Failed)
 		if err != nil {
@@ -111,7 +112,7 @@ func (m *Manager) pruneTemplates() {
 			used[slots[0]] = true
 		}
 	}
-	m.dropTemplates(func(key templateKey) bool { return !used[key.image] })
+	m.templates.Drop(func(key templateKey) bool { return !used[key.image] })
 	current, err := m.findBundle()
 	for _, stored := range m.chunks.List(snapshot.Templates) {
 		if err != nil || !strings.HasPrefix(stored.Name, templatePrefix(current)) {

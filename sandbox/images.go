@@ -9,6 +9,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 )
 
 // builtinRef names the image in the guest bundle.
@@ -70,12 +71,12 @@ func (m *Manager) RemoveImage(ref string) error {
 		if err != nil {
 			return err
 		}
-		m.dropTemplates(func(key templateKey) bool { return key.image == img.Digest })
-		m.chores.wait()
-		if err := m.images.Remove(ref, m.imageInUse); err != nil {
+		m.templates.Drop(func(key templateKey) bool { return key.image == img.Digest })
+		m.cleanups.Wait()
+		if err := m.images.Remove(ref, m.imagePool.InUse); err != nil {
 			return err
 		}
-		m.closeImage(img.Digest)
+		m.logErr("close an image", m.imagePool.CloseUnused(img.Digest))
 		return nil
 	})
 }
@@ -97,7 +98,7 @@ func (m *Manager) fetch(ctx context.Context, ref string, options RegistryOptions
 	if err != nil {
 		return fetched{}, err
 	}
-	f.shown, f.unpin = ref, m.pin(f.Digest)
+	f.shown, f.unpin = ref, m.imagePool.Pin(f.Digest)
 	if strings.HasPrefix(ref, "sha256:") {
 		f.shown = shownName(f.Image)
 	}
@@ -106,10 +107,7 @@ func (m *Manager) fetch(ctx context.Context, ref string, options RegistryOptions
 
 // builtinImage reads the bundle's image once per Manager, since the bundle may have been upgraded.
 func (m *Manager) builtinImage(ctx context.Context) (image.Image, error) {
-	m.mu.Lock()
-	digest := m.builtin
-	m.mu.Unlock()
-	if digest != "" {
+	if digest, _ := m.builtin.Load().(string); digest != "" {
 		if img, err := m.images.Lookup(digest); fault.CodeOf(err) != fault.NotFound {
 			return img, err
 		}
@@ -124,45 +122,14 @@ func (m *Manager) builtinImage(ctx context.Context) (image.Image, error) {
 	}
 	defer stream.Close()
 	img, err := m.images.Import(ctx, builtinRef, stream, image.Options{})
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.builtin = img.Digest
+	m.builtin.Store(img.Digest)
 	return img, err
 }
 
-// pin keeps images from removal on their way into a record, or while only a machine in RAM refers to them.
-func (m *Manager) pin(digests ...string) (unpin func()) {
-	count := func(delta int) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		for _, digest := range digests {
-			if m.pins[digest] += delta; m.pins[digest] == 0 {
-				delete(m.pins, digest)
-			}
-		}
-	}
-	count(1)
-	return func() { count(-1) }
-}
-
-func (m *Manager) imageInUse(digest string) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.imageInUseLocked(digest)
-}
-
-func (m *Manager) imageInUseLocked(digest string) bool {
-	for _, s := range m.byID {
-		if s.usesImage(digest) {
-			return true
-		}
-	}
-	return m.pins[digest] > 0
-}
-
-func (s *sandbox) usesImage(digest string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Contains(s.rec.Slots, digest) ||
-		slices.ContainsFunc(s.checkpoints, func(c *checkpoint) bool { return slices.Contains(c.Slots, digest) })
+// imageRecorded reports whether any sandbox or checkpoint can see an image.
+func (m *Manager) imageRecorded(digest string) bool {
+	sees := func(c history.Record) bool { return slices.Contains(c.Slots, digest) }
+	return slices.ContainsFunc(m.sandboxes.All(), func(s *sandbox) bool {
+		return slices.Contains(s.record().Slots, digest) || slices.ContainsFunc(s.checkpoints.Records(), sees)
+	})
 }

@@ -13,9 +13,7 @@ func (s *sandbox) Info() Info {
 		CPUs: r.CPUs, Memory: r.Memory, Disk: r.DiskSize, Generation: r.Generation,
 		Created: r.Created, Expires: r.Expires, Ports: ports(r.Ports),
 	}
-	s.m.mu.Lock()
-	defer s.m.mu.Unlock()
-	if parent := s.m.byID[r.Parent]; parent != nil {
+	if parent := s.m.sandboxes.ByID(r.Parent); parent != nil {
 		info.Parent = parent.Name()
 	}
 	return info

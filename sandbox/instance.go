@@ -8,19 +8,21 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/images"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 
 const (
-	// holdPatience is how long a fork waits for the guest to freeze its workloads.
-	holdPatience = time.Second
-	// guestPatience bounds every other wait for an answer. It allows for a host that is emulated and overloaded.
-	guestPatience = 3 * time.Minute
-	// crashPatience is how long after a broken connection the machine's own end may take to show.
-	crashPatience = 500 * time.Millisecond
+	// holdTimeout is how long a fork waits for the guest to freeze its workloads.
+	holdTimeout = time.Second
+	// guestTimeout bounds every other wait for an answer. It allows for a host that is emulated and overloaded.
+	guestTimeout = 3 * time.Minute
+	// crashTimeout is how long after a broken connection the machine's own end may take to show.
+	crashTimeout = 500 * time.Millisecond
 
 	maxHostname = 63
 )
@@ -32,10 +34,10 @@ const (
 	capacity  = 16 << 40
 )
 
-func machineDisks(data *cow.Disk, images imageTable) []vmm.Disk {
+func machineDisks(data *cow.Disk, table images.Table) []vmm.Disk {
 	return []vmm.Disk{
 		dataDisk:  {Writable: data, Size: capacity},
-		imageDisk: {ReadOnly: images, Size: capacity, Protected: true},
+		imageDisk: {ReadOnly: table, Size: capacity, Protected: true},
 	}
 }
 
@@ -49,13 +51,13 @@ type instance struct {
 	end   context.CancelCauseFunc
 	close func()
 
-	// The owner's turn guards these.
-	slots  []string // digests of the images on its image disk
-	paused bool
-	asleep bool // a copy that has not run yet; its workloads are held until it is woken
-	unheld bool // paused without the guest having frozen its workloads
-	track  bool // record changed files from the wake on
-	stale  bool // renamed while paused
+	// The owner's state lock guards these.
+	slots      []string // digests of the images on its image disk
+	paused     bool
+	unstarted  bool // a copy that has not run yet; its workloads are held until it is woken
+	unquiesced bool // paused without the guest having frozen its workloads
+	track      bool // record changed files from the wake on
+	renamed    bool // renamed while paused
 }
 
 // crashError is the cause of an instance's end when nobody asked for it.
@@ -65,13 +67,13 @@ func (c crashError) Unwrap() error { return c.error }
 
 // newInstance takes over a paused copy of a machine.
 func (m *Manager) newInstance(vm *vmm.Machine, slots []string, policy *network.Policy, inherit network.State) *instance {
-	inst := &instance{m: m, vm: vm, agent: guest.NewClient(vm.Dial), slots: slots, paused: true, asleep: true}
+	inst := &instance{m: m, vm: vm, agent: guest.NewClient(vm.Dial), slots: slots, paused: true, unstarted: true}
 	inst.net = network.New(network.Config{Policy: policy, Deliver: vm.Deliver, Inherit: inherit, Outside: m.outside})
 	vm.SetNetwork(inst.net.Input)
 	inst.ctx, inst.end = context.WithCancelCause(context.Background())
 	inst.close = sync.OnceFunc(func() {
 		inst.end(fault.New(fault.WrongState, "the machine was closed"))
-		m.note("close a machine", vm.Close())
+		m.logErr("close a machine", vm.Close())
 		_ = inst.agent.Close() // its connections ended with the machine
 		inst.net.Close()
 	})
@@ -90,14 +92,14 @@ func (i *instance) crash() error {
 	return nil
 }
 
-func (i *instance) stream(ctx context.Context, request func(context.Context, *guest.Client) error) error {
+func (i *instance) stream(ctx context.Context, request func(context.Context) error) error {
 	ctx, cancel := join(ctx, i.ctx)
 	defer cancel()
-	return i.explain(ctx, request(ctx, i.agent))
+	return i.explain(ctx, request(ctx))
 }
 
-func (i *instance) ask(ctx context.Context, request func(context.Context, *guest.Client) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, guestPatience, errSilent)
+func (i *instance) ask(ctx context.Context, request func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, guestTimeout, types.ErrNoAnswer)
 	defer cancel()
 	return i.stream(ctx, request)
 }
@@ -111,56 +113,56 @@ func (i *instance) explain(ctx context.Context, err error) error {
 		select {
 		case <-i.ctx.Done():
 		case <-ctx.Done():
-		case <-time.After(crashPatience):
+		case <-time.After(crashTimeout):
 		}
 	}
-	return explain(i.ctx, explain(ctx, err))
+	return fault.Explain(i.ctx, fault.Explain(ctx, err))
 }
 
 func identity(r *record, setHostname bool) guest.Identity {
 	id := guest.Identity{Name: r.Name, Generation: uint64(r.Generation)}
 	if setHostname {
-		id.Hostname = clip(r.Hostname, maxHostname)
+		id.Hostname = r.Hostname[:min(len(r.Hostname), maxHostname)]
 	}
 	return id
 }
 
 // wake starts a copy, without waiting for it. The message goes first, so that the guest finds it at once.
 func (i *instance) wake(ctx context.Context, id guest.Identity) error {
-	err := i.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
-		if err := agent.Wake(ctx, guest.Wake{Identity: id, TrackChanges: i.track}); err != nil {
+	err := i.ask(ctx, func(ctx context.Context) error {
+		if err := i.agent.Wake(ctx, guest.Wake{Identity: id, TrackChanges: i.track}); err != nil {
 			return err
 		}
 		return i.vm.Resume()
 	})
 	if err == nil {
-		i.paused, i.asleep, i.stale = false, false, false
+		i.paused, i.unstarted, i.renamed = false, false, false
 	}
 	return err
 }
 
 // awake waits until a woken copy takes commands.
 func (i *instance) awake(ctx context.Context) error {
-	return i.ask(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Awake(ctx) })
+	return i.ask(ctx, i.agent.Awake)
 }
 
 // hold freezes the guest's workloads and says whether the guest confirmed that. A release must follow either way.
-func (i *instance) hold(ctx context.Context, patience time.Duration) bool {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (i *instance) hold(ctx context.Context, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return i.agent.Hold(ctx) == nil
 }
 
 func (i *instance) release() {
 	if err := i.agent.Release(); i.ctx.Err() == nil {
-		i.m.note("release a guest's workloads", err)
+		i.m.logErr("release a guest's workloads", err)
 	}
 }
 
 // pause holds the workloads first, so that a paused machine can be copied, and resumes to the right time of day.
 func (i *instance) pause(ctx context.Context) error {
-	held := i.hold(ctx, i.m.holdPatience)
-	err := cause(ctx)
+	held := i.hold(ctx, i.m.holdTimeout)
+	err := fault.Cause(ctx)
 	if err == nil {
 		err = i.explain(ctx, i.vm.Pause())
 	}
@@ -168,14 +170,14 @@ func (i *instance) pause(ctx context.Context) error {
 		i.release()
 		return err
 	}
-	i.paused, i.unheld = true, !held
+	i.paused, i.unquiesced = true, !held
 	return nil
 }
 
 // resume undoes pause, or wakes a copy. The machine may be running even if it fails: see i.paused.
 func (i *instance) resume(ctx context.Context, r *record) error {
-	if i.asleep {
-		if err := i.wake(ctx, identity(r, i.stale)); err != nil {
+	if i.unstarted {
+		if err := i.wake(ctx, identity(r, i.renamed)); err != nil {
 			return err
 		}
 		return i.awake(ctx)
@@ -183,14 +185,14 @@ func (i *instance) resume(ctx context.Context, r *record) error {
 	if err := i.vm.Resume(); err != nil {
 		return i.explain(ctx, err)
 	}
-	rename := i.stale
-	i.paused, i.stale = false, false
+	renamed := i.renamed
+	i.paused, i.renamed = false, false
 	defer i.release()
-	return i.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
-		if err := agent.SetClock(ctx); err != nil || !rename {
+	return i.ask(ctx, func(ctx context.Context) error {
+		if err := i.agent.SetClock(ctx); err != nil || !renamed {
 			return err
 		}
-		return agent.SetIdentity(ctx, identity(r, true))
+		return i.agent.SetIdentity(ctx, identity(r, true))
 	})
 }
 
@@ -205,7 +207,7 @@ func (i *instance) setData(disk *cow.Disk) error {
 
 // setImages replaces the image disk. Slots that the guest has used must stay as they are.
 func (i *instance) setImages(slots []string) error {
-	table, err := i.m.imageTable(slots)
+	table, err := i.m.imagePool.Table(slots)
 	if err != nil {
 		return err
 	}

@@ -2,21 +2,19 @@ package sandbox
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/guest"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
 const (
 	// stopGrace is how long processes have between SIGTERM and SIGKILL.
 	stopGrace = 10 * time.Second
-	// stopPatience is how long the guest has in all, before its power is cut.
-	stopPatience = time.Minute
+	// stopTimeout is how long the guest has in all, before its power is cut.
+	stopTimeout = time.Minute
 )
 
 func (s *sandbox) Pause(ctx context.Context) error {
@@ -24,7 +22,7 @@ func (s *sandbox) Pause(ctx context.Context) error {
 		if inst.paused {
 			return nil
 		}
-		defer s.follow(inst)
+		defer s.syncState(inst)
 		return inst.pause(ctx)
 	}, Running, Paused)
 }
@@ -35,13 +33,13 @@ func (s *sandbox) resume(ctx context.Context, inst *instance) error {
 	if !inst.paused {
 		return nil
 	}
-	defer s.follow(inst)
+	defer s.syncState(inst)
 	r := s.record()
 	return inst.resume(ctx, &r)
 }
 
-// follow brings the state into line with the machine. It needs no write: after a crash both states mean stopped.
-func (s *sandbox) follow(inst *instance) {
+// syncState brings the state into line with the machine. It needs no write: after a crash both states mean stopped.
+func (s *sandbox) syncState(inst *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.rec.State = inst.state()
@@ -60,11 +58,11 @@ func (s *sandbox) Stop(ctx context.Context) error {
 			return nil
 		}
 		// Once begun it goes to the end, since a guest that is half shut down is of no use.
-		ctx, cancel := context.WithTimeoutCause(s.ctx, stopPatience, errSilent)
+		ctx, cancel := context.WithTimeoutCause(s.ctx, stopTimeout, types.ErrNoAnswer)
 		defer cancel()
 		err := s.resume(ctx, inst)
 		if err == nil {
-			err = inst.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Shutdown(ctx, stopGrace) })
+			err = inst.stream(ctx, func(ctx context.Context) error { return inst.agent.Shutdown(ctx, stopGrace) })
 		}
 		reason := ""
 		if err != nil {
@@ -85,9 +83,9 @@ func (s *sandbox) Start(ctx context.Context) error {
 		}
 		if r.Saved != "" {
 			// Its processes are given up only if they can never be brought back.
-			switch err := s.reviveAlone(ctx); fault.CodeOf(err) {
+			switch err := s.restoreAlone(ctx); fault.CodeOf(err) {
 			case fault.Corrupt, fault.Incompatible, fault.NotFound:
-				s.m.note("resume a saved sandbox, so it starts from its disk", err)
+				s.m.logErr("resume a saved sandbox, so it starts from its disk", err)
 			default:
 				return err
 			}
@@ -127,24 +125,21 @@ func (s *sandbox) Rename(ctx context.Context, name string) error {
 		if name == old {
 			return nil
 		}
-		if _, err := m.reserve(exactly(name)); err != nil {
+		if _, err := m.sandboxes.Reserve(registry.Exactly(name)); err != nil {
 			return err
 		}
 		if err := s.update(func(r *record) { r.Name, r.Hostname = name, name }); err != nil {
-			m.unreserve(name)
+			m.sandboxes.Release(name)
 			return err
 		}
-		m.mu.Lock()
-		delete(m.names, old)
-		m.names[name] = s
-		m.mu.Unlock()
+		m.sandboxes.Rename(old, name)
 		if inst == nil {
 			return nil
 		}
-		if inst.stale = inst.paused; !inst.paused {
+		if inst.renamed = inst.paused; !inst.paused {
 			r := s.record()
-			m.note("tell a guest its new name", inst.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
-				return agent.SetIdentity(ctx, identity(&r, true))
+			m.logErr("tell a guest its new name", inst.ask(ctx, func(ctx context.Context) error {
+				return inst.agent.SetIdentity(ctx, identity(&r, true))
 			}))
 		}
 		return nil
@@ -152,7 +147,7 @@ func (s *sandbox) Rename(ctx context.Context, name string) error {
 }
 
 func (s *sandbox) SetTTL(ctx context.Context, ttl time.Duration) error {
-	if err := checkDuration("TTL", ttl); err != nil {
+	if err := types.CheckDuration("TTL", ttl); err != nil {
 		return err
 	}
 	return s.change(ctx, func(context.Context, *instance) error {
@@ -166,48 +161,32 @@ func (s *sandbox) Remove(ctx context.Context) error {
 
 func (s *sandbox) remove() error {
 	s.cancel(fault.New(fault.NotFound, "sandbox %s has been removed", s.Name()))
-	s.turn <- struct{}{}
-	defer func() { <-s.turn }()
+	s.stateLock.lock()
+	defer s.stateLock.unlock()
 	if s.gone {
-		return cause(s.ctx)
+		return fault.Cause(s.ctx)
 	}
 	return s.erase()
 }
 
-// erase does the work of remove. The caller holds the turn, and has ended s.ctx.
+// erase does the work of remove. The caller holds the state lock, and has ended s.ctx.
 func (s *sandbox) erase() error {
 	m := s.m
-	unlinked := s.unlink()
-	inst := s.detach(Stopped, "", cause(s.ctx))
+	unlinked := s.m.records.Remove(s.id)
+	inst := s.detach(Stopped, "", fault.Cause(s.ctx))
 	s.gone = true
-	m.mu.Lock()
-	delete(m.names, s.Name())
-	delete(m.byID, s.id)
-	m.mu.Unlock()
-	s.mu.Lock()
-	checkpoints := s.checkpoints
-	s.checkpoints = nil
-	s.mu.Unlock()
-	m.chores.start(func() {
+	m.sandboxes.Release(s.Name())
+	m.cleanups.Go(func() {
 		if inst != nil {
 			inst.close()
 		}
-		for _, c := range checkpoints {
-			s.forget(c)
-		}
+		s.checkpoints.Clear()
 		if unlinked == nil {
 			m.removeParts(s.id)
 		}
 	})
 	m.log.Info("remove", "sandbox", s.Name())
 	return unlinked
-}
-
-func (s *sandbox) unlink() error {
-	if err := os.Remove(s.m.recordPath(s.id)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }
 
 // removeParts deletes every disk and stored machine of a sandbox.

@@ -18,9 +18,15 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
+	"github.com/kosa8-vmm/kosa8/internal/base/tasks"
 	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/hostmem"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/images"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/templates"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
@@ -53,27 +59,26 @@ type Manager struct {
 	chunks  *snapshot.Store
 	images  *image.Store
 
+	sandboxes *registry.Registry[*sandbox]
+	records   *records.Store
+	templates *templates.Cache[templateKey, *memSnapshot]
+	imagePool *images.Pool
+
+	bundle  atomic.Pointer[bundle.Bundle] // set once a machine is first needed
+	builtin atomic.Value                  // the built-in image's digest, once known
+
 	// Tests replace these.
-	available    func() (int64, error)
-	outside      network.Outside
-	holdPatience time.Duration
+	available   func() (int64, error)
+	outside     network.Outside
+	holdTimeout time.Duration
 
-	ctx     context.Context // ends when Close begins
-	cancel  context.CancelCauseFunc
-	close   func() error
-	calls   tasks       // end soon after ctx does
-	saves   tasks       // background writes, which Close lets finish
-	chores  tasks       // short clean-ups that a reply does not wait for
-	garbage atomic.Bool // the chunk store has something to collect
-
-	mu        sync.Mutex
-	names     map[string]*sandbox // a nil value reserves the name
-	byID      map[string]*sandbox
-	templates map[templateKey]*template
-	pins      map[string]int         // images in use that no record may show yet, by digest
-	files     map[string]*image.File // open images, by digest
-	bundle    *bundle.Bundle         // set once a machine is first needed
-	builtin   string                 // the built-in image's digest, once known
+	ctx      context.Context // ends when Close begins
+	cancel   context.CancelCauseFunc
+	close    func() error
+	calls    tasks.Group // end soon after ctx does
+	saves    tasks.Group // background writes, which Close lets finish
+	cleanups tasks.Group // short clean-ups that a reply does not wait for
+	garbage  atomic.Bool // the chunk store has something to collect
 }
 
 // DefaultHome returns $KOSA8_HOME, or else ~/.kosa8.
@@ -94,16 +99,14 @@ func Open(options Options) (_ *Manager, err error) {
 		return nil, err
 	}
 	m := &Manager{
-		options:      options,
-		log:          cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		available:    hostmem.Available,
-		holdPatience: holdPatience,
-		names:        map[string]*sandbox{},
-		byID:         map[string]*sandbox{},
-		templates:    map[templateKey]*template{},
-		pins:         map[string]int{},
-		files:        map[string]*image.File{},
+		options:     options,
+		log:         cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		available:   hostmem.Available,
+		holdTimeout: holdTimeout,
+		sandboxes:   registry.New[*sandbox](),
+		records:     &records.Store{Dir: filepath.Join(options.Home, recordsDir)},
 	}
+	m.templates = templates.New[templateKey, *memSnapshot](&m.calls)
 	if notice != "" {
 		m.log.Warn(notice)
 	}
@@ -116,8 +119,8 @@ func Open(options Options) (_ *Manager, err error) {
 		m.cancel(errClosed)
 		return nil, errors.Join(fmt.Errorf("open %s: %w", options.Home, err), m.closeStores())
 	}
-	m.calls.start(func() { m.every(m.housekeep) })
-	m.calls.start(func() { m.every(m.collect) })
+	m.calls.Go(func() { m.every(m.housekeep) })
+	m.calls.Go(func() { m.every(m.collect) })
 	return m, nil
 }
 
@@ -135,7 +138,7 @@ func (m *Manager) openStores() (err error) {
 	case err != nil:
 		return fault.New(fault.Unavailable, "%w", err)
 	}
-	if m.origin, err = m.readOrigin(); err != nil {
+	if m.origin, err = records.HomeID(m.path("home.json"), registry.NewID()+registry.NewID()); err != nil {
 		return err
 	}
 	if err := errors.Join(os.RemoveAll(m.path(scratchDir)), os.Mkdir(m.path(scratchDir), 0o700)); err != nil {
@@ -148,13 +151,14 @@ func (m *Manager) openStores() (err error) {
 		return err
 	}
 	m.images, err = image.Open(m.path(imagesDir), "")
+	m.imagePool = images.New(m.images, m.imageRecorded)
 	return err
 }
 
 func (m *Manager) closeStores() error {
 	var errs []error
-	for _, file := range m.files {
-		errs = append(errs, file.Close())
+	if m.imagePool != nil {
+		errs = append(errs, m.imagePool.Close())
 	}
 	if m.chunks != nil {
 		errs = append(errs, m.chunks.Close())
@@ -173,45 +177,30 @@ func (m *Manager) closeStores() error {
 func (m *Manager) Close() error { return m.close() }
 
 func (m *Manager) shutDown() error {
-	m.mu.Lock()
 	m.cancel(errClosed)
-	m.mu.Unlock()
-	m.calls.drain()
+	m.calls.Drain()
 	err := m.saveAll()
-	m.saves.drain()
+	m.saves.Drain()
 	for _, s := range m.all() {
-		s.shedCheckpoints(func(*checkpoint) bool { return true })
+		s.checkpoints.Evict(history.All)
 	}
-	m.dropTemplates(func(templateKey) bool { return true })
-	m.chores.drain()
-	m.syncRecords()
+	m.templates.Drop(func(templateKey) bool { return true })
+	m.cleanups.Drain()
+	m.logErr("sync a record", m.records.SyncAll())
 	return errors.Join(err, m.closeStores())
-}
-
-// enter begins a call that Close must cancel and wait for.
-func (m *Manager) enter(ctx context.Context) (_ context.Context, leave func(), _ error) {
-	if ctx.Err() != nil {
-		return nil, nil, cause(ctx)
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.ctx.Err() != nil {
-		return nil, nil, errClosed
-	}
-	done := m.calls.add()
-	ctx, cancel := join(ctx, m.ctx)
-	return ctx, func() { cancel(); done() }, nil
 }
 
 // within runs a call that Close cancels and waits for.
 func within[T any](ctx context.Context, m *Manager, call func(context.Context) (T, error)) (result T, err error) {
-	ctx, leave, err := m.enter(ctx)
-	if err != nil {
+	// The call is counted first, so either Close waits for it or it sees that Close has begun.
+	defer m.calls.Add()()
+	if err := cmp.Or(fault.Cause(ctx), fault.Cause(m.ctx)); err != nil {
 		return result, err
 	}
-	defer leave()
+	ctx, cancel := join(ctx, m.ctx)
+	defer cancel()
 	result, err = call(ctx)
-	return result, explain(ctx, err)
+	return result, fault.Explain(ctx, err)
 }
 
 // do is within for a call with no result.
@@ -222,9 +211,7 @@ func (m *Manager) do(ctx context.Context, call func(context.Context) error) erro
 
 // Get returns the sandbox that has a name now. The handle follows it through Rename, Rewind and promotion.
 func (m *Manager) Get(name string) (*Sandbox, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s := m.names[name]; s != nil {
+	if s := m.sandboxes.ByName(name); s != nil {
 		return s.handle, nil
 	}
 	return nil, errNoSandbox(name)
@@ -241,27 +228,22 @@ func (m *Manager) List() []Info {
 
 // all returns every sandbox, oldest first.
 func (m *Manager) all() []*sandbox {
-	m.mu.Lock()
-	all := make([]*sandbox, 0, len(m.byID))
-	for _, s := range m.byID {
-		all = append(all, s)
-	}
-	m.mu.Unlock()
+	all := m.sandboxes.All()
 	slices.SortFunc(all, func(a, b *sandbox) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.id, b.id)) })
 	return all
 }
 
 // admit makes sandboxes visible under the names that were reserved for them, all at once.
 func (m *Manager) admit(sandboxes ...*sandbox) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, s := range sandboxes {
-		m.names[s.Name()], m.byID[s.id] = s, s
+	entries := make([]registry.Entry[*sandbox], len(sandboxes))
+	for i, s := range sandboxes {
+		entries[i] = registry.Entry[*sandbox]{ID: s.id, Name: s.Name(), Value: s}
 	}
+	m.sandboxes.Add(entries...)
 }
 
-// note logs the failure of a step that nobody waits for, or whose failure does not undo the operation.
-func (m *Manager) note(step string, err error) {
+// logErr logs the failure of a step that nobody waits for, or whose failure does not undo the operation.
+func (m *Manager) logErr(step string, err error) {
 	if err != nil {
 		m.log.Warn("could not "+step, "error", err)
 	}

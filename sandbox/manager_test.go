@@ -11,6 +11,9 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
 // openPlain opens a Manager that starts no machine.
@@ -23,7 +26,7 @@ func openPlain(t *testing.T, home string) *Manager {
 
 func sampleRecord(id string) record {
 	spec, _ := resolve(Config{})
-	return record{Version: formatVersion, spec: spec, Name: id, State: Running, Disk: partName(id, "disk"), Slots: []string{"sha256:0"}}
+	return record{Version: records.Version, spec: spec, Name: id, State: Running, Disk: partName(id, "disk"), Slots: []string{"sha256:0"}}
 }
 
 // plant leaves what a killed process would: a record and its disk.
@@ -33,7 +36,7 @@ func plant(t *testing.T, m *Manager, id string, change func(*record)) {
 	disk := get(m.disks.New(1 << 20))(t)
 	must(t, errors.Join(disk.SetName(r.Disk), disk.Flush(), disk.Close()))
 	change(&r)
-	must(t, os.WriteFile(m.recordPath(id), get(json.Marshal(r))(t), 0o600))
+	must(t, os.WriteFile(m.records.Path(id), get(json.Marshal(r))(t), 0o600))
 }
 
 func TestOneManagerPerHome(t *testing.T) {
@@ -50,13 +53,13 @@ func TestOneManagerPerHome(t *testing.T) {
 func TestOpenClearsUpAfterACrash(t *testing.T) {
 	home := t.TempDir()
 	m := openPlain(t, home)
-	plant(t, m, "a", func(r *record) { r.Checkpoints = []checkpointRecord{{ID: "unsaved"}} })
+	plant(t, m, "a", func(r *record) { r.Checkpoints = []history.Record{{ID: "unsaved"}} })
 	plant(t, m, "branch", func(r *record) { r.Provisional = true })
 	plant(t, m, "damaged", func(r *record) { r.CPUs = -1 })
 	plant(t, m, "expired", func(r *record) { r.Expires = time.Now() })
 	plant(t, m, "lost", func(r *record) { r.Saved = Running })
 	plant(t, m, "unrecorded", func(*record) {})
-	must(t, os.Remove(m.recordPath("unrecorded")))
+	must(t, os.Remove(m.records.Path("unrecorded")))
 	must(t, m.Close())
 
 	m = openPlain(t, home)
@@ -85,7 +88,7 @@ func TestOpenRefusesANewerRecord(t *testing.T) {
 	plant(t, m, "a", func(r *record) { r.Version++ })
 	must(t, m.Close())
 	wantCode(t, errorOf(Open(Options{Home: home})), fault.Incompatible)
-	must(t, os.Remove(m.recordPath("a")))
+	must(t, os.Remove(m.records.Path("a")))
 	openPlain(t, home) // the failed Open kept no lock
 }
 
@@ -101,28 +104,13 @@ func TestCreateRefusesBadInput(t *testing.T) {
 			t.Errorf("%q does not name %s", err, named)
 		}
 	}
-	for _, name := range []string{"../a", "-a", "a b", "a:b", "a\n", strings.Repeat("a", maxName+1)} {
+	for _, name := range []string{"../a", "-a", "a b", "a:b", "a\n", strings.Repeat("a", 101)} {
 		wantCode(t, errorOf(m.Create(t.Context(), name, Config{})), fault.Invalid)
 	}
 }
 
-func TestGeneratedNamesAreFreeAndValidAtAnyDepth(t *testing.T) {
-	m, now := openPlain(t, t.TempDir()), time.Unix(1_000_062_446, 0)
-	for _, want := range [][]string{{"web-explore-624461", "web-explore-624462"}, {"web-explore-624471", "web-explore-624472"}} {
-		if got := get(m.reserve(branchNames("web", 2, now)))(t); !slices.Equal(got, want) {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	}
-	name := "web"
-	for range 100 {
-		name = get(m.reserve(forkNames(name, 1)))(t)[0]
-		must(t, checkName("sandbox", name))
-	}
-	get(m.reserve(branchNames(name, maxChildren, now)))(t)
-}
-
 func TestMakeRoom(t *testing.T) {
-	m := &Manager{options: Options{MemoryReserve: defaultReserve}}
+	m := &Manager{options: Options{MemoryReserve: defaultReserve}, sandboxes: registry.New[*sandbox]()}
 	m.available = func() (int64, error) { return defaultReserve + 3*childAllowance, nil }
 	must(t, m.makeRoom(3*childAllowance))
 	wantCode(t, m.makeRoom(4*childAllowance), fault.Exhausted)
@@ -131,8 +119,8 @@ func TestMakeRoom(t *testing.T) {
 func TestCauseHasACode(t *testing.T) {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	cancel(errors.New("interrupt signal received"))
-	wantCode(t, cause(ctx), fault.Canceled)
-	must(t, cause(t.Context()))
+	wantCode(t, fault.Cause(ctx), fault.Canceled)
+	must(t, fault.Cause(t.Context()))
 }
 
 func FuzzParseRecord(f *testing.F) {

@@ -88,7 +88,7 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 				t.Errorf("its console ends with %q", details.Console[max(len(details.Console)-200, 0):])
 			}
 			now := measureHoldings(t, m)
-			for kind, allowed := range (holdings{"heap bytes": 16 << 20, "disk bytes": hostileDisk + 4<<20, "goroutines": 30, "descriptors": 30}) {
+			for kind, allowed := range (holdings{"heap bytes": 16 << 20, "disk bytes": hostileDisk + 4<<20, "goroutines": 30, "descriptors": 30, "open disk layers": 4}) {
 				if now[kind] > before[kind]+allowed {
 					t.Errorf("%s grew from %d to %d", kind, before[kind], now[kind])
 				}

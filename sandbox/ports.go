@@ -118,7 +118,7 @@ func (s *sandbox) bind(b *binding) (*network.Port, error) {
 	return listener, nil
 }
 
-// listen binds all of r's ports or none. The caller holds the turn.
+// listen binds all of r's ports or none. The caller holds the state lock.
 func (s *sandbox) listen(r *record) error {
 	r.Ports = slices.Clone(r.Ports)
 	for i := range r.Ports {

@@ -103,7 +103,7 @@ func TestVMProjectGoesFromAFailingCheckoutToAPassingOne(t *testing.T) {
 	}
 
 	s := create(t, "calc", Config{Image: testimage.Dev(t), Copy: []Copy{{Dir: dir}}})
-	result, outcomes := explore(t, s, commands("sed -i 's/-/*/' calc.py; pytest -q", "sed -i 's/-/+/' calc.py; pytest -q"), ExploreOptions{Timeout: projectPatience})
+	result, outcomes := runExplore(t, s, commands("sed -i 's/-/*/' calc.py; pytest -q", "sed -i 's/-/+/' calc.py; pytest -q"), ExploreOptions{Timeout: projectPatience})
 	winner := wantWinner(t, result, 2)
 	if !strings.Contains(outcomes[0].StdoutTail, "1 failed") || !strings.Contains(winner.StdoutTail, "1 passed") {
 		t.Errorf("pytest printed %q and %q", outcomes[0].StdoutTail, winner.StdoutTail)

@@ -4,48 +4,42 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
+	"slices"
 
-	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
 const unsavedReason = "the process that ran it ended without saving it; its disk has what the guest had synced"
 
 // recover reads the records, deletes whatever they do not name, and starts to resume the saved sandboxes.
 func (m *Manager) recover() error {
-	if err := atomicfile.Clean(m.path(recordsDir)); err != nil {
-		return err
-	}
-	entries, err := os.ReadDir(m.path(recordsDir))
+	ids, err := m.records.Recover()
 	if err != nil {
 		return err
 	}
-	var found []*sandbox
-	for _, entry := range entries {
-		if id, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
-			s, err := m.readSandbox(id)
-			if err != nil {
-				return fmt.Errorf("%s: %w", m.recordPath(id), err)
-			}
-			found = append(found, s)
+	found := make([]*sandbox, len(ids))
+	for i, id := range ids {
+		if found[i], err = m.readSandbox(id); err != nil {
+			return fmt.Errorf("%s: %w", m.records.Path(id), err)
 		}
 	}
 	for _, s := range found {
 		if s.rec.Provisional || s.rec.expired() {
-			if err := s.unlink(); err != nil {
+			if err := s.m.records.Remove(s.id); err != nil {
 				return err
 			}
 			continue
 		}
-		if m.names[s.rec.Name] != nil {
+		if m.sandboxes.ByName(s.rec.Name) != nil {
 			// A power cut can bring back a record that was removed just before its name was used again.
-			s.rec.Name = clip(s.rec.Name, maxStem) + "-" + s.id
+			s.rec.Name = registry.Stem(s.rec.Name) + "-" + s.id
 		}
 		m.admit(s)
 	}
 	m.sweep(func(part string) bool {
-		owner := m.byID[ownerOf(part)]
+		owner := m.sandboxes.ByID(ownerOf(part))
 		return owner == nil || !owner.needs(part)
 	})
 	m.garbage.Store(true)
@@ -55,7 +49,7 @@ func (m *Manager) recover() error {
 
 // readSandbox lists a sandbox whose record is damaged as failed, under its id, and keeps all its data.
 func (m *Manager) readSandbox(id string) (*sandbox, error) {
-	data, err := os.ReadFile(m.recordPath(id))
+	data, err := os.ReadFile(m.records.Path(id))
 	if err != nil {
 		return nil, err
 	}
@@ -74,18 +68,17 @@ func (m *Manager) readSandbox(id string) (*sandbox, error) {
 		r.State, r.Reason = Stopped, unsavedReason
 	}
 	s := m.newSandbox(id, r, policy)
-	for _, c := range r.Checkpoints {
-		if _, err := m.chunks.Stat(s.checkpointKey(c.ID)); fault.CodeOf(err) != fault.NotFound {
-			s.checkpoints = append(s.checkpoints, &checkpoint{checkpointRecord: c, durable: true})
-		}
-	}
-	s.checkpoints, s.rec.Checkpoints = latest(s.checkpoints), nil
+	s.checkpoints.Recover(slices.DeleteFunc(r.Checkpoints, func(c history.Record) bool {
+		_, err := m.chunks.Stat(s.checkpointKey(c.ID))
+		return fault.CodeOf(err) == fault.NotFound
+	}))
+	s.rec.Checkpoints = nil
 	return s, nil
 }
 
 // needs reports whether a disk or stored machine of this sandbox is still in use. Only recover calls it.
 func (s *sandbox) needs(part string) bool {
-	for _, c := range s.checkpoints {
+	for _, c := range s.checkpoints.Records() {
 		if part == s.checkpointKey(c.ID).Name {
 			return true
 		}

@@ -24,7 +24,7 @@ func TestVMExploreWithNodeFromARegistry(t *testing.T) {
 
 	var downloaded int64
 	// Under emulation Node takes a minute to start, so the loser fails before that.
-	result, outcomes := explore(t, s, commands("node --babel test.js", "node test.js"), ExploreOptions{
+	result, outcomes := runExplore(t, s, commands("node --babel test.js", "node test.js"), ExploreOptions{
 		Timeout:  10 * time.Minute,
 		Image:    ref,
 		Registry: RegistryOptions{Login: &Login{}, Progress: func(p Progress) { downloaded = max(downloaded, p.Done) }},

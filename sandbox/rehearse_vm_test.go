@@ -18,13 +18,13 @@ import (
 func TestVMSandboxesInheritTheirTemplatesHotPages(t *testing.T) {
 	s := create(t, "web", Config{})
 	expect(t, s, "hostname; head -1 /run/kosa8/identity", "web\nname=web")
-	st, _, err := inner(s).capture(t.Context(), nil)
+	snap, _, err := inner(s).capture(t.Context(), nil)
 	must(t, err)
-	defer st.release()
+	defer snap.Release()
 	var state struct {
 		Hot struct{ Written [][2]int64 }
 	}
-	must(t, json.Unmarshal(get(st.vm.State())(t), &state))
+	must(t, json.Unmarshal(get(snap.vm.State())(t), &state))
 	if none := len(state.Hot.Written) == 0; none != inFileMemory() {
 		t.Errorf("the sandbox has %d ranges of hot pages", len(state.Hot.Written))
 	}

@@ -4,13 +4,14 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
 // A sandbox implements Sandbox. types.SandboxMethods documents its exported methods.
@@ -21,26 +22,33 @@ type sandbox struct {
 	created time.Time
 	policy  *network.Policy
 
-	ctx      context.Context // ends when removal begins, which cuts short whoever has the turn
-	cancel   context.CancelCauseFunc
-	turn     chan struct{} // holds a token during a transition
-	ready    chan struct{} // closed once a saved sandbox has resumed, or failed to
-	unsynced atomic.Bool   // the record was written since it was last synced
+	checkpoints *history.List[*memSnapshot]
 
-	// The turn guards these.
+	ctx       context.Context // ends when removal begins, which cuts short any transition
+	cancel    context.CancelCauseFunc
+	stateLock chanLock      // held for a whole transition
+	ready     chan struct{} // closed once a saved sandbox has resumed, or failed to
+
+	// The state lock guards these.
 	listeners []*network.Port // match rec.Ports while there is an instance
 	gone      bool
 
-	mu          sync.Mutex
-	rec         record        // changed only with the turn
-	inst        *instance     // likewise; nil unless running or paused
-	checkpoints []*checkpoint // oldest first
+	mu   sync.Mutex
+	rec  record    // changed only with the state lock
+	inst *instance // likewise; nil unless running or paused
 }
 
-// newSandbox returns a sandbox that nobody else can see yet, so its maker has the turn without taking it.
+// A chanLock is a mutex that a select can wait for.
+type chanLock chan struct{}
+
+func (l chanLock) lock()   { l <- struct{}{} }
+func (l chanLock) unlock() { <-l }
+
+// newSandbox returns a sandbox that nobody else can see yet, so its maker needs no state lock.
 func (m *Manager) newSandbox(id string, r record, policy *network.Policy) *sandbox {
-	s := &sandbox{m: m, id: id, created: r.Created, policy: policy, rec: r, turn: make(chan struct{}, 1), ready: make(chan struct{})}
+	s := &sandbox{m: m, id: id, created: r.Created, policy: policy, rec: r, stateLock: make(chanLock, 1), ready: make(chan struct{})}
 	s.handle = types.NewSandbox(s)
+	s.checkpoints = &history.List[*memSnapshot]{Saves: &m.saves, Cleanups: &m.cleanups, Delete: s.deleteCheckpoint}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	if r.Saved == "" {
 		close(s.ready)
@@ -56,7 +64,7 @@ func (s *sandbox) record() record {
 	return s.rec
 }
 
-// view returns the record and the instance. A crash shows at once, before anyone has had the turn to record it.
+// view returns the record and the instance. A crash shows at once, before a transition has recorded it.
 func (s *sandbox) view() (record, *instance) {
 	s.mu.Lock()
 	r, inst := s.rec, s.inst
@@ -69,25 +77,25 @@ func (s *sandbox) view() (record, *instance) {
 	return r, inst
 }
 
-// transition runs step with the turn, if the sandbox is in one of the given states (any, if none is given).
+// transition runs step with the state lock, if the sandbox is in one of the given states (any, if none is given).
 // The caller has entered the Manager.
 func (s *sandbox) transition(ctx context.Context, step func(context.Context, *instance) error, from ...State) error {
 	ctx, cancel := join(ctx, s.ctx)
 	defer cancel()
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.stateLock <- struct{}{}:
+		defer s.stateLock.unlock()
 	case <-ctx.Done():
-		return cause(ctx)
+		return fault.Cause(ctx)
 	}
 	if s.ctx.Err() != nil {
-		return cause(s.ctx)
+		return fault.Cause(s.ctx)
 	}
 	s.recordCrash()
 	if r := s.record(); len(from) > 0 && !slices.Contains(from, r.State) {
 		return errState(&r)
 	}
-	return explain(ctx, step(ctx, s.inst))
+	return fault.Explain(ctx, step(ctx, s.inst))
 }
 
 // change is a call that consists of one transition.
@@ -98,15 +106,15 @@ func (s *sandbox) change(ctx context.Context, step func(context.Context, *instan
 func (s *sandbox) awaitReady(ctx context.Context) error {
 	select {
 	case <-s.ready:
-		return cause(s.ctx)
+		return fault.Cause(s.ctx)
 	case <-s.ctx.Done():
-		return cause(s.ctx)
+		return fault.Cause(s.ctx)
 	case <-ctx.Done():
-		return cause(ctx)
+		return fault.Cause(ctx)
 	}
 }
 
-// running returns the instance, for calls that need no turn.
+// running returns the instance, for calls that need no state lock.
 func (s *sandbox) running(ctx context.Context) (*instance, error) {
 	if err := s.awaitReady(ctx); err != nil {
 		return nil, err
@@ -114,7 +122,7 @@ func (s *sandbox) running(ctx context.Context) (*instance, error) {
 	r, inst := s.view()
 	switch {
 	case s.ctx.Err() != nil:
-		return nil, cause(s.ctx)
+		return nil, fault.Cause(s.ctx)
 	case s.m.ctx.Err() != nil:
 		return nil, errClosed
 	case r.State != Running || inst == nil:
@@ -129,7 +137,7 @@ func (s *sandbox) stream(ctx context.Context, request func(context.Context, *gue
 	if err != nil {
 		return err
 	}
-	return inst.stream(ctx, request)
+	return inst.stream(ctx, func(ctx context.Context) error { return request(ctx, inst.agent) })
 }
 
 // ask runs a request to the agent that ought to be quick.
@@ -138,15 +146,15 @@ func (s *sandbox) ask(ctx context.Context, request func(context.Context, *guest.
 	if err != nil {
 		return err
 	}
-	return inst.ask(ctx, request)
+	return inst.ask(ctx, func(ctx context.Context) error { return request(ctx, inst.agent) })
 }
 
 // install makes inst the sandbox's machine and r its record, and retires any machine and disk that it had.
-// On failure nothing has changed, and the caller still owns inst. The caller holds the turn.
+// On failure nothing has changed, and the caller still owns inst. The caller holds the state lock.
 func (s *sandbox) install(inst *instance, r record) (err error) {
 	m, old, before := s.m, s.inst, s.record()
 	r.Slots, r.Reason, r.Saved = inst.slots, "", ""
-	r.Disk = partName(s.id, "disk-"+newID())
+	r.Disk = partName(s.id, "disk-"+registry.NewID())
 	if err := inst.nameDisk(r.Disk); err != nil {
 		return err
 	}
@@ -170,7 +178,7 @@ func (s *sandbox) install(inst *instance, r record) (err error) {
 		old.end(fault.New(fault.WrongState, "sandbox %s was rewound or replaced while the call ran", r.Name))
 	}
 	if before.Disk != "" {
-		m.chores.start(func() { s.retire(old, before, inst) })
+		m.cleanups.Go(func() { s.retire(old, before, inst) })
 	}
 	return nil
 }
@@ -181,9 +189,9 @@ func (s *sandbox) retire(old *instance, before record, successor *instance) {
 		old.close()
 	}
 	if err := successor.flush(); successor.ctx.Err() == nil {
-		s.m.note("flush a disk", err)
+		s.m.logErr("flush a disk", err)
 	}
-	s.m.note("sync a record", s.syncRecord())
+	s.m.logErr("sync a record", s.m.records.Sync(s.id))
 	s.m.removeDisk(before.Disk)
 	if before.Saved != "" {
 		s.m.removeStored(savedKey(before.Disk))
@@ -191,7 +199,7 @@ func (s *sandbox) retire(old *instance, before record, successor *instance) {
 }
 
 // detach takes the instance, if there is one, from the sandbox, and ends its calls with why.
-// The caller holds the turn, and must close what it returns.
+// The caller holds the state lock, and must close what it returns.
 func (s *sandbox) detach(state State, reason string, why error) *instance {
 	s.mu.Lock()
 	inst := s.inst
@@ -204,7 +212,7 @@ func (s *sandbox) detach(state State, reason string, why error) *instance {
 	return inst
 }
 
-// halt leaves the sandbox with only its disk. The caller holds the turn.
+// halt leaves the sandbox with only its disk. The caller holds the state lock.
 func (s *sandbox) halt(state State, reason string, why error) (err error) {
 	if inst := s.detach(state, reason, why); inst != nil {
 		_ = inst.vm.Pause() // so that the flush misses nothing; a dead machine writes no more either
@@ -212,7 +220,7 @@ func (s *sandbox) halt(state State, reason string, why error) (err error) {
 		inst.close()
 	}
 	// Should this fail, the record still says running, which the next Open reads as stopped.
-	s.m.note("write a record", s.write(s.record()))
+	s.m.logErr("write a record", s.write(s.record()))
 	return err
 }
 
@@ -220,7 +228,7 @@ func (s *sandbox) halt(state State, reason string, why error) (err error) {
 func (s *sandbox) watch(inst *instance) {
 	<-inst.ctx.Done()
 	if inst.crash() != nil {
-		// Taking the turn records it. That is refused only if removal or Close, which do the same, has begun.
+		// Taking the state lock records it. That is refused only if removal or Close, which do the same, has begun.
 		_ = s.change(context.Background(), func(context.Context, *instance) error { return nil })
 	}
 }
@@ -231,6 +239,25 @@ func (s *sandbox) recordCrash() {
 	}
 	if err := s.inst.crash(); err != nil {
 		s.m.log.Error("sandbox failed", "sandbox", s.Name(), "reason", err)
-		s.m.note("flush a failed sandbox's disk", s.halt(Failed, err.Error(), err))
+		s.m.logErr("flush a failed sandbox's disk", s.halt(Failed, err.Error(), err))
 	}
 }
+
+// replace takes over an unstarted machine, wakes it unless r is paused, and installs it.
+func (s *sandbox) replace(ctx context.Context, inst *instance, r record) (err error) {
+	inst.renamed = true // the copy may be from before a rename
+	s.m.setExpendable(inst.vm, r.Provisional)
+	if r.State == Running {
+		err = inst.resume(ctx, &r)
+	}
+	if err == nil {
+		err = s.install(inst, r)
+	}
+	if err != nil {
+		inst.close()
+	}
+	return err
+}
+
+// inner returns what a handle stands for.
+func inner(s *Sandbox) *sandbox { return types.Implementation(s).(*sandbox) }

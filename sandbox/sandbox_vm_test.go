@@ -53,51 +53,11 @@ func TestVMCreateAndExec(t *testing.T) {
 func wantNothing(t *testing.T, m *Manager) {
 	t.Helper()
 	settle(t, m)
-	m.mu.Lock()
-	names := len(m.names)
-	m.mu.Unlock()
+	names := m.sandboxes.Taken()
 	var parts []string
 	m.sweep(func(part string) bool { parts = append(parts, part); return false })
 	if records := get(os.ReadDir(m.path(recordsDir)))(t); names+len(records)+len(parts) > 0 {
 		t.Errorf("left over: %d names, the records %v, the parts %v", names, records, parts)
-	}
-}
-
-// footprint counts this process's children and descriptors, once the Manager is at rest.
-func footprint(t *testing.T, m *Manager) (counts struct{ processes, eventFDs, descriptors int }) {
-	t.Helper()
-	settle(t, m)
-	for _, file := range get(filepath.Glob("/proc/[0-9]*/status"))(t) {
-		if status, _ := os.ReadFile(file); bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", os.Getpid())) {
-			counts.processes++
-		}
-	}
-	for _, file := range get(filepath.Glob("/proc/self/fd/*"))(t) {
-		if target, _ := os.Readlink(file); target == "anon_inode:[eventfd]" {
-			counts.eventFDs++
-		} else {
-			counts.descriptors++
-		}
-	}
-	return counts
-}
-
-// wantNoGrowth allows for housekeeping, which opens a file now and then.
-func wantNoGrowth(t *testing.T, m *Manager) (check func()) { return wantGrowthWithin(t, m, 0) }
-
-func inFileMemory() bool { return os.Getenv("KOSA8_MEMORY") == "file" }
-
-func wantGrowthWithin(t *testing.T, m *Manager, descriptors int) (check func()) {
-	before := footprint(t, m)
-	before.descriptors += descriptors
-	// A machine that lives on may get busy enough for a doorbell and an interrupt line for each of its five devices.
-	before.eventFDs += 10 * len(m.all())
-	return func() {
-		t.Helper()
-		eventually(t, fmt.Sprintf("the footprint is back to %+v", before), func() bool {
-			now := footprint(t, m)
-			return now.processes <= before.processes && now.eventFDs <= before.eventFDs && now.descriptors <= before.descriptors
-		})
 	}
 }
 
@@ -107,7 +67,7 @@ func TestVMFailedCreateLeavesNothing(t *testing.T) {
 	listener := get(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer listener.Close()
 	taken := listener.Addr().(*net.TCPAddr).Port
-	defer wantNoGrowth(t, m)()
+	defer wantNoGrowth(t, m, nil)()
 	wantCode(t, errorOf(m.Create(ctx, "a", testConfig(Config{Ports: []Port{{Guest: 80}, {Host: taken, Guest: 81}}}))), fault.Exists)
 	broken := errors.New("the upload broke")
 	if _, err := m.Create(ctx, "a", testConfig(Config{Copy: []Copy{{Tar: iotest.ErrReader(broken)}}})); !errors.Is(err, broken) {
@@ -153,11 +113,7 @@ func TestVMFailedForkLeavesNothing(t *testing.T) {
 	ctx, m := t.Context(), manager(t)
 	parent := create(t, "web", Config{})
 	startCounter(t, parent)
-	newLayers := 0
-	if inFileMemory() {
-		newLayers = 1 // the parent goes on from the layer that the fork wrote
-	}
-	unchanged := wantGrowthWithin(t, m, newLayers)
+	unchanged := wantNoGrowth(t, m, afterForks(1, 1<<20))
 	// With the folder away, the children are alive by the time their records cannot be written.
 	records := m.path(recordsDir)
 	must(t, os.Rename(records, records+"-away"))
@@ -294,7 +250,7 @@ func serve(t *testing.T, s *Sandbox, page string) {
 
 func wantPage(t *testing.T, port int, want string) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	request := get(http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/", port), nil))(t)
 	request.Close = true

@@ -8,7 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kosa8-vmm/kosa8/internal/guest"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
@@ -40,7 +41,7 @@ func (m *Manager) saveAll() error {
 			return nil
 		})
 	}
-	m.note("pause a sandbox", group.Wait())
+	m.logErr("pause a sandbox", group.Wait())
 	var errs []error
 	for i, s := range all {
 		if s.inst == nil {
@@ -58,61 +59,61 @@ func (m *Manager) saveAll() error {
 
 // syncGuest gets the guest's files onto its disk, in case its memory cannot be saved or never resumes.
 func (s *sandbox) syncGuest() {
-	ctx, cancel := context.WithTimeoutCause(s.ctx, stopGrace, errSilent)
+	ctx, cancel := context.WithTimeoutCause(s.ctx, stopGrace, types.ErrNoAnswer)
 	defer cancel()
-	s.m.note("sync a guest", s.inst.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Sync(ctx) }))
+	s.m.logErr("sync a guest", s.inst.stream(ctx, s.inst.agent.Sync))
 }
 
 func (s *sandbox) saveMachine(state State) error {
 	if !s.inst.paused {
 		return errors.New("it could not be paused")
 	}
-	st, err := s.inst.capture(s.ctx, s.m.holdPatience, nil)
+	snap, err := s.inst.capture(s.ctx, s.m.holdTimeout, nil)
 	if err != nil {
 		return err
 	}
-	defer st.release()
+	defer snap.Release()
 	if err := s.inst.flush(); err != nil {
 		return err
 	}
-	if err := st.store(s.ctx, savedKey(s.record().Disk)); err != nil {
+	if err := snap.store(s.ctx, savedKey(s.record().Disk)); err != nil {
 		return err
 	}
 	return s.update(func(r *record) { r.Saved = state })
 }
 
-// resumeSaved takes the turn of each saved sandbox before Open returns, and brings them back oldest first.
+// resumeSaved takes the state lock of each saved sandbox before Open returns, and brings them back oldest first.
 func (m *Manager) resumeSaved() {
 	saved := slices.DeleteFunc(m.all(), func(s *sandbox) bool { return s.rec.Saved == "" })
 	for _, s := range saved {
-		s.turn <- struct{}{}
+		s.stateLock.lock()
 	}
-	m.calls.start(func() {
-		var family relatives
-		defer family.trim(0)
+	m.calls.Go(func() {
+		var bases baseCache
+		defer bases.trim(0)
 		for _, s := range saved {
 			ctx, cancel := join(m.ctx, s.ctx)
-			if err := explain(ctx, s.revive(ctx, &family, s.record().Saved)); err != nil {
+			if err := fault.Explain(ctx, s.restoreSaved(ctx, &bases, s.record().Saved)); err != nil {
 				// The record on disk stays as it is, so Start or the next Open tries again.
 				s.detach(Failed, "it could not be resumed: "+err.Error(), err)
-				m.note("resume sandbox "+s.Name(), err)
+				m.logErr("resume sandbox "+s.Name(), err)
 			}
 			cancel()
 			close(s.ready)
-			<-s.turn
+			s.stateLock.unlock()
 		}
 	})
 }
 
-func (s *sandbox) reviveAlone(ctx context.Context) error {
-	var family relatives
-	defer family.trim(0)
-	return s.revive(ctx, &family, Running)
+func (s *sandbox) restoreAlone(ctx context.Context) error {
+	var bases baseCache
+	defer bases.trim(0)
+	return s.restoreSaved(ctx, &bases, Running)
 }
 
-// revive loads a saved sandbox over the relative that is most like it, so that forks share memory again.
-func (s *sandbox) revive(ctx context.Context, family *relatives, state State) error {
-	if err := cause(ctx); err != nil {
+// restoreSaved loads a saved sandbox over the base that is most like it, so that forks share memory again.
+func (s *sandbox) restoreSaved(ctx context.Context, bases *baseCache, state State) error {
+	if err := fault.Cause(ctx); err != nil {
 		return err
 	}
 	r := s.record()
@@ -120,13 +121,13 @@ func (s *sandbox) revive(ctx context.Context, family *relatives, state State) er
 	if err != nil {
 		return err
 	}
-	st, err := s.m.loadWithDisk(ctx, from, family.closest(r.shape, from))
+	snap, err := s.m.loadWithDisk(ctx, from, bases.closest(r.shape, from))
 	if err != nil {
 		return errors.Join(err, from.Close())
 	}
-	family.trim(maxBases - 1)
-	*family = append(*family, relative{loaded{st, from}, r.shape})
-	inst, err := st.copy(s.policy)
+	bases.trim(maxBases - 1)
+	*bases = append(*bases, base{loaded{snap, from}, r.shape})
+	inst, err := snap.copy(s.policy)
 	if err != nil {
 		return err
 	}
@@ -134,18 +135,18 @@ func (s *sandbox) revive(ctx context.Context, family *relatives, state State) er
 	return s.replace(ctx, inst, r)
 }
 
-type relative struct {
+type base struct {
 	loaded
 	shape shape
 }
 
-// relatives are in order of last use.
-type relatives []relative
+// A baseCache holds resumed machines, in order of last use.
+type baseCache []base
 
-func (f *relatives) closest(shape shape, to *snapshot.Snapshot) *loaded {
+func (f *baseCache) closest(shape shape, to *snapshot.Snapshot) *loaded {
 	best, most := -1, 0.0
 	for i, r := range *f {
-		if r.shape != shape || r.lost() {
+		if r.shape != shape || r.Lost() {
 			continue
 		}
 		if similarity := to.Similarity(memoryStream, r.from); similarity > most {
@@ -160,11 +161,11 @@ func (f *relatives) closest(shape shape, to *snapshot.Snapshot) *loaded {
 	return &chosen.loaded
 }
 
-func (f *relatives) trim(keep int) {
+func (f *baseCache) trim(keep int) {
 	for ; len(*f) > keep; *f = (*f)[1:] {
 		oldest := (*f)[0]
-		oldest.release()
-		oldest.m.note("close a stored machine", oldest.from.Close())
+		oldest.Release()
+		oldest.m.logErr("close a stored machine", oldest.from.Close())
 		oldest.m.garbage.Store(true)
 	}
 }

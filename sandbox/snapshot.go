@@ -10,10 +10,14 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
@@ -35,11 +39,11 @@ type snapshotRecord struct {
 	Generation int           `json:"generation"`
 	Ports      []Port        `json:"ports,omitempty"`
 	Images     []image.Image `json:"images"` // by slot
-	Unheld     bool          `json:"unheld,omitempty"`
+	Unquiesced bool          `json:"unheld,omitempty"`
 }
 
 func snapshotKey(name string) (snapshot.Key, error) {
-	return snapshot.Key{Namespace: snapshot.Snapshots, Name: name}, checkName("snapshot", name)
+	return snapshot.Key{Namespace: snapshot.Snapshots, Name: name}, registry.CheckName("snapshot", name)
 }
 
 // newSnapshotKey spares the work of making a snapshot whose name is taken. The store has the last word.
@@ -75,28 +79,28 @@ func (s *sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 		if err != nil {
 			return Snapshot{}, err
 		}
-		st, r, err := s.capture(ctx, nil)
+		snap, r, err := s.capture(ctx, nil)
 		if err != nil {
 			return Snapshot{}, err
 		}
-		defer st.release()
-		contents, err := st.contents()
+		defer snap.Release()
+		contents, err := snap.contents()
 		if err != nil {
 			return Snapshot{}, err
 		}
-		table, err := m.imageTable(st.Slots)
+		table, err := m.imagePool.Table(snap.Slots)
 		if err != nil {
 			return Snapshot{}, err
 		}
 		about := snapshotRecord{
-			Version: formatVersion, spec: r.spec, Origin: m.origin, Created: time.Now(),
-			Generation: r.Generation, Ports: ports(unbound(r.Ports)), Unheld: st.unheld,
+			Version: records.Version, spec: r.spec, Origin: m.origin, Created: time.Now(),
+			Generation: r.Generation, Ports: ports(unbound(r.Ports)), Unquiesced: snap.unquiesced,
 		}
 		for slot, file := range table {
 			contents.Streams[imageStream(slot)] = wholeFile{file}
 			about.Images = append(about.Images, file.Image)
 		}
-		contents.Streams[diskStream] = st.vm.Disk(dataDisk).Writable
+		contents.Streams[diskStream] = snap.vm.Disk(dataDisk).Writable
 		if contents.Blobs[sandboxBlob], err = json.Marshal(about); err != nil {
 			return Snapshot{}, err
 		}
@@ -110,8 +114,8 @@ func (s *sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 
 func (r snapshotRecord) describe(info snapshot.Info) Snapshot {
 	d := Snapshot{Name: info.Name, Image: r.Image, Created: r.Created, CPUs: r.CPUs, Memory: r.Memory, Size: info.Size, Stored: info.Stored}
-	if r.Unheld {
-		d.Warning = unheldWarning
+	if r.Unquiesced {
+		d.Warning = history.UnquiescedWarning
 	}
 	return d
 }
@@ -139,7 +143,7 @@ func (m *Manager) describeSnapshot(name string) (Snapshot, error) {
 	}
 	defer from.Close()
 	var about snapshotRecord
-	err = decode("the snapshot", from.Blob(sandboxBlob), &about)
+	err = records.Decode("the snapshot", from.Blob(sandboxBlob), &about)
 	return about.describe(from.Info()), err
 }
 
@@ -158,10 +162,10 @@ func (m *Manager) RemoveSnapshot(name string) error {
 // parseSnapshot checks that a snapshot's description is whole, and agrees with the sizes of its streams.
 func parseSnapshot(blob func(string) []byte, sizes map[string]int64) (about snapshotRecord, _ error) {
 	var machine guestRecord
-	if err := decode("the snapshot", blob(sandboxBlob), &about); err != nil {
+	if err := records.Decode("the snapshot", blob(sandboxBlob), &about); err != nil {
 		return about, err
 	}
-	if err := decode("the snapshot", blob(guestBlob), &machine); err != nil {
+	if err := records.Decode("the snapshot", blob(guestBlob), &machine); err != nil {
 		return about, err
 	}
 	fits := len(about.Images) > 0 && len(about.Images) <= guest.MaxImages && len(about.Images) == len(machine.Slots) &&
@@ -180,8 +184,8 @@ func parseSnapshot(blob func(string) []byte, sizes map[string]int64) (about snap
 	return about, nil
 }
 
-// vetSnapshot also checks that this host can run the machine.
-func vetSnapshot(from *snapshot.Snapshot) (snapshotRecord, error) {
+// validateSnapshot also checks that this host can run the machine.
+func validateSnapshot(from *snapshot.Snapshot) (snapshotRecord, error) {
 	sizes := map[string]int64{}
 	for _, name := range from.Streams() {
 		stream, err := from.Stream(name)
@@ -200,7 +204,7 @@ func vetSnapshot(from *snapshot.Snapshot) (snapshotRecord, error) {
 // Restore makes a running sandbox from a snapshot. Its published ports get new host ports.
 func (m *Manager) Restore(ctx context.Context, snapshotName, name string, options RestoreOptions) (*Sandbox, error) {
 	hostPorts, err := portNumbers(options.HostPorts)
-	if err := errors.Join(err, checkDuration("TTL", options.TTL)); err != nil {
+	if err := errors.Join(err, types.CheckDuration("TTL", options.TTL)); err != nil {
 		return nil, err
 	}
 	return m.make(ctx, "restore", name, func(ctx context.Context, name string, watch *stopwatch) (*Sandbox, error) {
@@ -212,7 +216,7 @@ func (m *Manager) Restore(ctx context.Context, snapshotName, name string, option
 		if err := vmm.Check(); err != nil {
 			return nil, err
 		}
-		about, err := vetSnapshot(from)
+		about, err := validateSnapshot(from)
 		if err != nil {
 			return nil, err
 		}
@@ -225,9 +229,9 @@ func (m *Manager) Restore(ctx context.Context, snapshotName, name string, option
 		if err != nil {
 			return nil, err
 		}
-		defer source.release()
+		defer source.Release()
 		watch.lap("load")
-		instances, err := source.become(1, policy)
+		instances, err := source.consume(1, policy)
 		if err != nil {
 			return nil, err
 		}
@@ -237,10 +241,10 @@ func (m *Manager) Restore(ctx context.Context, snapshotName, name string, option
 	})
 }
 
-func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot, about snapshotRecord) (*still, error) {
+func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot, about snapshotRecord) (*memSnapshot, error) {
 	phase.Begin(ctx, "loading images and disk")
 	for slot, img := range about.Images {
-		defer m.pin(img.Digest)()
+		defer m.imagePool.Pin(img.Digest)()
 		stream, err := from.Stream(imageStream(slot))
 		if err != nil {
 			return nil, err

@@ -4,46 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
-	"slices"
 	"testing"
 
-	"pgregory.net/rapid"
-
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
-	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
-
-func TestSurplusKeepsTheLatestAndWhatIsSafe(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		var all []*checkpoint
-		for _, durable := range rapid.SliceOfN(rapid.Bool(), 0, 40).Draw(t, "durable") {
-			all = append(all, &checkpoint{durable: durable})
-		}
-		durable := func(list []*checkpoint) []*checkpoint {
-			return slices.DeleteFunc(slices.Clone(list), func(c *checkpoint) bool { return !c.durable })
-		}
-		keep, drop := surplus(all)
-		if !slices.Equal(latest(keep), latest(all)) || !slices.Equal(durable(keep), latest(durable(all))) ||
-			len(keep)+len(drop) != len(all) || len(keep)-len(durable(keep)) > keptCheckpoints {
-			t.Fatalf("kept %d and dropped %d", len(keep), len(drop))
-		}
-	})
-}
-
-func TestImageTable(t *testing.T) {
-	file := testimage.Convert(t, testimage.Build(t, "", image.Config{}, []testimage.File{}))
-	content := make([]byte, file.Size)
-	get(file.ReadAt(content, 0))(t)
-	gap := make([]byte, 512)
-	for slot, want := range [][]byte{slices.Concat(gap, content, gap), slices.Concat(gap, content, gap), make([]byte, file.Size)} {
-		got := bytes.Repeat([]byte{0xff}, len(want))
-		if n := get(imageTable{file, file}.ReadAt(got, guest.ImageOffset(slot)-512))(t); n != len(want) || !bytes.Equal(got, want) {
-			t.Errorf("slot %d reads wrongly", slot)
-		}
-	}
-}
 
 func sampleSnapshot(t testing.TB) (about, machine []byte, sizes map[string]int64) {
 	r := sampleRecord("a")

@@ -28,7 +28,7 @@ func TestVMWithFileMemory(t *testing.T) {
 			expect(t, parent, "cat file; count 0", "first\n1")
 			must(t, parent.Remove(ctx))
 
-			result, outcomes := explore(t, child, commands("count 1; false", "cat file; count 2"), ExploreOptions{})
+			result, outcomes := runExplore(t, child, commands("count 1; false", "cat file; count 2"), ExploreOptions{})
 			wantWinner(t, result, 2)
 			if outcomes[0].StdoutTail != "12\n" || outcomes[1].StdoutTail != "child\n13\n" {
 				t.Errorf("got %+v", outcomes)

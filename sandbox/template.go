@@ -5,11 +5,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/guest/bundle"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
@@ -21,8 +20,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 
-const maxTemplates = 8
-
 // templateKey names one of two levels of template. With only a shape it is a booted kernel with nothing mounted,
 // which is also stored. With an image it is a fork of that, with a disk mounted and the main container started.
 type templateKey struct {
@@ -31,33 +28,17 @@ type templateKey struct {
 	image    string // digest
 }
 
-// A template is built once, for all who ask meanwhile. Manager.mu guards its fields.
-type template struct {
-	built chan struct{}
-	still *still // nil until built
-	err   error
-	used  time.Time
-}
-
 // host checks that machines can run here, and returns the guest bundle.
 func (m *Manager) host() (*bundle.Bundle, error) {
-	m.mu.Lock()
-	found := m.bundle
-	m.mu.Unlock()
-	if found != nil {
+	if found := m.bundle.Load(); found != nil {
 		return found, nil
 	}
 	if err := vmm.Check(); err != nil {
 		return nil, err
 	}
 	found, err := m.findBundle()
-	if err != nil {
-		return nil, err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.bundle = found
-	return found, nil
+	m.bundle.CompareAndSwap(nil, found)
+	return found, err
 }
 
 func (m *Manager) findBundle() (*bundle.Bundle, error) {
@@ -67,80 +48,16 @@ func (m *Manager) findBundle() (*bundle.Bundle, error) {
 	return bundle.Find(m.options.Home)
 }
 
-// template returns a still to copy, which the caller must release.
-func (m *Manager) template(ctx context.Context, key templateKey) (*still, error) {
-	for {
-		m.mu.Lock()
-		t := m.templates[key]
-		if t != nil && t.still != nil && !t.still.lost() {
-			t.used = time.Now()
-			defer m.mu.Unlock()
-			return t.still.retain(), nil
-		}
-		var lost *still
-		underWay := t != nil && t.still == nil
-		if !underWay {
-			if t != nil {
-				lost = t.still
-			}
-			t = &template{built: make(chan struct{})}
-			m.templates[key] = t
-			m.calls.start(func() { m.build(phase.Carry(m.ctx, ctx), key, t) })
-		}
-		m.mu.Unlock()
-		if lost != nil {
-			lost.release()
-		}
-		if underWay {
-			phase.Begin(ctx, "waiting for the template that another command is making")
-		}
-		select {
-		case <-t.built:
-			if t.err != nil {
-				return nil, t.err
-			}
-		case <-ctx.Done():
-			return nil, cause(ctx)
-		}
-	}
-}
-
-// build must not end with a caller's context, since others may be waiting for the same template.
-func (m *Manager) build(ctx context.Context, key templateKey, t *template) {
+// template returns a memSnapshot to copy, which the caller must release.
+func (m *Manager) template(ctx context.Context, key templateKey) (*memSnapshot, error) {
 	prepare := m.prepareKernel
 	if key.image != "" {
 		prepare = m.prepareContainer
 	}
-	st, err := prepare(ctx, key)
-	m.mu.Lock()
-	t.still, t.err, t.used = st, explain(m.ctx, err), time.Now()
-	if err != nil {
-		delete(m.templates, key)
-	}
-	keys := slices.SortedFunc(maps.Keys(m.templates), func(a, b templateKey) int {
-		return m.templates[b].used.Compare(m.templates[a].used)
+	return m.templates.Get(ctx, key, func() (*memSnapshot, error) {
+		snap, err := prepare(phase.Carry(m.ctx, ctx), key)
+		return snap, fault.Explain(m.ctx, err)
 	})
-	m.mu.Unlock()
-	close(t.built)
-	if len(keys) > maxTemplates {
-		m.dropTemplates(func(key templateKey) bool { return slices.Contains(keys[maxTemplates:], key) })
-	}
-}
-
-// dropTemplates frees the built templates that match, which is called with Manager.mu held.
-func (m *Manager) dropTemplates(match func(templateKey) bool) {
-	var dropped []*still
-	m.mu.Lock()
-	for key, t := range m.templates {
-		if t.still != nil && match(key) {
-			dropped = append(dropped, t.still)
-			delete(m.templates, key)
-		}
-	}
-	m.mu.Unlock()
-	for _, st := range dropped {
-		st.release()
-	}
 }
 
 func templateMachine(b *bundle.Bundle, s shape) vmm.Config {
@@ -163,33 +80,33 @@ func storedTemplate(b *bundle.Bundle, s shape) snapshot.Key {
 }
 
 // prepareKernel loads a booted machine, or else boots one and stores it in the background.
-func (m *Manager) prepareKernel(ctx context.Context, key templateKey) (*still, error) {
+func (m *Manager) prepareKernel(ctx context.Context, key templateKey) (*memSnapshot, error) {
 	b, err := m.host()
 	if err != nil {
 		return nil, err
 	}
 	stored := storedTemplate(b, key.shape)
 	if from, err := m.chunks.Get(stored); err == nil {
-		st, err := m.load(ctx, from, nil, nil)
-		m.note("close a stored template", from.Close())
+		snap, err := m.load(ctx, from, nil, nil)
+		m.logErr("close a stored template", from.Close())
 		if err == nil || ctx.Err() != nil {
-			return st, err
+			return snap, err
 		}
-		m.note("load a stored template, so a new one is booted", err)
+		m.logErr("load a stored template, so a new one is booted", err)
 	}
-	st, err := m.boot(ctx, b, key.shape)
+	snap, err := m.boot(ctx, b, key.shape)
 	if err != nil {
 		return nil, err
 	}
-	st.retain()
-	m.saves.start(func() {
-		defer st.release()
-		m.note("store a template", st.store(context.WithoutCancel(ctx), stored))
+	snap.Retain()
+	m.saves.Go(func() {
+		defer snap.Release()
+		m.logErr("store a template", snap.store(context.WithoutCancel(ctx), stored))
 	})
-	return st, nil
+	return snap, nil
 }
 
-func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*still, error) {
+func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*memSnapshot, error) {
 	start := time.Now()
 	phase.Begin(ctx, "booting Linux, once for this size of machine")
 	config := templateMachine(b, shape)
@@ -199,13 +116,13 @@ func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*sti
 		return nil, err
 	}
 	inst := m.newInstance(vm, nil, offline, network.State{})
-	inst.paused, inst.asleep = false, false
-	defer m.chores.start(inst.close)
-	err = inst.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
-		_, err := agent.Ready(ctx)
+	inst.paused, inst.unstarted = false, false
+	defer m.cleanups.Go(inst.close)
+	err = inst.ask(ctx, func(ctx context.Context) error {
+		_, err := inst.agent.Ready(ctx)
 		return err
 	})
-	if errors.Is(err, errSilent) {
+	if errors.Is(err, types.ErrNoAnswer) {
 		err = fault.New(fault.GuestFailed, "%w; its console ends:\n%s", err, termtext.Block(vm.ConsoleTail()))
 	}
 	if err != nil {
@@ -218,8 +135,8 @@ func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*sti
 // offline is the policy of templates, which belong to no sandbox. The rules are constant and valid.
 var offline, _ = network.Rules{Egress: "deny"}.Compile()
 
-func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*still, error) {
-	defer m.pin(key.image)()
+func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*memSnapshot, error) {
+	defer m.imagePool.Pin(key.image)()
 	img, err := m.images.Lookup(key.image)
 	if err != nil {
 		return nil, err
@@ -228,7 +145,7 @@ func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*still
 	if err != nil {
 		return nil, err
 	}
-	defer m.chores.start(inst.close)
+	defer m.cleanups.Go(inst.close)
 	phase.Begin(ctx, "starting the image, once for all its sandboxes")
 	disk, err := m.disks.New(key.diskSize)
 	if err != nil {
@@ -243,13 +160,13 @@ func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*still
 	if err := inst.mount(ctx, []string{key.image}, guest.Identity{Name: "template"}); err != nil {
 		return nil, err
 	}
-	err = inst.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
-		if err := agent.StartContainer(ctx, containerOf(img, guest.MainContainer, 0)); err != nil {
+	err = inst.ask(ctx, func(ctx context.Context) error {
+		if err := inst.agent.StartContainer(ctx, containerOf(img, guest.MainContainer, 0)); err != nil {
 			return err
 		}
-		tryShell(ctx, agent)
+		tryShell(ctx, inst.agent)
 		// A fork that crashes before its own first sync is left with what was synced here.
-		return agent.Sync(ctx)
+		return inst.agent.Sync(ctx)
 	})
 	if err != nil {
 		return nil, err
@@ -257,13 +174,13 @@ func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*still
 	return inst.captureTemplate(ctx, tryShell)
 }
 
-// copyKernel returns a sleeping machine with no disks.
+// copyKernel returns an unstarted machine with no disks.
 func (m *Manager) copyKernel(ctx context.Context, shape shape, policy *network.Policy) (*instance, error) {
 	kernel, err := m.template(ctx, templateKey{shape: shape})
 	if err != nil {
 		return nil, err
 	}
-	defer kernel.release()
+	defer kernel.Release()
 	return kernel.copy(policy)
 }
 
@@ -275,5 +192,5 @@ func (i *instance) mount(ctx context.Context, slots []string, id guest.Identity)
 	if err := i.wake(ctx, id); err != nil {
 		return err
 	}
-	return i.ask(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Mount(ctx) })
+	return i.ask(ctx, i.agent.Mount)
 }

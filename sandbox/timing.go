@@ -49,5 +49,3 @@ func (m *Manager) report(w *stopwatch, err error) {
 		m.options.Observer(w.Timing)
 	}
 }
-
-func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

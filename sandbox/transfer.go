@@ -7,6 +7,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 	"github.com/kosa8-vmm/kosa8/snapshot/oci"
 	"github.com/kosa8-vmm/kosa8/vmm"
@@ -82,7 +83,7 @@ func (m *Manager) importSnapshot(ctx context.Context, name string, open func(con
 			if err := vmm.CheckState(blobs[stateBlob]); err != nil || about.Origin == m.origin {
 				return err
 			}
-			return disarm(blobs, about)
+			return restrictNetwork(blobs, about)
 		}
 		info, err := m.chunks.Import(ctx, key, stream, snapshot.ImportOptions{Vet: vet})
 		if err != nil {
@@ -92,14 +93,14 @@ func (m *Manager) importSnapshot(ctx context.Context, name string, open func(con
 	})
 }
 
-// disarm rewrites a foreign snapshot so that it can reach no more than the public internet.
-func disarm(blobs map[string][]byte, about snapshotRecord) (err error) {
+// restrictNetwork rewrites a foreign snapshot so that it can reach no more than the public internet.
+func restrictNetwork(blobs map[string][]byte, about snapshotRecord) (err error) {
 	about.Rules = about.Rules.PublicOnly()
 	if blobs[sandboxBlob], err = json.Marshal(about); err != nil {
 		return err
 	}
 	var machine guestRecord
-	if err := decode("the snapshot", blobs[guestBlob], &machine); err != nil {
+	if err := records.Decode("the snapshot", blobs[guestBlob], &machine); err != nil {
 		return err
 	}
 	machine.Network = network.State{} // it lists the addresses that allowed names led to

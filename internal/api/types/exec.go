@@ -4,8 +4,6 @@ import (
 	"io"
 	"io/fs"
 	"time"
-
-	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // Command is a program to run in a sandbox.
@@ -103,12 +101,3 @@ type ApplyOptions struct {
 
 // Shell returns the command sh -c script.
 func Shell(script string) Command { return Command{Args: []string{"sh", "-c", script}} }
-
-// CheckSignal refuses a number that is not one of Linux's signals.
-func CheckSignal(signal int) error {
-	const maxSignal = 64
-	if signal < 1 || signal > maxSignal {
-		return fault.New(fault.Invalid, "%d is not a signal; signals go from 1 to %d", signal, maxSignal)
-	}
-	return nil
-}

@@ -73,3 +73,20 @@ func CodeOfFile(err error, otherwise Code) Code {
 	}
 	return otherwise
 }
+
+// Cause returns why ctx ended, with a code even if the caller's own cause has none.
+func Cause(ctx context.Context) error {
+	err := context.Cause(ctx)
+	if CodeOf(err) == Internal {
+		return New(CodeOf(ctx.Err()), "%w", err)
+	}
+	return err
+}
+
+// Explain replaces an error that only echoes the end of ctx with the reason for that end.
+func Explain(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return Cause(ctx)
+	}
+	return err
+}

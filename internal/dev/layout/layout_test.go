@@ -42,6 +42,17 @@ func TestImports(t *testing.T) {
 	}
 }
 
+// A row that outlives its folder would silently place whatever next takes the name.
+func TestRowsNameFolders(t *testing.T) {
+	for _, row := range rows {
+		for _, name := range row.packages {
+			if _, err := os.Stat(filepath.Join(root, name)); err != nil {
+				t.Errorf("row %q: %v", row.name, err)
+			}
+		}
+	}
+}
+
 func TestBrokenLayoutsAreReported(t *testing.T) {
 	g := graph{
 		module + "vmm":                    {module + "devices", module + "sandbox/internal/hostmem", "golang.org/x/sys/unix"},

@@ -71,7 +71,7 @@ func TestSocketServesOnlyItsOwner(t *testing.T) {
 }
 
 func TestSilentClientsAreDropped(t *testing.T) {
-	d := startServer(t, func(s *server) { s.patience = 200 * time.Millisecond })
+	d := startServer(t, func(s *server) { s.timeout = 200 * time.Millisecond })
 	for sent, want := range map[string]string{
 		"GET /v1/status HTTP/1.1\r\n": "",
 		"POST /v1/prune HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{":             "cannot read the request",

@@ -30,8 +30,8 @@ const (
 	logMegabytes = 10
 	oldLogs      = 3
 
-	// farewell is how long clients have to take their last answers, once the sandboxes are saved.
-	farewell = 5 * time.Second
+	// shutdownGrace is how long clients have to take their last answers, once the sandboxes are saved.
+	shutdownGrace = 5 * time.Second
 )
 
 // Options configure Run. The zero value is valid.
@@ -130,18 +130,19 @@ func (s *server) run(ctx context.Context, home *home, listeners []net.Listener, 
 	home.release()
 	close(s.stopped)
 
-	grace, cancel := context.WithTimeout(context.Background(), farewell)
+	grace, cancel := context.WithTimeout(context.Background(), shutdownGrace)
 	defer cancel()
 	_ = web.Shutdown(grace)
 	web.Close()
-	s.streams.wait(grace)
+	go func() { s.streams.Drain(); cancel() }()
+	<-grace.Done()
 	return errors.Join(err, s.saveErr)
 }
 
 func (s *server) httpServer() *http.Server {
 	return &http.Server{
 		Handler:           s,
-		ReadHeaderTimeout: s.patience,
+		ReadHeaderTimeout: s.timeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),

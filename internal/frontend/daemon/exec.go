@@ -30,7 +30,7 @@ func exec(c *call, box *sandbox.Sandbox, r wire.ExecRequest) (wire.ExecResult, e
 		return wire.ExecResult{}, err
 	}
 	_ = st.send(wire.KindStarted, nil)
-	st.onControl(func(frame control) error { return steer(process, frame) })
+	st.onControl(func(frame control) error { return applyControl(process, frame) })
 	exit, err := process.Wait()
 	if err != nil && st.stopping.Err() != nil {
 		err = errStopped
@@ -58,8 +58,8 @@ func (st *stream) commandOutput(kind wire.Kind) io.Writer {
 	})
 }
 
-// steer fails only for a bad frame. If the guest cannot be told, Wait says why.
-func steer(process *sandbox.Process, frame control) (err error) {
+// applyControl fails only for a bad frame. If the guest cannot be told, Wait says why.
+func applyControl(process *sandbox.Process, frame control) (err error) {
 	switch frame.kind {
 	case wire.KindSignal:
 		var signal wire.Signal

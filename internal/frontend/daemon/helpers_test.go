@@ -23,8 +23,8 @@ import (
 
 const (
 	testToken = "correct-horse-battery-staple"
-	// patience bounds a wait for something that must happen.
-	patience = time.Minute
+	// waitTimeout bounds a wait for something that must happen.
+	waitTimeout = time.Minute
 )
 
 // A testDaemon has no guest bundle, so it makes no machine on any host.
@@ -79,7 +79,7 @@ func (d *testDaemon) dial() net.Conn {
 }
 
 func limited(t testing.TB, conn net.Conn) net.Conn {
-	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	must(t, conn.SetDeadline(time.Now().Add(waitTimeout)))
 	t.Cleanup(func() { conn.Close() })
 	return conn
 }
@@ -181,7 +181,7 @@ func await[T any](t testing.TB, what string, c <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-c:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatalf("gave up waiting until %s", what)
 	}
 	return value

@@ -19,8 +19,8 @@ import (
 
 const (
 	lockName = "daemon.lock"
-	// claimPatience is how long another daemon may hold the lock without answering.
-	claimPatience = 45 * time.Second
+	// claimTimeout is how long another daemon may hold the lock without answering.
+	claimTimeout  = 45 * time.Second
 	claimInterval = 20 * time.Millisecond
 	watchInterval = time.Second
 )
@@ -41,7 +41,7 @@ func claim(ctx context.Context, dir string) (_ *home, err error) {
 	if err := os.MkdirAll(h.dir, 0o700); err != nil {
 		return nil, fault.New(fault.Unavailable, "cannot use %s as KOSA8_HOME: %w", h.dir, err)
 	}
-	for deadline := time.Now().Add(claimPatience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(claimTimeout); time.Now().Before(deadline); {
 		// What answers need not hold the lock: kosa8-lab forwards the socket to a daemon elsewhere.
 		if conn, err := wire.DialSocket(ctx, h.socketPath()); err == nil {
 			conn.Close()

@@ -12,8 +12,8 @@ import (
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
-// scrapePatience is how long a scrape waits for sandboxes that are still being resumed.
-const scrapePatience = 2 * time.Second
+// scrapeTimeout is how long a scrape waits for sandboxes that are still being resumed.
+const scrapeTimeout = 2 * time.Second
 
 var (
 	sandboxesDesc = prometheus.NewDesc("kosa8_sandboxes", "Sandboxes, by state.", []string{"state"}, nil)
@@ -59,21 +59,21 @@ func (m *metrics) observe(t sandbox.Timing) {
 
 func (m *metrics) handler(manager *sandbox.Manager) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.operations, m.phases, m.failures, m.requests, census{manager},
+	registry.MustRegister(m.operations, m.phases, m.failures, m.requests, sandboxCollector{manager},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 }
 
-// A census reads the sandboxes at each scrape, so that an unwatched daemon spends nothing on it.
-type census struct{ manager *sandbox.Manager }
+// A sandboxCollector reads the sandboxes at each scrape, so that an unwatched daemon spends nothing on it.
+type sandboxCollector struct{ manager *sandbox.Manager }
 
-func (census) Describe(out chan<- *prometheus.Desc) {
+func (sandboxCollector) Describe(out chan<- *prometheus.Desc) {
 	out <- sandboxesDesc
 	out <- memoryDesc
 }
 
-func (c census) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), scrapePatience)
+func (c sandboxCollector) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	counts := map[sandbox.State]int{sandbox.Running: 0, sandbox.Paused: 0, sandbox.Stopped: 0, sandbox.Failed: 0}
 	for _, info := range c.manager.List() {

@@ -19,14 +19,15 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
+	"github.com/kosa8-vmm/kosa8/internal/base/tasks"
 	"github.com/kosa8-vmm/kosa8/internal/base/version"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
 const (
-	requestPatience = 30 * time.Second
-	idleTimeout     = 2 * time.Minute
-	maxHeaderBytes  = 16 << 10
+	requestTimeout = 30 * time.Second
+	idleTimeout    = 2 * time.Minute
+	maxHeaderBytes = 16 << 10
 
 	// statusClientGone is what proxies log for a request that its client gave up.
 	statusClientGone = 499
@@ -43,13 +44,13 @@ type server struct {
 	log     *slog.Logger
 	mux     *http.ServeMux
 	metrics *metrics
-	streams group
+	streams tasks.Group // which net/http forgets once they are upgraded
 
 	// These are set before the first request.
-	status   wire.Status
-	owner    int
-	token    string
-	patience time.Duration // for a request's header, and again for its JSON
+	status  wire.Status
+	owner   int
+	token   string
+	timeout time.Duration // for a request's header, and again for its JSON
 
 	stopping  context.Context // ends when a stop begins
 	beginStop context.CancelCauseFunc
@@ -62,7 +63,7 @@ type server struct {
 func newServer(options sandbox.Options) (_ *server, err error) {
 	s := &server{
 		log: options.Logger, mux: http.NewServeMux(), metrics: newMetrics(), stopped: make(chan struct{}),
-		owner: os.Geteuid(), patience: requestPatience,
+		owner: os.Geteuid(), timeout: requestTimeout,
 		status: wire.Status{
 			Running: true, PID: os.Getpid(), Version: version.String(), API: wire.API, Arch: runtime.GOARCH,
 			Home: options.Home, Started: time.Now(), Lab: os.Getenv("KOSA8_LAB") == "1",
@@ -98,7 +99,7 @@ func errNoRoute(r *http.Request) error {
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// This also bounds net/http's reading of a body that is never used.
-	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.patience))
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.timeout))
 	if err := s.admit(r); err != nil {
 		s.refuse(w, r, err)
 		return

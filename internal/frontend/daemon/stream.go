@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,8 +20,8 @@ import (
 const (
 	// pingInterval bounds how long a dead client goes unnoticed when unread input hides the end of its connection.
 	pingInterval = 2 * time.Second
-	// hurry is how long a frame may wait for its client once the call is being ended.
-	hurry = 2 * time.Second
+	// drainTimeout is how long a frame may wait for its client once the call is being ended.
+	drainTimeout = 2 * time.Second
 	// pendingControls is how many signals, resizes or replies can wait for a call to take them.
 	pendingControls = 8
 )
@@ -43,7 +42,7 @@ type stream struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	stopping context.Context
-	hurried  atomic.Bool
+	ending   atomic.Bool
 }
 
 // A control is a frame that the call itself interprets.
@@ -58,7 +57,7 @@ func (s *server) serveStream(w http.ResponseWriter, r *http.Request, route *wire
 		s.respond(w, http.StatusBadRequest, wire.Fail(err))
 		return err
 	}
-	defer s.streams.add()()
+	defer s.streams.Add()()
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return err
@@ -77,10 +76,10 @@ func (s *server) serveStream(w http.ResponseWriter, r *http.Request, route *wire
 	st.ctx, st.cancel = context.WithCancelCause(lifetime)
 	defer st.cancel(nil)
 	st.input = newInput(st.ctx, st.acknowledge)
-	defer context.AfterFunc(st.ctx, st.hurryUp)()
-	defer context.AfterFunc(s.stopping, st.hurryUp)()
+	defer context.AfterFunc(st.ctx, st.limitWrites)()
+	defer context.AfterFunc(s.stopping, st.limitWrites)()
 
-	request, err := st.begin(s.patience)
+	request, err := st.begin(s.timeout)
 	received := make(chan struct{})
 	go func() { defer close(received); st.receive() }()
 	var result any
@@ -93,14 +92,14 @@ func (s *server) serveStream(w http.ResponseWriter, r *http.Request, route *wire
 	err = st.finish(result, err)
 	// Closing with input unread would reset the connection, and could take the last frame with it.
 	st.cancel(nil)
-	_ = conn.SetReadDeadline(time.Now().Add(hurry))
+	_ = conn.SetReadDeadline(time.Now().Add(drainTimeout))
 	<-received
 	return err
 }
 
 // begin accepts the upgrade, and returns the request.
-func (st *stream) begin(patience time.Duration) ([]byte, error) {
-	_ = st.conn.SetReadDeadline(time.Now().Add(patience))
+func (st *stream) begin(timeout time.Duration) ([]byte, error) {
+	_ = st.conn.SetReadDeadline(time.Now().Add(timeout))
 	defer func() { _ = st.conn.SetReadDeadline(time.Time{}) }()
 	_, _ = fmt.Fprintf(st.conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n\r\n",
 		wire.Protocol, wire.VersionHeader, version.String())
@@ -187,20 +186,20 @@ func (st *stream) acknowledge(count int) {
 	_ = st.send(wire.KindAck, binary.BigEndian.AppendUint32(nil, uint32(count)))
 }
 
-// hurryUp keeps a client that does not read from holding up the end of the call.
-func (st *stream) hurryUp() {
-	st.hurried.Store(true)
-	_ = st.conn.SetWriteDeadline(time.Now().Add(hurry))
+// limitWrites keeps a client that does not read from holding up the end of the call.
+func (st *stream) limitWrites() {
+	st.ending.Store(true)
+	_ = st.conn.SetWriteDeadline(time.Now().Add(drainTimeout))
 }
 
 // send waits for the client to read, and ends the call if it never will.
 func (st *stream) send(kind wire.Kind, payload []byte) error {
-	if st.hurried.Load() {
+	if st.ending.Load() {
 		// Pings must not keep putting off the deadline of a frame that is stuck.
 		if kind == wire.KindAck {
 			return nil
 		}
-		st.hurryUp()
+		st.limitWrites()
 	}
 	if st.frames.Send(kind, payload) == nil {
 		return nil
@@ -236,39 +235,4 @@ func (st *stream) finish(result any, err error) error {
 	}
 	_ = st.send(kind, payload)
 	return err
-}
-
-// A group counts streams, which net/http forgets once they are upgraded. Unlike a sync.WaitGroup, it can be
-// added to while it is waited for.
-type group struct {
-	mu    sync.Mutex
-	count int
-	idle  chan struct{} // closed when count returns to 0
-}
-
-func (g *group) add() (done func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.count++; g.count == 1 {
-		g.idle = make(chan struct{})
-	}
-	return func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if g.count--; g.count == 0 {
-			close(g.idle)
-		}
-	}
-}
-
-func (g *group) wait(ctx context.Context) {
-	g.mu.Lock()
-	idle := g.idle
-	g.mu.Unlock()
-	if idle != nil {
-		select {
-		case <-idle:
-		case <-ctx.Done():
-		}
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
@@ -29,59 +30,56 @@ type guestRecord struct {
 	Network network.State `json:"network"`
 }
 
-// A still is a machine at one instant, in RAM. Forks, templates, checkpoints, snapshots and saved sandboxes all
+// A memSnapshot is a machine at one instant, in RAM. Forks, templates, checkpoints, snapshots and saved sandboxes all
 // pass through one. It is freed when the last holder releases it.
-type still struct {
+type memSnapshot struct {
 	guestRecord
-	m      *Manager
-	vm     *vmm.Checkpoint
-	pause  time.Duration // how long the source's workloads stood
-	unheld bool          // the guest did not confirm that they did
-	refs   atomic.Int32
-	unpin  func()
+	m          *Manager
+	vm         *vmm.Checkpoint
+	pause      time.Duration // how long the source's workloads stood
+	unquiesced bool          // the guest did not confirm that they did
+	refs       atomic.Int32
+	unpin      func()
 }
 
-func (m *Manager) newStill(vm *vmm.Checkpoint, slots []string, net network.State) *still {
-	st := &still{guestRecord: guestRecord{formatVersion, slots, net}, m: m, vm: vm, unpin: m.pin(slots...)}
-	st.refs.Store(1)
-	return st
+func (m *Manager) newMemSnapshot(vm *vmm.Checkpoint, slots []string, net network.State) *memSnapshot {
+	snap := &memSnapshot{guestRecord: guestRecord{records.Version, slots, net}, m: m, vm: vm, unpin: m.imagePool.Pin(slots...)}
+	snap.refs.Store(1)
+	return snap
 }
 
-// retain adds a holder. The caller holds the lock of a place that holds the still.
-func (st *still) retain() *still {
-	st.refs.Add(1)
-	return st
-}
+// Retain adds a holder. The caller is one, or has locked one.
+func (snap *memSnapshot) Retain() { snap.refs.Add(1) }
 
-func (st *still) release() {
-	if st.refs.Add(-1) == 0 {
-		st.unpin()
-		st.m.chores.start(func() { st.m.note("free a machine's copy", st.vm.Close()) })
+func (snap *memSnapshot) Release() {
+	if snap.refs.Add(-1) == 0 {
+		snap.unpin()
+		snap.m.cleanups.Go(func() { snap.m.logErr("free a machine's copy", snap.vm.Close()) })
 	}
 }
 
-// lost reports whether the host has killed the process that held the memory.
-func (st *still) lost() bool {
+// Lost reports whether the host has killed the process that held the memory.
+func (snap *memSnapshot) Lost() bool {
 	select {
-	case <-st.vm.Done():
+	case <-snap.vm.Done():
 		return true
 	default:
 		return false
 	}
 }
 
-// capture copies the machine, which carries on as it was. The caller holds the turn.
-func (i *instance) capture(ctx context.Context, patience time.Duration, watch *stopwatch) (*still, error) {
-	start, unheld := time.Now(), i.unheld
+// capture copies the machine, which carries on as it was. The caller holds the state lock.
+func (i *instance) capture(ctx context.Context, timeout time.Duration, watch *stopwatch) (*memSnapshot, error) {
+	start, unquiesced := time.Now(), i.unquiesced
 	if !i.paused {
-		unheld = !i.hold(ctx, patience)
+		unquiesced = !i.hold(ctx, timeout)
 	}
 	watch.lap("hold")
 	var (
 		vm  *vmm.Checkpoint
 		net network.State
 	)
-	err := cause(ctx)
+	err := fault.Cause(ctx)
 	if err == nil {
 		vm, err = i.vm.Checkpoint(func() { net = i.net.Capture() })
 	}
@@ -93,81 +91,82 @@ func (i *instance) capture(ctx context.Context, patience time.Duration, watch *s
 	if err != nil {
 		return nil, i.explain(ctx, err)
 	}
-	st := i.m.newStill(vm, i.slots, net)
-	st.pause, st.unheld = pause, unheld
-	return st, nil
+	snap := i.m.newMemSnapshot(vm, i.slots, net)
+	snap.pause, snap.unquiesced = pause, unquiesced
+	return snap, nil
 }
 
 // capture copies a running or paused sandbox, and returns its record as of that instant.
-func (s *sandbox) capture(ctx context.Context, watch *stopwatch) (st *still, r record, err error) {
+func (s *sandbox) capture(ctx context.Context, watch *stopwatch) (snap *memSnapshot, r record, err error) {
 	err = s.transition(ctx, func(ctx context.Context, inst *instance) error {
 		r = s.record()
-		st, err = inst.capture(ctx, s.m.holdPatience, watch)
+		snap, err = inst.capture(ctx, s.m.holdTimeout, watch)
 		return err
 	}, Running, Paused)
-	return st, r, err
+	return snap, r, err
 }
 
-// copy returns one sleeping copy.
-func (st *still) copy(policy *network.Policy) (*instance, error) {
-	machines, err := st.vm.Fork(1)
+// copy returns one unstarted copy.
+func (snap *memSnapshot) copy(policy *network.Policy) (*instance, error) {
+	machines, err := snap.vm.Fork(1)
 	if err != nil {
 		return nil, err
 	}
-	return st.m.newInstance(machines[0], st.Slots, policy, st.Network), nil
+	return snap.m.newInstance(machines[0], snap.Slots, policy, snap.Network), nil
 }
 
-// become returns sleeping copies, for one clone fewer than copy would take. Its only holder must still release st.
-func (st *still) become(count int, policy *network.Policy) ([]*instance, error) {
-	machines, err := st.vm.Become(count)
+// consume turns the snapshot itself into unstarted copies, for one clone fewer than copy would take.
+// Its only holder must release it all the same.
+func (snap *memSnapshot) consume(count int, policy *network.Policy) ([]*instance, error) {
+	machines, err := snap.vm.Become(count)
 	instances := make([]*instance, len(machines))
 	for i, vm := range machines {
-		instances[i] = st.m.newInstance(vm, st.Slots, policy, st.Network)
+		instances[i] = snap.m.newInstance(vm, snap.Slots, policy, snap.Network)
 	}
 	return instances, err
 }
 
 // contents is everything but the disks, ready for the chunk store.
-func (st *still) contents() (snapshot.Contents, error) {
-	state, err := st.vm.State()
+func (snap *memSnapshot) contents() (snapshot.Contents, error) {
+	state, err := snap.vm.State()
 	if err != nil {
 		return snapshot.Contents{}, err
 	}
-	about, err := json.Marshal(st.guestRecord)
+	about, err := json.Marshal(snap.guestRecord)
 	return snapshot.Contents{
 		Blobs:   map[string][]byte{stateBlob: state, guestBlob: about},
-		Streams: map[string]cow.Sparse{memoryStream: st.vm.Memory()},
+		Streams: map[string]cow.Sparse{memoryStream: snap.vm.Memory()},
 	}, err
 }
 
 // store puts everything but the disks in the chunk store.
-func (st *still) store(ctx context.Context, key snapshot.Key) error {
-	contents, err := st.contents()
+func (snap *memSnapshot) store(ctx context.Context, key snapshot.Key) error {
+	contents, err := snap.contents()
 	if err == nil {
-		_, err = st.m.chunks.Replace(ctx, key, contents)
+		_, err = snap.m.chunks.Replace(ctx, key, contents)
 	}
 	return err
 }
 
-// A loaded still remembers where it came from, so that another can be loaded as its difference from this one.
+// A loaded memSnapshot remembers where it came from, so that another can be loaded as its difference from this one.
 type loaded struct {
-	*still
+	*memSnapshot
 	from *snapshot.Snapshot
 }
 
 // load reads a stored machine into RAM, sharing the pages that it has in common with base, which may be nil.
 // It takes over disk, which is nil for a machine that has none.
-func (m *Manager) load(ctx context.Context, from *snapshot.Snapshot, disk *cow.Disk, base *loaded) (_ *still, err error) {
+func (m *Manager) load(ctx context.Context, from *snapshot.Snapshot, disk *cow.Disk, base *loaded) (_ *memSnapshot, err error) {
 	defer func() {
 		if err != nil && disk != nil {
 			err = errors.Join(err, disk.Close())
 		}
 	}()
 	var about guestRecord
-	if err := decode("the stored machine", from.Blob(guestBlob), &about); err != nil {
+	if err := records.Decode("the stored machine", from.Blob(guestBlob), &about); err != nil {
 		return nil, err
 	}
-	table, err := m.imageTable(about.Slots)
+	table, err := m.imagePool.Table(about.Slots)
 	if err != nil {
 		return nil, err
 	}
@@ -185,11 +184,11 @@ func (m *Manager) load(ctx context.Context, from *snapshot.Snapshot, disk *cow.D
 	if err != nil {
 		return nil, err
 	}
-	return m.newStill(vm, about.Slots, about.Network), nil
+	return m.newMemSnapshot(vm, about.Slots, about.Network), nil
 }
 
 // loadWithDisk loads a stored machine whose disk has the same name in the disk store.
-func (m *Manager) loadWithDisk(ctx context.Context, from *snapshot.Snapshot, base *loaded) (*still, error) {
+func (m *Manager) loadWithDisk(ctx context.Context, from *snapshot.Snapshot, base *loaded) (*memSnapshot, error) {
 	disk, err := m.forkDisk(from.Info().Name)
 	if err != nil {
 		return nil, err
@@ -209,13 +208,13 @@ func (m *Manager) forkDisk(name string) (*cow.Disk, error) {
 
 func (m *Manager) removeDisk(name string) {
 	if err := m.disks.Remove(name); fault.CodeOf(err) != fault.NotFound {
-		m.note("remove a disk", err)
+		m.logErr("remove a disk", err)
 	}
 }
 
 func (m *Manager) removeStored(key snapshot.Key) {
 	if err := m.chunks.Remove(key); fault.CodeOf(err) != fault.NotFound {
-		m.note("remove a stored machine", err)
+		m.logErr("remove a stored machine", err)
 		m.garbage.Store(true)
 	}
 }
