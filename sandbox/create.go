@@ -1,10 +1,19 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
+	"path"
+	"slices"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
+	"github.com/kosa8-vmm/kosa8/internal/base/units"
+	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
+
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
@@ -20,10 +29,6 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 	}
 	return m.make(ctx, "create", name, func(ctx context.Context, name string, watch *stopwatch) (*Sandbox, error) {
 		if _, err := m.host(); err != nil {
-			return nil, err
-		}
-		policy, err := spec.Rules.Compile()
-		if err != nil {
 			return nil, err
 		}
 		img, err := m.fetch(ctx, config.Image, config.Registry)
@@ -42,13 +47,7 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 		}
 		defer source.Release()
 		watch.lap("template")
-		inst, err := source.copy(policy)
-		if err != nil {
-			return nil, err
-		}
-		watch.lap("clone")
-		r := record{spec: spec, Name: name, Ports: bindings(config.Ports)}
-		return m.launch(ctx, inst, r, policy, config.TTL, config.Copy, watch)
+		return m.launch(ctx, source.copy, record{spec: spec, Name: name}, config, watch)
 	})
 }
 
@@ -69,12 +68,22 @@ func (m *Manager) make(ctx context.Context, op, name string, build func(context.
 	})
 }
 
-// launch takes over an unstarted machine and makes it a sandbox. The record is written last, so that a crash
-// leaves no half-filled sandbox.
-func (m *Manager) launch(ctx context.Context, inst *instance, r record, policy *network.Policy, ttl time.Duration, copies []Copy, watch *stopwatch) (*Sandbox, error) {
-	r.State, r.Created, r.Hostname = Running, time.Now(), r.Name
+// launch clones a machine and makes it a sandbox, with the ports, copies and TTL of config. The record is written
+// last, so that a crash leaves no half-filled sandbox.
+func (m *Manager) launch(ctx context.Context, clone func(*network.Policy) (*instance, error), r record, config Config, watch *stopwatch) (*Sandbox, error) {
+	policy, err := r.Rules.Compile()
+	if err != nil {
+		return nil, err
+	}
+	inst, err := clone(policy)
+	if err != nil {
+		return nil, err
+	}
+	watch.lap("clone")
+	r.State, r.Created, r.Hostname, r.Ports = Running, time.Now(), r.Name, bindings(config.Ports)
+	copies := config.Copy
 	s := m.newSandbox(registry.NewID(), r, policy)
-	err := inst.wake(ctx, identity(&r, true))
+	err = inst.wake(ctx, identity(&r, true))
 	if err == nil {
 		err = inst.awake(ctx)
 	}
@@ -85,14 +94,14 @@ func (m *Manager) launch(ctx context.Context, inst *instance, r record, policy *
 		watch.lap("copy")
 	}
 	if err == nil {
-		r.Expires = deadline(ttl, time.Time{})
+		r.Expires = deadline(config.TTL, time.Time{})
 		err = s.install(inst, r)
 	}
 	if err != nil {
 		inst.close()
 		return nil, err
 	}
-	m.admit(s)
+	m.sandboxes.Add(s)
 	return s.handle, nil
 }
 
@@ -110,4 +119,95 @@ func copyFolders(ctx context.Context, agent *guest.Client, copies []Copy) error 
 		}
 	}
 	return nil
+}
+
+const (
+	defaultCPUs   = 2
+	defaultMemory = 2 << 30
+	defaultDisk   = 16 << 30
+
+	maxCPUs   = 64
+	minMemory = 128 << 20
+	maxMemory = 512 << 30
+	hugePage  = 2 << 20
+	maxPorts  = 128
+)
+
+func copyTarget(c Copy) string {
+	if path.IsAbs(c.Guest) {
+		return path.Clean(c.Guest)
+	}
+	return path.Join(guest.Workspace, c.Guest)
+}
+
+// shape is what a machine is booted with, and keeps for life.
+type shape struct {
+	CPUs   int   `json:"cpus"`
+	Memory int64 `json:"memory"`
+}
+
+// spec is the part of a sandbox that never changes, and that its forks and snapshots inherit.
+type spec struct {
+	shape
+	DiskSize int64         `json:"disk_size"`
+	Image    string        `json:"image"` // as shown to users
+	Env      []string      `json:"env,omitempty"`
+	Dir      string        `json:"dir,omitempty"` // where commands start; "" leaves it to the image
+	Rules    network.Rules `json:"rules"`
+}
+
+// resolve checks c and fills in its defaults.
+func resolve(c Config) (spec, error) {
+	hostPorts, err := portNumbers(c.HostPorts)
+	if err != nil {
+		return spec{}, err
+	}
+	s := spec{
+		shape:    shape{cmp.Or(c.CPUs, defaultCPUs), cmp.Or(c.Memory, defaultMemory)},
+		DiskSize: cmp.Or(c.Disk, defaultDisk),
+		Env:      slices.Clone(c.Env),
+		Rules:    network.Rules{Egress: c.Egress, Allow: slices.Clone(c.EgressAllow), HostPorts: hostPorts},
+	}
+	if err := cmp.Or(s.check(), checkPorts(c.Ports), types.CheckDuration("TTL", c.TTL)); err != nil {
+		return spec{}, err
+	}
+	s.Memory, s.DiskSize = roundUp(s.Memory), roundUp(s.DiskSize)
+	for _, folder := range c.Copy {
+		if err := local.CheckCopy(folder); err != nil {
+			return spec{}, err
+		}
+		if copyTarget(folder) == guest.Workspace {
+			s.Dir = guest.Workspace
+		}
+	}
+	return s, nil
+}
+
+func (s spec) check() error {
+	if s.CPUs < 1 || s.CPUs > maxCPUs {
+		return fault.New(fault.Invalid, "cpus is %d; it must be from 1 to %d", s.CPUs, maxCPUs)
+	}
+	_, badRules := s.Rules.Compile()
+	return cmp.Or(
+		checkSize("memory", s.Memory, minMemory, maxMemory),
+		checkSize("disk", s.DiskSize, ext4.MinSize, ext4.MaxSize),
+		types.CheckEnv(s.Env), badRules)
+}
+
+func roundUp(size int64) int64 { return (size + hugePage - 1) / hugePage * hugePage }
+
+func checkSize(what string, size, least, most int64) error {
+	if size < least || size > most {
+		return fault.New(fault.Invalid, "%s is %s; it must be from %s to %s (give a unit, as in 2G)",
+			what, units.FormatSize(size), units.FormatSize(least), units.FormatSize(most))
+	}
+	return nil
+}
+
+// deadline turns a TTL into a time; with no TTL it returns otherwise.
+func deadline(ttl time.Duration, otherwise time.Time) time.Time {
+	if ttl == 0 {
+		return otherwise
+	}
+	return time.Now().Add(ttl)
 }

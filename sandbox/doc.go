@@ -18,5 +18,5 @@ package sandbox
 //
 //  1. A parent's state lock, then a branch's. One is held for a whole transition, and may wait for the guest.
 //     Commands and file transfers do not take it, so a fork never waits for them.
-//  2. The image store's lock file, then images.Pool's mutex.
+//  2. The image store's lock file, then images.Pool's mutex, then the registry's.
 //  3. Any other mutex. Each is a leaf that guards only fields, though explore holds its own around Events.

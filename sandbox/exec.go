@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -113,4 +117,126 @@ func (p *process) Resize(size TerminalSize) error {
 		return errDetached
 	}
 	return p.guest.Resize(guest.WindowSize{Rows: size.Rows, Columns: size.Cols})
+}
+
+func containerOf(img image.Image, id string, slot int) guest.Container {
+	c := guest.Container{ID: id, Slot: slot, Env: img.Config.Env, User: img.Config.User}
+	if img.Config.WorkingDir != "/" {
+		c.Dir = img.Config.WorkingDir
+	}
+	return c
+}
+
+// spawnContainer is Spawn for a command with an image.
+func (s *sandbox) spawnContainer(ctx context.Context, c Command) (*Process, error) {
+	var inst *instance
+	err := s.m.do(ctx, func(ctx context.Context) error {
+		img, err := s.m.fetch(ctx, c.Image, c.Registry)
+		if err != nil {
+			return err
+		}
+		defer img.unpin()
+		if len(c.Args) == 0 {
+			c.Args = img.Config.Cmd
+		}
+		if c.Args = slices.Concat(img.Config.Entrypoint, c.Args); len(c.Args) == 0 {
+			return fault.New(fault.Invalid, "no command was given, and the image %s has none", img.shown)
+		}
+		inst, c.Container, err = s.startContainer(ctx, img, c)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if c.Detach {
+		return types.NewProcess(&process{wait: func() (Exit, error) { return Exit{ID: c.Container}, nil }}), nil
+	}
+	return inst.spawn(ctx, c, func() { inst.removeContainer(c.Container) })
+}
+
+// startContainer starts a container with c's settings, which runs c's arguments if c is detached.
+func (s *sandbox) startContainer(ctx context.Context, img fetched, c Command) (inst *instance, id string, err error) {
+	var slot int
+	err = s.transition(ctx, func(_ context.Context, current *instance) (err error) {
+		inst = current
+		slot, err = s.attach(inst, img.Digest)
+		return err
+	}, Running)
+	if err != nil {
+		return nil, "", err
+	}
+	container := containerOf(img.Image, registry.NewID(), slot)
+	container.Image = img.shown
+	container.Env = slices.Concat(container.Env, s.record().Env, c.Env)
+	container.User, container.Dir = cmp.Or(c.User, container.User), cmp.Or(c.Dir, container.Dir)
+	if c.Detach {
+		container.Args = c.Args
+	}
+	err = inst.ask(ctx, func(ctx context.Context) error { return inst.agent.StartContainer(ctx, container) })
+	if err != nil && ctx.Err() != nil {
+		go inst.removeContainer(container.ID) // the request may have got through
+	}
+	return inst, container.ID, err
+}
+
+// attach returns an image's slot, giving it one if need be. The record learns of it before the guest can use it,
+// since the guest's disk will refer to the slot. The caller holds the state lock.
+func (s *sandbox) attach(inst *instance, digest string) (int, error) {
+	if slot := slices.Index(inst.slots, digest); slot >= 0 {
+		return slot, nil
+	}
+	if len(inst.slots) == guest.MaxImages {
+		return 0, fault.New(fault.Exhausted, "a sandbox can use at most %d images in its life", guest.MaxImages)
+	}
+	slots := append(slices.Clip(inst.slots), digest)
+	if err := s.update(func(r *record) { r.Slots = slots }); err != nil {
+		return 0, err
+	}
+	return len(slots) - 1, inst.setImages(slots)
+}
+
+func (i *instance) removeContainer(id string) {
+	err := i.ask(context.Background(), func(ctx context.Context) error { return i.agent.RemoveContainer(ctx, id) })
+	if i.ctx.Err() == nil && fault.CodeOf(err) != fault.NotFound {
+		i.m.logErr("remove a container", err)
+	}
+}
+
+func (s *sandbox) Containers(ctx context.Context) ([]Container, error) {
+	list := []Container{}
+	err := s.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
+		statuses, err := agent.Containers(ctx)
+		for _, status := range statuses {
+			c := Container{
+				ID: status.ID, Image: status.Image, State: "exited", Args: append([]string{}, status.Args...),
+				ExitCode: status.ExitCode, Created: status.Created,
+			}
+			if status.Running {
+				c.State = "running"
+			}
+			if c.ID == guest.MainContainer {
+				r := s.record()
+				c.Image, c.Created = r.Image, r.Created
+			}
+			list = append(list, c)
+		}
+		return err
+	})
+	return list, err
+}
+
+func (s *sandbox) Logs(ctx context.Context, id string, follow bool, stdout, stderr io.Writer) error {
+	return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error {
+		return agent.Logs(ctx, id, follow, stdout, stderr)
+	})
+}
+
+func (s *sandbox) Kill(ctx context.Context, id string, signal int) error {
+	signal = cmp.Or(signal, linuxSIGKILL)
+	if err := types.CheckSignal(signal); err != nil {
+		return err
+	}
+	return s.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
+		return agent.KillContainer(ctx, id, syscall.Signal(signal))
+	})
 }

@@ -80,12 +80,12 @@ func (s *sandbox) promote(ctx context.Context, winner *Sandbox) error {
 			return err
 		}
 		defer source.Release()
-		instances, err := source.consume(1, s.policy)
+		successor, err := source.consumeOne(s.policy)
 		if err != nil {
 			return err
 		}
 		r := s.record()
 		r.State, r.Generation = Running, from.Generation+1
-		return s.replace(ctx, instances[0], r)
+		return s.replace(ctx, successor, r)
 	}, Running, Paused)
 }

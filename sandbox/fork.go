@@ -85,7 +85,7 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 		}
 		return nil, err
 	}
-	m.admit(children...)
+	m.sandboxes.Add(children...)
 	watch.lap("wake")
 
 	result := &ForkResult{Parent: parent.Name, PauseMS: types.Milliseconds(source.pause), DurationMS: types.Milliseconds(time.Since(watch.start))}

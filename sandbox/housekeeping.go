@@ -9,6 +9,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/base/units"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/snapshot"
@@ -133,4 +136,70 @@ func (m *Manager) diskUse() (total int64) {
 		})
 	}
 	return total
+}
+
+// Guest memory is overcommitted: a new machine is charged a small allowance, and not its size.
+const (
+	defaultReserve = 256 << 20
+	childAllowance = 16 << 20
+)
+
+// makeRoom refuses to go on unless the host can spare size bytes beyond the reserve, after freeing what it can.
+func (m *Manager) makeRoom(size int64) error {
+	reserve := m.options.MemoryReserve
+	if available := m.reclaim(reserve + size); available < reserve+size {
+		return fault.New(fault.Exhausted,
+			"not enough memory: %s is available, and this needs %s beyond the reserve of %s; remove or stop some sandboxes, or ask for fewer",
+			units.FormatSize(available), units.FormatSize(size), units.FormatSize(reserve))
+	}
+	return nil
+}
+
+// makeRoomToLoad charges a stored machine for the pages that it will not share with base.
+func (m *Manager) makeRoomToLoad(from, base *snapshot.Snapshot) error {
+	memory, err := from.Stream(memoryStream)
+	if err != nil {
+		return err
+	}
+	extents, err := memory.Extents()
+	if err != nil {
+		return err
+	}
+	var size float64
+	for _, extent := range extents {
+		size += float64(extent.Length)
+	}
+	if base != nil {
+		size *= 1 - from.Similarity(memoryStream, base)
+	}
+	return m.makeRoom(childAllowance + int64(size))
+}
+
+// setExpendable says whether a host that runs out of memory should kill this copy before others. Copies inherit that, so it
+// is said afresh for each sandbox.
+func (m *Manager) setExpendable(memory interface{ SetExpendable(bool) error }, expendable bool) {
+	if err := memory.SetExpendable(expendable); err != nil {
+		m.log.Debug("could not set a machine's out-of-memory score", "error", err)
+	}
+}
+
+// reclaim frees memory that can be had again, until wanted bytes are available, and returns how many are.
+// It starts with what is on its way out anyway, then older durable checkpoints, then the latest ones.
+func (m *Manager) reclaim(wanted int64) int64 {
+	evictions := map[int]history.Eviction{1: history.OlderDurable, 2: history.AllDurable}
+	for step := 0; ; step++ {
+		available, err := m.available()
+		if err != nil {
+			return wanted // where it cannot be measured, memory is not rationed
+		}
+		if available >= wanted || step > len(evictions) {
+			return available
+		}
+		if which, ok := evictions[step]; ok {
+			for _, s := range m.all() {
+				s.checkpoints.Evict(which)
+			}
+		}
+		m.cleanups.Wait()
+	}
 }

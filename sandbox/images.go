@@ -16,13 +16,7 @@ import (
 const builtinRef = "builtin"
 
 func imageOptions(o RegistryOptions) image.Options {
-	options := image.Options{Login: (*image.Login)(o.Login)}
-	if o.Progress != nil {
-		options.Progress = func(p image.Progress) {
-			o.Progress(Progress{ID: p.Layer, Stage: string(p.Stage), Done: p.Bytes, Total: p.Total})
-		}
-	}
-	return options
+	return image.Options{Login: (*image.Login)(o.Login), Progress: o.Progress}
 }
 
 func describeImage(img image.Image, err error) (Image, error) {

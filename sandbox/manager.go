@@ -233,18 +233,27 @@ func (m *Manager) all() []*sandbox {
 	return all
 }
 
-// admit makes sandboxes visible under the names that were reserved for them, all at once.
-func (m *Manager) admit(sandboxes ...*sandbox) {
-	entries := make([]registry.Entry[*sandbox], len(sandboxes))
-	for i, s := range sandboxes {
-		entries[i] = registry.Entry[*sandbox]{ID: s.id, Name: s.Name(), Value: s}
-	}
-	m.sandboxes.Add(entries...)
-}
-
 // logErr logs the failure of a step that nobody waits for, or whose failure does not undo the operation.
 func (m *Manager) logErr(step string, err error) {
 	if err != nil {
 		m.log.Warn("could not "+step, "error", err)
 	}
+}
+
+// ErrorCode returns the stable code of an error from this package: invalid_argument, not_found, already_exists,
+// wrong_state, conflict, unauthorized, forbidden, resource_exhausted, corrupt, incompatible, unavailable,
+// guest_failed, timeout, canceled or internal. It returns "" for nil.
+func ErrorCode(err error) string { return string(fault.CodeOf(err)) }
+
+var errClosed = fault.New(fault.Unavailable, "kosa8 is shutting down")
+
+func errNoSandbox(name string) error {
+	return fault.New(fault.NotFound, "no sandbox is named %q", name)
+}
+
+// join returns a context that also ends, with the same cause, when other does.
+func join(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return ctx, func() { stop(); cancel(nil) }
 }

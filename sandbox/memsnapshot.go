@@ -126,6 +126,14 @@ func (snap *memSnapshot) consume(count int, policy *network.Policy) ([]*instance
 	return instances, err
 }
 
+func (snap *memSnapshot) consumeOne(policy *network.Policy) (*instance, error) {
+	instances, err := snap.consume(1, policy)
+	if err != nil {
+		return nil, err
+	}
+	return instances[0], nil
+}
+
 // contents is everything but the disks, ready for the chunk store.
 func (snap *memSnapshot) contents() (snapshot.Contents, error) {
 	state, err := snap.vm.State()

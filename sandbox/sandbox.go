@@ -58,6 +58,8 @@ func (m *Manager) newSandbox(id string, r record, policy *network.Policy) *sandb
 
 func (s *sandbox) Name() string { return s.record().Name }
 
+func (s *sandbox) Keys() (id, name string) { return s.id, s.Name() }
+
 func (s *sandbox) record() record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -261,3 +263,57 @@ func (s *sandbox) replace(ctx context.Context, inst *instance, r record) (err er
 
 // inner returns what a handle stands for.
 func inner(s *Sandbox) *sandbox { return types.Implementation(s).(*sandbox) }
+
+// errState says that a sandbox is in the wrong state, and how to get it running.
+func errState(r *record) error {
+	switch {
+	case r.State == Paused:
+		return fault.New(fault.WrongState, "sandbox %s is paused; resume it first", r.Name)
+	case r.State == Running:
+		return fault.New(fault.WrongState, "sandbox %s is running", r.Name)
+	case r.Reason != "":
+		return fault.New(fault.WrongState, "sandbox %s is %s; start or rewind it first. The reason: %s", r.Name, r.State, r.Reason)
+	}
+	return fault.New(fault.WrongState, "sandbox %s is %s; start it first", r.Name, r.State)
+}
+
+func (s *sandbox) Info() Info {
+	r, _ := s.view()
+	info := Info{
+		ID: s.id, Name: r.Name, State: r.State, Reason: r.Reason, Image: r.Image, IP: network.GuestAddr,
+		CPUs: r.CPUs, Memory: r.Memory, Disk: r.DiskSize, Generation: r.Generation,
+		Created: r.Created, Expires: r.Expires, Ports: ports(r.Ports),
+	}
+	if parent := s.m.sandboxes.ByID(r.Parent); parent != nil {
+		info.Parent = parent.Name()
+	}
+	return info
+}
+
+func (s *sandbox) Inspect(ctx context.Context) (Details, error) {
+	if err := s.awaitReady(ctx); err != nil {
+		return Details{}, err
+	}
+	checkpoints, err := s.Checkpoints()
+	if err != nil {
+		return Details{}, err
+	}
+	r, inst := s.view()
+	d := Details{
+		Info: s.Info(), Env: append([]string{}, r.Env...), Checkpoints: checkpoints, Refusals: []Refusal{},
+		Egress: s.policy.Egress(), EgressAllow: append([]string{}, r.Rules.Allow...), HostPorts: []int{},
+	}
+	for _, port := range r.Rules.HostPorts {
+		d.HostPorts = append(d.HostPorts, int(port))
+	}
+	if inst == nil {
+		return d, nil
+	}
+	d.Refusals = append(d.Refusals, inst.net.Refusals()...)
+	d.Console = inst.vm.ConsoleTail()
+	// A machine that is ending has no usage to read, which is no reason to hide the rest.
+	if usage, err := inst.vm.Usage(); err == nil {
+		d.Usage = Usage{Shared: usage.Shared, Private: usage.Private, PageTables: usage.PageTables}
+	}
+	return d, nil
+}

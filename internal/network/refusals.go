@@ -4,17 +4,12 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 )
 
 // Refusal is something that the guest asked for and did not get. Its text is safe to print.
-type Refusal struct {
-	Protocol string    `json:"protocol"`       // tcp, udp or dns
-	Target   string    `json:"target"`         // address and port, or the name looked up
-	Name     string    `json:"name,omitempty"` // the allowed name that resolved to the address, if any
-	Reason   string    `json:"reason"`
-	Count    int       `json:"count"`
-	Last     time.Time `json:"last"`
-}
+type Refusal = types.Refusal
 
 type refusalLog struct {
 	mu      sync.Mutex

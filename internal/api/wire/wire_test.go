@@ -81,3 +81,11 @@ func TestManualListsEveryRoute(t *testing.T) {
 		}
 	}
 }
+
+func TestConcurrencyKeepsTheReleasedDefaults(t *testing.T) {
+	for given, want := range map[int]int{0: 4, AllAtOnce: 0, -7: 0, 1: 1, 300: 300} {
+		if got := Concurrency(given); got != want {
+			t.Errorf("a client's %d became %d, want %d", given, got, want)
+		}
+	}
+}

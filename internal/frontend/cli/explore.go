@@ -12,16 +12,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/base/textfile"
 )
 
-const (
-	maxVariants = 256
-	// outputLines is how much of each branch's output is shown when there is no winner.
-	outputLines = 15
-	allAtOnce   = -1
-)
+// outputLines is how much of each branch's output is shown when there is no winner.
+const outputLines = 15
 
 type exploreCommand struct {
 	*app
@@ -32,7 +30,7 @@ type exploreCommand struct {
 }
 
 func (a *app) exploreCommand() *cobra.Command {
-	c := &exploreCommand{app: a, options: client.ExploreOptions{MaxConcurrency: allAtOnce}}
+	c := &exploreCommand{app: a, options: client.ExploreOptions{MaxConcurrency: wire.AllAtOnce}}
 	cmd := a.onSandbox("explore NAME", "Try each variant in its own fork, and keep the winner", c.run)
 	cmd.Long = `Fork a sandbox once for each variant, all from the same instant, and run each variant
 once, as sh -c CMD. The winner is the fastest branch that exited with 0, or with --score
@@ -118,8 +116,8 @@ func (c *exploreCommand) candidates() ([]client.Candidate, error) {
 	switch count := len(c.variants); {
 	case count < 2:
 		return nil, usagef("explore needs at least two variants, and was given %d; use --variant or --variants-file", count)
-	case count > maxVariants:
-		return nil, usagef("explore takes at most %d variants, and was given %d", maxVariants, count)
+	case count > types.MaxChildren:
+		return nil, usagef("explore takes at most %d variants, and was given %d", types.MaxChildren, count)
 	case count < len(c.labels):
 		return nil, usagef("there are %d labels for %d variants", len(c.labels), count)
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/units"
@@ -22,7 +23,7 @@ func explore(c *call, box *sandbox.Sandbox, r wire.ExploreRequest) (sandbox.Expl
 		return sandbox.ExploreResult{}, err
 	}
 	r.Timeout, r.TTL = r.TimeoutMillis.Duration(), r.TTLMillis.Duration()
-	client := &callbacks{stream: c.stream, waiting: map[int]chan wire.Reply{}}
+	client := &callbacks{stream: c.stream}
 	if st := c.stream; st != nil {
 		st.onControl(client.deliver)
 		r.Events = func(event sandbox.ExploreEvent) { st.notify(wire.KindEvent, event) }
@@ -48,11 +49,9 @@ func explore(c *call, box *sandbox.Sandbox, r wire.ExploreRequest) (sandbox.Expl
 
 // callbacks runs functions in the client, any number at once.
 type callbacks struct {
-	stream *stream
-
-	mu      sync.Mutex
-	last    int
-	waiting map[int]chan wire.Reply // each has room for its one reply
+	stream  *stream
+	last    atomic.Int64
+	waiting sync.Map // by id, a channel with room for the one reply
 }
 
 func (c *callbacks) run(ctx context.Context, index int, branch *sandbox.Sandbox) (any, error) {
@@ -73,10 +72,8 @@ func (c *callbacks) score(ctx context.Context, branch *sandbox.Sandbox, outcome 
 
 func (c *callbacks) ask(ctx context.Context, callback wire.Callback) (wire.Reply, error) {
 	answer := make(chan wire.Reply, 1)
-	c.mu.Lock()
-	c.last++
-	callback.ID, c.waiting[c.last] = c.last, answer
-	c.mu.Unlock()
+	callback.ID = int(c.last.Add(1))
+	c.waiting.Store(callback.ID, answer)
 	c.stream.notify(wire.KindCallback, callback)
 	select {
 	case reply := <-answer:
@@ -85,19 +82,10 @@ func (c *callbacks) ask(ctx context.Context, callback wire.Callback) (wire.Reply
 		}
 		return reply, nil
 	case <-ctx.Done():
-		c.withdraw(callback.ID)
+		c.waiting.Delete(callback.ID)
 		c.stream.notify(wire.KindAbandon, wire.Abandon{ID: callback.ID})
 		return wire.Reply{}, context.Cause(ctx)
 	}
-}
-
-// withdraw returns nil if nothing waits for that reply.
-func (c *callbacks) withdraw(id int) chan wire.Reply {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	answer := c.waiting[id]
-	delete(c.waiting, id)
-	return answer
 }
 
 func (c *callbacks) deliver(frame control) error {
@@ -113,8 +101,8 @@ func (c *callbacks) deliver(frame control) error {
 		}
 		reply = wire.Reply{ID: addressed.ID, Error: err.Error()}
 	}
-	if answer := c.withdraw(reply.ID); answer != nil {
-		answer <- reply
+	if answer, ok := c.waiting.LoadAndDelete(reply.ID); ok {
+		answer.(chan wire.Reply) <- reply
 	}
 	return nil
 }

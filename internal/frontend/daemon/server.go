@@ -28,9 +28,6 @@ const (
 	requestTimeout = 30 * time.Second
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 16 << 10
-
-	// statusClientGone is what proxies log for a request that its client gave up.
-	statusClientGone = 499
 )
 
 var (
@@ -128,32 +125,25 @@ func (s *server) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	s.respond(w, status, wire.Fail(err))
 }
 
+var httpStatuses = map[fault.Code]int{
+	fault.Invalid:      http.StatusBadRequest,
+	fault.Unauthorized: http.StatusUnauthorized,
+	fault.Forbidden:    http.StatusForbidden,
+	fault.NotFound:     http.StatusNotFound,
+	fault.Exists:       http.StatusConflict,
+	fault.WrongState:   http.StatusConflict,
+	fault.Conflict:     http.StatusConflict,
+	fault.Corrupt:      http.StatusUnprocessableEntity,
+	fault.Incompatible: http.StatusUnprocessableEntity,
+	fault.Canceled:     499, // what proxies log for a request that its client gave up
+	fault.GuestFailed:  http.StatusBadGateway,
+	fault.Unavailable:  http.StatusServiceUnavailable,
+	fault.Timeout:      http.StatusGatewayTimeout,
+	fault.Exhausted:    http.StatusInsufficientStorage,
+}
+
 func httpStatus(code fault.Code) int {
-	switch code {
-	case fault.Invalid:
-		return http.StatusBadRequest
-	case fault.Unauthorized:
-		return http.StatusUnauthorized
-	case fault.Forbidden:
-		return http.StatusForbidden
-	case fault.NotFound:
-		return http.StatusNotFound
-	case fault.Exists, fault.WrongState, fault.Conflict:
-		return http.StatusConflict
-	case fault.Corrupt, fault.Incompatible:
-		return http.StatusUnprocessableEntity
-	case fault.Canceled:
-		return statusClientGone
-	case fault.GuestFailed:
-		return http.StatusBadGateway
-	case fault.Unavailable:
-		return http.StatusServiceUnavailable
-	case fault.Timeout:
-		return http.StatusGatewayTimeout
-	case fault.Exhausted:
-		return http.StatusInsufficientStorage
-	}
-	return http.StatusInternalServerError
+	return cmp.Or(httpStatuses[code], http.StatusInternalServerError)
 }
 
 func (s *server) respond(w http.ResponseWriter, status int, value any) {

@@ -149,7 +149,7 @@ func TestCallbacks(t *testing.T) {
 		_ = c.stream.send(wire.KindOutput, reply.Value)
 	}
 	d, _ := serve(t, func(c *call) error {
-		client := &callbacks{stream: c.stream, waiting: map[int]chan wire.Reply{}}
+		client := &callbacks{stream: c.stream}
 		c.stream.onControl(client.deliver)
 		expired, cancel := context.WithCancel(c.ctx)
 		cancel()

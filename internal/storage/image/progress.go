@@ -6,27 +6,19 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 )
 
-// Stage is what is being done to a layer.
-type Stage string
-
-// The stages, in order. A local image is not downloaded.
+// The stages of a layer, in order. A local image is not downloaded.
 const (
-	Downloading Stage = "downloading"
-	Converting  Stage = "converting"
-	Done        Stage = "done"
+	Downloading = "downloading"
+	Converting  = "converting"
+	Done        = "done"
 )
 
-// Progress tells how far one layer has come. Bytes starts again at each stage, and when a download is retried.
-type Progress struct {
-	Layer string `json:"layer"` // its digest
-	Index int    `json:"index"` // from 0
-	Count int    `json:"count"`
-	Stage Stage  `json:"stage"`
-	Bytes int64  `json:"bytes"`
-	Total int64  `json:"total"`
-}
+// Progress tells how far one layer has come. Done starts again at each stage, and when a download is retried.
+type Progress = types.Progress
 
 const progressInterval = 100 * time.Millisecond
 
@@ -36,18 +28,18 @@ type reporter struct {
 	notify func(Progress)
 }
 
-func (r *reporter) report(layer int, stage Stage, bytes int64) {
+func (r *reporter) report(layer int, stage string, bytes int64) {
 	if r.notify == nil {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	blob := r.recipe.layers[layer]
-	r.notify(Progress{cmp.Or(blob.Digest, r.recipe.diffIDs[layer]), layer, len(r.recipe.layers), stage, bytes, blob.Size})
+	r.notify(Progress{ID: cmp.Or(blob.Digest, r.recipe.diffIDs[layer]), Stage: stage, Done: bytes, Total: blob.Size})
 }
 
 // watch reports what is read from a layer.
-func (r *reporter) watch(layer int, stage Stage, from io.Reader) io.Reader {
+func (r *reporter) watch(layer int, stage string, from io.Reader) io.Reader {
 	r.report(layer, stage, 0)
 	var total int64
 	last := time.Now()

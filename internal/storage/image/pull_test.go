@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -58,13 +59,13 @@ func (m *mock) push(t *testing.T, body string) {
 
 func TestKnownRefNeedsNoNetworkAndPullFollowsTheTag(t *testing.T) {
 	m, s := newMock(t), newStore(t)
-	var stages []image.Stage
+	var stages []string
 	first := must(s.Get(t.Context(), m.ref, image.Options{Login: &image.Login{}, Progress: func(p image.Progress) {
-		if p.Index == 1 && p.Count == 2 && p.Bytes == p.Total && strings.HasSuffix(m.layerPath, p.Layer) {
+		if p.Done == p.Total && path.Base(m.layerPath) == p.ID {
 			stages = append(stages, p.Stage)
 		}
 	}}))
-	if !slices.Equal(stages, []image.Stage{image.Downloading, image.Converting, image.Done}) {
+	if !slices.Equal(stages, []string{image.Downloading, image.Converting, image.Done}) {
 		t.Errorf("the layer finished the stages %v", stages)
 	}
 	m.push(t, "second")

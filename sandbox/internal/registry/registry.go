@@ -15,21 +15,18 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
-// An Entry is a value with its keys.
-type Entry[T any] struct {
-	ID, Name string
-	Value    T
-}
+// An Entry knows its keys.
+type Entry interface{ Keys() (id, name string) }
 
 // A Registry holds entries whose names and ids are unique.
-type Registry[T any] struct {
+type Registry[T Entry] struct {
 	mu   sync.Mutex
 	ids  map[string]string // by name; "" reserves the name
 	byID map[string]T
 }
 
 // New returns an empty Registry.
-func New[T any]() *Registry[T] { return &Registry[T]{ids: map[string]string{}, byID: map[string]T{}} }
+func New[T Entry]() *Registry[T] { return &Registry[T]{ids: map[string]string{}, byID: map[string]T{}} }
 
 // Reserve keeps names from other callers until they are added or released.
 func (r *Registry[T]) Reserve(pick Namer) ([]string, error) {
@@ -52,12 +49,13 @@ func (r *Registry[T]) Release(names ...string) {
 	}
 }
 
-// Add makes entries visible, all at once.
-func (r *Registry[T]) Add(entries ...Entry[T]) {
+// Add makes entries visible, all at once. It calls Keys with the lock held.
+func (r *Registry[T]) Add(entries ...T) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range entries {
-		r.ids[e.Name], r.byID[e.ID] = e.ID, e.Value
+		id, name := e.Keys()
+		r.ids[name], r.byID[id] = id, e
 	}
 }
 

@@ -9,7 +9,11 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
-func reserve(t *testing.T, r *Registry[int], pick Namer) []string {
+type number int
+
+func (number) Keys() (id, name string) { return "id", "a" }
+
+func reserve(t *testing.T, r *Registry[number], pick Namer) []string {
 	t.Helper()
 	names, err := r.Reserve(pick)
 	if err != nil {
@@ -19,7 +23,7 @@ func reserve(t *testing.T, r *Registry[int], pick Namer) []string {
 }
 
 func TestGeneratedNamesAreFreeAndValidAtAnyDepth(t *testing.T) {
-	r, now := New[int](), time.Unix(1_000_062_446, 0)
+	r, now := New[number](), time.Unix(1_000_062_446, 0)
 	for _, want := range [][]string{
 		{"web-explore-624461", "web-explore-624462"}, {"web-explore-624471", "web-explore-624472"},
 	} {
@@ -38,7 +42,7 @@ func TestGeneratedNamesAreFreeAndValidAtAnyDepth(t *testing.T) {
 }
 
 func TestANameIsTakenFromReserveToRelease(t *testing.T) {
-	r := New[int]()
+	r := New[number]()
 	reserve(t, r, Exactly("a"))
 	if _, err := r.Reserve(Exactly("b", "a")); fault.CodeOf(err) != fault.Exists || r.Taken() != 1 {
 		t.Fatalf("got %v, with %d names taken", err, r.Taken())
@@ -46,7 +50,7 @@ func TestANameIsTakenFromReserveToRelease(t *testing.T) {
 	if r.ByName("a") != 0 || len(r.All()) > 0 {
 		t.Error("a name that is only reserved has an entry")
 	}
-	r.Add(Entry[int]{"id", "a", 7})
+	r.Add(7)
 	reserve(t, r, Exactly("b"))
 	r.Rename("a", "b")
 	r.Release(reserve(t, r, Exactly("a"))...)
