@@ -15,7 +15,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
 
 	"github.com/kosa8-vmm/kosa8/internal/guest"
-	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
@@ -70,7 +70,7 @@ func (m *Manager) make(ctx context.Context, op, name string, build func(context.
 
 // launch clones a machine and makes it a sandbox, with the ports, copies and TTL of config. The record is written
 // last, so that a crash leaves no half-filled sandbox.
-func (m *Manager) launch(ctx context.Context, clone func(*network.Policy) (*instance, error), r record, config Config, watch *stopwatch) (*Sandbox, error) {
+func (m *Manager) launch(ctx context.Context, clone func(*netrule.Policy) (*instance, error), r record, config Config, watch *stopwatch) (*Sandbox, error) {
 	policy, err := r.Rules.Compile()
 	if err != nil {
 		return nil, err
@@ -153,7 +153,7 @@ type spec struct {
 	Image    string        `json:"image"` // as shown to users
 	Env      []string      `json:"env,omitempty"`
 	Dir      string        `json:"dir,omitempty"` // where commands start; "" leaves it to the image
-	Rules    network.Rules `json:"rules"`
+	Rules    netrule.Rules `json:"rules"`
 }
 
 // resolve checks c and fills in its defaults.
@@ -166,7 +166,7 @@ func resolve(c Config) (spec, error) {
 		shape:    shape{cmp.Or(c.CPUs, defaultCPUs), cmp.Or(c.Memory, defaultMemory)},
 		DiskSize: cmp.Or(c.Disk, defaultDisk),
 		Env:      slices.Clone(c.Env),
-		Rules:    network.Rules{Egress: c.Egress, Allow: slices.Clone(c.EgressAllow), HostPorts: hostPorts},
+		Rules:    netrule.Rules{Egress: c.Egress, Allow: slices.Clone(c.EgressAllow), HostPorts: hostPorts},
 	}
 	if err := cmp.Or(s.check(), checkPorts(c.Ports), types.CheckDuration("TTL", c.TTL)); err != nil {
 		return spec{}, err

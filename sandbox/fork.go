@@ -9,7 +9,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
@@ -94,7 +94,7 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 	}
 	for i, child := range children {
 		result.Sandboxes = append(result.Sandboxes, Child{
-			Name: names[i], IP: network.GuestAddr, Ports: ports(child.record().Ports), Sandbox: child.handle,
+			Name: names[i], IP: netrule.GuestAddr, Ports: ports(child.record().Ports), Sandbox: child.handle,
 		})
 	}
 	return result, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/images"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
@@ -66,7 +67,7 @@ type crashError struct{ error }
 func (c crashError) Unwrap() error { return c.error }
 
 // newInstance takes over a paused copy of a machine.
-func (m *Manager) newInstance(vm *vmm.Machine, slots []string, policy *network.Policy, inherit network.State) *instance {
+func (m *Manager) newInstance(vm *vmm.Machine, slots []string, policy *netrule.Policy, inherit network.State) *instance {
 	inst := &instance{m: m, vm: vm, agent: guest.NewClient(vm.Dial), slots: slots, paused: true, unstarted: true}
 	inst.net = network.New(network.Config{Policy: policy, Deliver: vm.Deliver, Inherit: inherit, Outside: m.outside})
 	vm.SetNetwork(inst.net.Input)

@@ -11,6 +11,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 	"github.com/kosa8-vmm/kosa8/vmm"
@@ -107,7 +108,7 @@ func (s *sandbox) capture(ctx context.Context, watch *stopwatch) (snap *memSnaps
 }
 
 // copy returns one unstarted copy.
-func (snap *memSnapshot) copy(policy *network.Policy) (*instance, error) {
+func (snap *memSnapshot) copy(policy *netrule.Policy) (*instance, error) {
 	machines, err := snap.vm.Fork(1)
 	if err != nil {
 		return nil, err
@@ -117,7 +118,7 @@ func (snap *memSnapshot) copy(policy *network.Policy) (*instance, error) {
 
 // consume turns the snapshot itself into unstarted copies, for one clone fewer than copy would take.
 // Its only holder must release it all the same.
-func (snap *memSnapshot) consume(count int, policy *network.Policy) ([]*instance, error) {
+func (snap *memSnapshot) consume(count int, policy *netrule.Policy) ([]*instance, error) {
 	machines, err := snap.vm.Become(count)
 	instances := make([]*instance, len(machines))
 	for i, vm := range machines {
@@ -126,7 +127,7 @@ func (snap *memSnapshot) consume(count int, policy *network.Policy) ([]*instance
 	return instances, err
 }
 
-func (snap *memSnapshot) consumeOne(policy *network.Policy) (*instance, error) {
+func (snap *memSnapshot) consumeOne(policy *netrule.Policy) (*instance, error) {
 	instances, err := snap.consume(1, policy)
 	if err != nil {
 		return nil, err

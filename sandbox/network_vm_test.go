@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 // fakeInternet stands for everything outside. Whatever is dialled, the test's own echo servers answer.
@@ -96,7 +97,7 @@ func wantRefusals(t *testing.T, s *Sandbox, targets ...string) {
 func TestVMNetworkOpensThePublicInternetOnly(t *testing.T) {
 	internet := useFakeInternet(t)
 	s := create(t, "web", Config{})
-	expect(t, s, "ip -o -4 addr show eth0 | grep -o 'inet [0-9.]*'", "inet "+network.GuestAddr)
+	expect(t, s, "ip -o -4 addr show eth0 | grep -o 'inet [0-9.]*'", "inet "+netrule.GuestAddr)
 	expect(t, s, reachable("one.example.com 80", "rebound.example.com 80", "169.254.169.254 80", "host.kosa8.internal 22"), "+---")
 	// The server echoes the query, which is no answer, but shows that a datagram went both ways.
 	expect(t, s, "nslookup -debug -timeout=1 -retry=1 -type=a x.example 11.0.0.2 2>&1 | grep -c 'Query #0 completed'", "1")

@@ -10,6 +10,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
@@ -20,7 +21,7 @@ type sandbox struct {
 	m       *Manager
 	id      string
 	created time.Time
-	policy  *network.Policy
+	policy  *netrule.Policy
 
 	checkpoints *history.List[*memSnapshot]
 
@@ -45,7 +46,7 @@ func (l chanLock) lock()   { l <- struct{}{} }
 func (l chanLock) unlock() { <-l }
 
 // newSandbox returns a sandbox that nobody else can see yet, so its maker needs no state lock.
-func (m *Manager) newSandbox(id string, r record, policy *network.Policy) *sandbox {
+func (m *Manager) newSandbox(id string, r record, policy *netrule.Policy) *sandbox {
 	s := &sandbox{m: m, id: id, created: r.Created, policy: policy, rec: r, stateLock: make(chanLock, 1), ready: make(chan struct{})}
 	s.handle = types.NewSandbox(s)
 	s.checkpoints = &history.List[*memSnapshot]{Saves: &m.saves, Cleanups: &m.cleanups, Delete: s.deleteCheckpoint}
@@ -280,7 +281,7 @@ func errState(r *record) error {
 func (s *sandbox) Info() Info {
 	r, _ := s.view()
 	info := Info{
-		ID: s.id, Name: r.Name, State: r.State, Reason: r.Reason, Image: r.Image, IP: network.GuestAddr,
+		ID: s.id, Name: r.Name, State: r.State, Reason: r.Reason, Image: r.Image, IP: netrule.GuestAddr,
 		CPUs: r.CPUs, Memory: r.Memory, Disk: r.DiskSize, Generation: r.Generation,
 		Created: r.Created, Expires: r.Expires, Ports: ports(r.Ports),
 	}

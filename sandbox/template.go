@@ -15,6 +15,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/version"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 	"github.com/kosa8-vmm/kosa8/vmm"
@@ -133,7 +134,7 @@ func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*mem
 }
 
 // offline is the policy of templates, which belong to no sandbox. The rules are constant and valid.
-var offline, _ = network.Rules{Egress: "deny"}.Compile()
+var offline, _ = netrule.Rules{Egress: "deny"}.Compile()
 
 func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*memSnapshot, error) {
 	defer m.imagePool.Pin(key.image)()
@@ -175,7 +176,7 @@ func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*memSn
 }
 
 // copyKernel returns an unstarted machine with no disks.
-func (m *Manager) copyKernel(ctx context.Context, shape shape, policy *network.Policy) (*instance, error) {
+func (m *Manager) copyKernel(ctx context.Context, shape shape, policy *netrule.Policy) (*instance, error) {
 	kernel, err := m.template(ctx, templateKey{shape: shape})
 	if err != nil {
 		return nil, err

@@ -148,7 +148,7 @@ func (n *Network) resolve(question dnsmessage.Question) ([]dnsmessage.Resource, 
 	switch {
 	case !ok:
 		return nil, dnsmessage.RCodeNameError
-	case name == HostName:
+	case name == netrule.HostName:
 		if question.Type == dnsmessage.TypeA {
 			records = append(records, &dnsmessage.AResource{A: hostAddr.As4()})
 		}

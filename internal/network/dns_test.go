@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 // resolver is a stub resolver inside the guest. With "udp" it still moves to TCP for a truncated answer.
@@ -43,11 +45,11 @@ func namedWorld() *world {
 }
 
 func TestGuestResolver(t *testing.T) {
-	g := newGuest(t, Rules{}, namedWorld().outside())
+	g := newGuest(t, netrule.Rules{}, namedWorld().outside())
 	for _, network := range []string{"udp", "tcp"} {
 		r, ctx := g.resolver(network), t.Context()
 		_, services, err := r.LookupSRV(ctx, "mongodb", "tcp", "a.test.")
-		got := fmt.Sprint(must(r.LookupHost(ctx, "a.test.")), must(r.LookupHost(ctx, HostName+".")),
+		got := fmt.Sprint(must(r.LookupHost(ctx, "a.test.")), must(r.LookupHost(ctx, netrule.HostName+".")),
 			len(must(r.LookupTXT(ctx, "a.test."))[0]), *must(r.LookupMX(ctx, "a.test."))[0], *must(services, err)[0])
 		if want := "[203.0.113.7] [192.168.127.254] 2000 {mail.a.test. 5} {db.test. 27017 0 0}"; got != want {
 			t.Errorf("over %s: %s, want %s", network, got, want)
@@ -57,7 +59,7 @@ func TestGuestResolver(t *testing.T) {
 }
 
 func TestAnswers(t *testing.T) {
-	n := newJudge(t, Rules{}, namedWorld())
+	n := newJudge(t, netrule.Rules{}, namedWorld())
 	for i, c := range []struct {
 		query     []byte
 		code      dnsmessage.RCode
@@ -67,7 +69,7 @@ func TestAnswers(t *testing.T) {
 		{query: query("A.Test.", dnsmessage.TypeA, 0), answers: 1},
 		{query: query("a.test.", dnsmessage.TypeAAAA, 0)},
 		{query: query("a.test.", 65, 0)},
-		{query: query(HostName+".", dnsmessage.TypeAAAA, 0)},
+		{query: query(netrule.HostName+".", dnsmessage.TypeAAAA, 0)},
 		{query: query("many.test.", dnsmessage.TypeA, 0), truncated: true},
 		{query: query("many.test.", dnsmessage.TypeA, 1232), answers: maxRecords},
 		{query: query("missing.test.", dnsmessage.TypeA, 0), code: dnsmessage.RCodeNameError},
@@ -93,10 +95,10 @@ func (r *stuckResolver) LookupNetIP(ctx context.Context, _, _ string) ([]netip.A
 }
 
 func TestQueryLimit(t *testing.T) {
-	stuck, n := new(stuckResolver), newJudge(t, Rules{}, new(world))
+	stuck, n := new(stuckResolver), newJudge(t, netrule.Rules{}, new(world))
 	n.outside.Resolver = stuck
 	for range maxQueries + 5 {
-		n.Input(udpFrame(GatewayAddr, 53, query("a.test.", dnsmessage.TypeA, 0)))
+		n.Input(udpFrame(netrule.GatewayAddr, 53, query("a.test.", dnsmessage.TypeA, 0)))
 	}
 	n.Close()
 	if refusals := n.Refusals(); stuck.calls.Load() != maxQueries || len(refusals) != 1 || refusals[0].Count != 5 {

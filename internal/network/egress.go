@@ -3,6 +3,8 @@ package network
 import (
 	"net/netip"
 	"slices"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 var hostLoopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -70,7 +72,7 @@ func (n *Network) allowedByName(to netip.AddrPort) bool {
 func (n *Network) refuse(protocol string, to netip.AddrPort, reason string) {
 	refusal := Refusal{Protocol: protocol, Target: to.String(), Reason: reason}
 	if to.Addr() == hostAddr {
-		refusal.Name = HostName
+		refusal.Name = netrule.HostName
 	}
 	for _, b := range n.bindings() {
 		if b.Addr == to.Addr() {

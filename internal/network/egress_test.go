@@ -13,9 +13,9 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
-func allow(rules ...string) Rules { return Rules{Allow: rules} }
+func allow(rules ...string) netrule.Rules { return netrule.Rules{Allow: rules} }
 
-func newJudge(t testing.TB, rules Rules, w *world) *Network {
+func newJudge(t testing.TB, rules netrule.Rules, w *world) *Network {
 	n := New(Config{Policy: must(rules.Compile()), Outside: w.outside(), Deliver: func([]byte) {}})
 	t.Cleanup(n.Close)
 	return n
@@ -24,28 +24,28 @@ func newJudge(t testing.TB, rules Rules, w *world) *Network {
 func TestPolicy(t *testing.T) {
 	const noRule = "no egress rule"
 	for _, c := range []struct {
-		rules   Rules
+		rules   netrule.Rules
 		reasons map[string]string // by destination; empty if it is open
 	}{
-		{Rules{}, map[string]string{
+		{netrule.Rules{}, map[string]string{
 			publicWeb: "", "172.32.0.1:80": "", "100.128.0.1:80": "",
 			"127.0.0.1:80": "loopback", "127.9.9.9:80": "loopback", "0.0.0.0:80": "reserved", "255.255.255.255:80": "reserved",
 			"10.1.2.3:80": "private", "172.31.255.255:80": "private", "192.168.1.1:80": "private",
 			"169.254.1.1:80": "link-local", "169.254.169.254:80": "metadata", "100.100.100.200:80": "metadata", "168.63.129.16:80": "metadata",
 			"100.64.0.1:80": "carrier-grade", "239.1.1.1:80": "multicast", ownIP + ":80": "host's own",
-			GuestAddr + ":80": "sandbox network", GatewayAddr + ":80": "sandbox network", HostAddr + ":80": "host port",
+			netrule.GuestAddr + ":80": "sandbox network", netrule.GatewayAddr + ":80": "sandbox network", netrule.HostAddr + ":80": "host port",
 		}},
-		{Rules{Egress: "deny", HostPorts: []uint16{5432}}, map[string]string{
-			publicWeb: noRule, publicIP + ":53": noRule, HostAddr + ":5432": "", HostAddr + ":5433": "host port", "127.0.0.1:5432": "loopback",
+		{netrule.Rules{Egress: "deny", HostPorts: []uint16{5432}}, map[string]string{
+			publicWeb: noRule, publicIP + ":53": noRule, netrule.HostAddr + ":5432": "", netrule.HostAddr + ":5433": "host port", "127.0.0.1:5432": "loopback",
 		}},
 		{allow("0.0.0.0/0:443"), map[string]string{
 			publicIP + ":443": "", publicWeb: noRule, "10.1.2.3:443": "private", "169.254.169.254:443": "metadata", ownIP + ":443": "host's own",
 		}},
 		{allow("10.0.0.0/8", "192.168.0.0/16", "169.254.0.0/16", "100.64.0.0/10"), map[string]string{
 			"10.1.2.3:80": "", "100.64.0.1:80": "", "10.0.0.5:80": "host's own", "172.16.0.1:80": "private", publicWeb: noRule,
-			HostAddr + ":80": "host port", GatewayAddr + ":80": "sandbox network", "169.254.169.254:80": "metadata", "100.100.100.200:80": "metadata",
+			netrule.HostAddr + ":80": "host port", netrule.GatewayAddr + ":80": "sandbox network", "169.254.169.254:80": "metadata", "100.100.100.200:80": "metadata",
 		}},
-		{Rules{Egress: "any", Allow: []string{"10.0.0.5:22", "169.254.169.254"}}, map[string]string{
+		{netrule.Rules{Egress: "any", Allow: []string{"10.0.0.5:22", "169.254.169.254"}}, map[string]string{
 			publicWeb: "", "10.0.0.5:22": "", "10.0.0.5:23": "private", "169.254.169.254:80": "",
 		}},
 	} {
@@ -59,7 +59,7 @@ func TestPolicy(t *testing.T) {
 }
 
 func TestUnknownHostAddressesCloseEgress(t *testing.T) {
-	n := newJudge(t, Rules{}, new(world))
+	n := newJudge(t, netrule.Rules{}, new(world))
 	n.outside.HostAddrs = func() ([]netip.Addr, error) { return nil, errors.New("no netlink") }
 	if n.denyReason(netip.MustParseAddrPort(publicWeb)) == "" {
 		t.Fatal("an address that may be the host's own is open")
@@ -68,8 +68,8 @@ func TestUnknownHostAddressesCloseEgress(t *testing.T) {
 
 func TestRefusedFramesAreRecordedAndNeverDialled(t *testing.T) {
 	w := new(world)
-	n := newJudge(t, Rules{}, w)
-	for _, to := range []string{"127.0.0.1", "10.1.2.3", "169.254.169.254", ownIP, HostAddr} {
+	n := newJudge(t, netrule.Rules{}, w)
+	for _, to := range []string{"127.0.0.1", "10.1.2.3", "169.254.169.254", ownIP, netrule.HostAddr} {
 		for protocol, frame := range map[string][]byte{"tcp": tcpFrame(to, 1, header.TCPFlagSyn), "udp": udpFrame(to, 80, nil)} {
 			n.Input(frame)
 			eventually(t, protocol+" to "+to+" is refused", func() bool {
@@ -84,7 +84,7 @@ func TestRefusedFramesAreRecordedAndNeverDialled(t *testing.T) {
 }
 
 func TestRefusalsAreBounded(t *testing.T) {
-	n := newJudge(t, Rules{Egress: "deny"}, new(world))
+	n := newJudge(t, netrule.Rules{Egress: "deny"}, new(world))
 	for port := range uint16(500) {
 		n.Input(udpFrame(publicIP, 1000+port, nil))
 		n.Input(udpFrame(publicIP, 80, nil))
@@ -151,11 +151,11 @@ var badRules = map[string]string{
 	"": "give a name", "*": "wildcard", "a.*.test": "wildcard", "a..test": "give a name", "bücher.test": "punycode", "a\x1b[2J": "give a name",
 	"https://a.test": "URL", "::1": "IPv6", "a.test:0": "65535", "a.test:65536": "65535", "a.test:": "65535",
 	"10.0.0.0/33": "CIDR", "1.2.3": "CIDR", "010.1.1.1": "CIDR", "224.0.0.1": "multicast",
-	"127.0.0.1:80": "--allow-host-port", "localhost": "--allow-host-port", HostName: "--allow-host-port",
+	"127.0.0.1:80": "--allow-host-port", "localhost": "--allow-host-port", netrule.HostName: "--allow-host-port",
 }
 
 func TestBadRules(t *testing.T) {
-	check := func(rules Rules, want string) {
+	check := func(rules netrule.Rules, want string) {
 		if _, err := rules.Compile(); fault.CodeOf(err) != fault.Invalid || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60v: %v, want a mention of %q", rules, err, want)
 		}
@@ -163,9 +163,9 @@ func TestBadRules(t *testing.T) {
 	for text, want := range badRules {
 		check(allow(text), want)
 	}
-	check(Rules{Egress: "none"}, "any or deny")
-	check(Rules{HostPorts: []uint16{0}}, "65535")
-	check(Rules{Allow: make([]string, netrule.MaxRules+1)}, "limit")
+	check(netrule.Rules{Egress: "none"}, "any or deny")
+	check(netrule.Rules{HostPorts: []uint16{0}}, "65535")
+	check(netrule.Rules{Allow: make([]string, netrule.MaxRules+1)}, "limit")
 }
 
 func FuzzRules(f *testing.F) {
@@ -183,7 +183,7 @@ func FuzzRules(f *testing.F) {
 			return
 		}
 		n := newJudge(t, allow(text), new(world))
-		for _, to := range []string{"127.0.0.1:80", "0.0.0.0:80", "224.0.0.1:80", HostAddr + ":80"} {
+		for _, to := range []string{"127.0.0.1:80", "0.0.0.0:80", "224.0.0.1:80", netrule.HostAddr + ":80"} {
 			if n.denyReason(netip.MustParseAddrPort(to)) == "" {
 				t.Fatalf("%s is open", to)
 			}

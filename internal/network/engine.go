@@ -11,6 +11,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 const nic tcpip.NICID = 1
@@ -23,10 +25,10 @@ type engine struct {
 	handshakeBegun    chan struct{} // never closed; holds at most one signal
 }
 
-var framePool = sync.Pool{New: func() any { return new([header.EthernetMinimumSize + MTU]byte) }}
+var framePool = sync.Pool{New: func() any { return new([header.EthernetMinimumSize + netrule.MTU]byte) }}
 
 func newEngine(deliver func([]byte), accept func(*tcp.ForwarderRequest)) (*engine, error) {
-	e := &engine{Endpoint: channel.New(0, MTU, ""), deliver: deliver, handshakeBegun: make(chan struct{}, 1)}
+	e := &engine{Endpoint: channel.New(0, netrule.MTU, ""), deliver: deliver, handshakeBegun: make(chan struct{}, 1)}
 	e.LinkEPCapabilities = stack.CapabilityRXChecksumOffload | stack.CapabilityTXChecksumOffload
 	e.stack = stack.New(stack.Options{
 		// With loopback let in, it is the policy that refuses it, and the refusal is recorded.
@@ -69,7 +71,7 @@ func (e *engine) input(ip header.IPv4) {
 
 // WritePackets sends the stack's packets to the guest, on the goroutine that made them.
 func (e *engine) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) {
-	space := framePool.Get().(*[header.EthernetMinimumSize + MTU]byte)
+	space := framePool.Get().(*[header.EthernetMinimumSize + netrule.MTU]byte)
 	defer framePool.Put(space)
 	addressToGuest(space[:], header.IPv4ProtocolNumber)
 	for _, packet := range packets.AsSlice() {

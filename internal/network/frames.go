@@ -6,13 +6,15 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 const (
 	guestMAC   = tcpip.LinkAddress("\x5a\x94\xef\xe4\x0c\x02")
 	gatewayMAC = tcpip.LinkAddress("\x5a\x94\xef\xe4\x0c\x01")
 
-	maxIPPayload  = MTU - header.IPv4MinimumSize
+	maxIPPayload  = netrule.MTU - header.IPv4MinimumSize
 	maxUDPPayload = maxIPPayload - header.UDPMinimumSize
 )
 

@@ -24,6 +24,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 const (
@@ -147,8 +149,8 @@ type guest struct {
 	deaf    atomic.Bool
 }
 
-func newGuest(t testing.TB, rules Rules, outside Outside) *guest {
-	g := &guest{Endpoint: channel.New(4096, MTU+header.EthernetMinimumSize, guestMAC)}
+func newGuest(t testing.TB, rules netrule.Rules, outside Outside) *guest {
+	g := &guest{Endpoint: channel.New(4096, netrule.MTU+header.EthernetMinimumSize, guestMAC)}
 	g.LinkEPCapabilities = stack.CapabilityRXChecksumOffload | stack.CapabilityTXChecksumOffload
 	g.stack = stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, arp.NewProtocol},

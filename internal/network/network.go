@@ -20,25 +20,10 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
-// Names of netrule that this package's callers need.
-type (
-	Rules  = netrule.Rules
-	Policy = netrule.Policy
-)
-
-// The guest's view of the network.
-const (
-	GuestAddr   = netrule.GuestAddr
-	GatewayAddr = netrule.GatewayAddr
-	HostAddr    = netrule.HostAddr
-	HostName    = netrule.HostName
-	MTU         = netrule.MTU
-)
-
 var (
-	guestAddr   = netip.MustParseAddr(GuestAddr)
-	gatewayAddr = netip.MustParseAddr(GatewayAddr)
-	hostAddr    = netip.MustParseAddr(HostAddr)
+	guestAddr   = netip.MustParseAddr(netrule.GuestAddr)
+	gatewayAddr = netip.MustParseAddr(netrule.GatewayAddr)
+	hostAddr    = netip.MustParseAddr(netrule.HostAddr)
 )
 
 // Limits for one guest. docs/network.md states them.
@@ -61,7 +46,7 @@ const (
 // Config describes one guest's network.
 type Config struct {
 	// Policy is nil for the default rules.
-	Policy *Policy
+	Policy *netrule.Policy
 	// Deliver hands a frame to the guest. It must not block or keep the frame, and is also called from within
 	// New and Input.
 	Deliver func(frame []byte)
@@ -73,7 +58,7 @@ type Config struct {
 
 // Network is the gateway of one guest.
 type Network struct {
-	policy  *Policy
+	policy  *netrule.Policy
 	deliver func([]byte)
 	outside Outside
 
@@ -106,7 +91,7 @@ type flowID struct {
 func New(cfg Config) *Network {
 	n := &Network{policy: cfg.Policy, deliver: cfg.Deliver, outside: cfg.Outside.withDefaults(), learnt: cfg.Inherit.learnt}
 	if n.policy == nil {
-		n.policy = &Policy{}
+		n.policy = &netrule.Policy{}
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.inherit(cfg.Inherit.flows)

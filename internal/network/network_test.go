@@ -13,6 +13,8 @@ import (
 
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 // goroutines counts those that a Network or a netstack started.
@@ -38,7 +40,7 @@ func TestHousekeepingNeedsNoStack(t *testing.T) {
 		}
 		return replies[0][header.EthernetMinimumSize:]
 	}
-	for _, addr := range []string{GatewayAddr, HostAddr} {
+	for _, addr := range []string{netrule.GatewayAddr, netrule.HostAddr} {
 		if reply := header.ARP(ask(arpFrame(addr))); !reply.IsValid() || string(reply.HardwareAddressSender()) != string(gatewayMAC) {
 			t.Errorf("ARP for %s: %x", addr, reply)
 		}
@@ -57,9 +59,9 @@ func TestHousekeepingNeedsNoStack(t *testing.T) {
 		!reset.IsChecksumValid(toStack(netip.MustParseAddr(publicIP)), toStack(guestAddr), 0, 0) {
 		t.Errorf("stray segment got %x", reset)
 	}
-	otherSource := pingFrame(GatewayAddr)
+	otherSource := pingFrame(netrule.GatewayAddr)
 	otherSource[header.EthernetMinimumSize+15]++
-	for _, frame := range [][]byte{arpFrame(GuestAddr), arpFrame("192.168.127.3"), otherSource, tcpFrame(publicIP, 1, header.TCPFlagRst|header.TCPFlagAck)} {
+	for _, frame := range [][]byte{arpFrame(netrule.GuestAddr), arpFrame("192.168.127.3"), otherSource, tcpFrame(publicIP, 1, header.TCPFlagRst|header.TCPFlagAck)} {
 		if reply := ask(frame); reply != nil {
 			t.Errorf("%x was answered with %x", frame, reply)
 		}
@@ -97,7 +99,7 @@ func TestCloseEndsEverything(t *testing.T) {
 		}
 		n.Close()
 		closed.Store(true)
-		n.Input(arpFrame(GatewayAddr))
+		n.Input(arpFrame(netrule.GatewayAddr))
 		n.Close()
 	}
 	eventually(t, "no goroutine runs", func() bool { return goroutines() == 0 })
@@ -129,7 +131,7 @@ func TestUDP(t *testing.T) {
 		}
 	}()
 	w := &world{server: server.LocalAddr().String()}
-	g := newGuest(t, Rules{}, w.outside())
+	g := newGuest(t, netrule.Rules{}, w.outside())
 	busy := must(g.dial("udp", publicWeb))
 	expectEcho(t, busy, strings.Repeat("x", 9000))
 	const others = maxUDPFlows + 10
@@ -146,15 +148,15 @@ func TestUDP(t *testing.T) {
 }
 
 func FuzzFrames(f *testing.F) {
-	f.Add(arpFrame(GatewayAddr), pingFrame(GatewayAddr))
+	f.Add(arpFrame(netrule.GatewayAddr), pingFrame(netrule.GatewayAddr))
 	f.Add(tcpFrame(publicIP, 1, header.TCPFlagSyn), tcpFrame(publicIP, 1, header.TCPFlagAck))
 	f.Add(tcpFrame("127.0.0.1", 1, header.TCPFlagSyn), tcpFrame("224.0.0.1", 0, header.TCPFlagSyn))
-	f.Add(udpFrame(GatewayAddr, 53, query("a.test.", 1, 0)), udpFrame("10.0.0.1", 9, []byte("x")))
+	f.Add(udpFrame(netrule.GatewayAddr, 53, query("a.test.", 1, 0)), udpFrame("10.0.0.1", 9, []byte("x")))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		w := new(world)
 		n := New(Config{Outside: w.outside(), Deliver: func(frame []byte) {
 			ip := header.IPv4(frame[header.EthernetMinimumSize:])
-			if len(ip) > MTU || header.Ethernet(frame).Type() == header.IPv4ProtocolNumber && (!ip.IsValid(len(ip)) || !ip.IsChecksumValid()) {
+			if len(ip) > netrule.MTU || header.Ethernet(frame).Type() == header.IPv4ProtocolNumber && (!ip.IsValid(len(ip)) || !ip.IsChecksumValid()) {
 				t.Errorf("delivered %x", frame)
 			}
 		}})

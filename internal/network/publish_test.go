@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 func dialerTo(server string) GuestDialer {
@@ -86,7 +87,7 @@ func TestPublishedPortLimit(t *testing.T) {
 func TestGuestCannotReachAPublishedPort(t *testing.T) {
 	sibling := publish(t, nil)
 	w := &world{server: serve(t, echo)}
-	g := newGuest(t, Rules{HostPorts: []uint16{sibling.Spec().Host}}, w.outside())
+	g := newGuest(t, netrule.Rules{HostPorts: []uint16{sibling.Spec().Host}}, w.outside())
 	to := netip.AddrPortFrom(hostAddr, sibling.Spec().Host).String()
 	if _, err := g.dial("tcp", to); err == nil {
 		t.Fatal("a guest reached its sibling")

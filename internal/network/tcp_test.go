@@ -12,10 +12,12 @@ import (
 	"testing"
 
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 func guestOf(t testing.TB, handle func(*net.TCPConn)) *guest {
-	return newGuest(t, Rules{}, (&world{server: serve(t, handle)}).outside())
+	return newGuest(t, netrule.Rules{}, (&world{server: serve(t, handle)}).outside())
 }
 
 func expectReset(t *testing.T, conn net.Conn) {
@@ -129,8 +131,8 @@ func TestGuestResetAfterHalfCloseFreesTheSlot(t *testing.T) {
 
 func TestFailedDialFailsConnect(t *testing.T) {
 	w := new(world)
-	g := newGuest(t, Rules{HostPorts: []uint16{80}}, w.outside())
-	for _, to := range []string{publicWeb, HostAddr + ":80"} {
+	g := newGuest(t, netrule.Rules{HostPorts: []uint16{80}}, w.outside())
+	for _, to := range []string{publicWeb, netrule.HostAddr + ":80"} {
 		if _, err := g.dial("tcp", to); err == nil || !strings.Contains(err.Error(), "refused") {
 			t.Fatalf("connect to %s: %v", to, err)
 		}
@@ -147,12 +149,12 @@ func TestHostPortThroughTheRealDialer(t *testing.T) {
 	port := netip.MustParseAddrPort(serve(t, echo)).Port()
 	outside := new(world).outside()
 	outside.Dial = nil
-	g := newGuest(t, Rules{Egress: "deny", HostPorts: []uint16{port}}, outside)
+	g := newGuest(t, netrule.Rules{Egress: "deny", HostPorts: []uint16{port}}, outside)
 	expectEcho(t, must(g.dial("tcp", netip.AddrPortFrom(hostAddr, port).String())), "hello")
 }
 
 func TestConnectionLimit(t *testing.T) {
-	g := newGuest(t, Rules{}, new(world).outside())
+	g := newGuest(t, netrule.Rules{}, new(world).outside())
 	var last net.Conn
 	for range maxConnections {
 		last = must(g.dial("tcp", dnsServer.String()))
