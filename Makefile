@@ -93,6 +93,7 @@ test-vm: build bundle checkkvm
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m ./test/job
 	SKIP='^TestVM(Bare|Concurrent)' scripts/test-vm TestVM
 	RACE=$(RACE) scripts/test-vm TestVMConcurrent
+	KOSA8_BUNDLE="$(CURDIR)/build/share/kosa8/guest" scripts/test-vm Example_inVM
 
 # Against the last release: see docs/compatibility.md.
 test-compat: build bundle hypervisor

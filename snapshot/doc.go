@@ -1,5 +1,6 @@
 // Package snapshot stores named sets of small blobs and large sparse streams in a folder, and
-// moves them between stores. It knows nothing of virtual machines.
+// moves them between stores. It knows nothing of virtual machines: a vmm checkpoint is stored as a
+// blob for its state, and a stream for its memory and for each disk.
 //
 // A stream is cut into 4 KiB pages. Pages are found by their SHA-256, so equal ones are stored
 // once and zero ones not at all; new ones are compressed sixteen at a time into chunks, and

@@ -10,7 +10,8 @@ import (
 // Namespace keeps the names of different kinds of snapshot apart. All share their pages.
 type Namespace string
 
-// The namespaces.
+// The namespaces, which are part of the stored format. Snapshots is for general use, and package sandbox keeps its
+// own in the others.
 const (
 	Snapshots   Namespace = "snapshot"
 	Checkpoints Namespace = "checkpoint"

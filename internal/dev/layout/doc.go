@@ -1,2 +1,2 @@
-// Package layout holds only tests, which check the direction of the module's imports. It holds no locks.
+// Package layout holds only tests, which check the module's imports and its public names. It holds no locks.
 package layout
