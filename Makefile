@@ -16,7 +16,7 @@ SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: sdk lint-go lint-sdk test test-plain test-vm test-compat test-arm64 soak fuzz bench demo lint vet install dist clean
+.PHONY: check fmt sdk lint-go lint-sdk test test-plain test-vm test-compat test-arm64 soak fuzz bench demo lint vet install dist clean
 
 # Without apt, MIRROR=URL names a Debian mirror for the guest's packages and the lab's kernel.
 ifdef MIRROR
@@ -75,6 +75,10 @@ ifeq ($(HOST_OS),linux)
 	@build/tools/checkkvm >/dev/null || { scripts/deps lab && build/bin/kosa8-lab prepare; }
 endif
 
+# The quick tier: no VM, no real image and no race detector. The tests in test/ build whole programs, so they wait too.
+check:
+	CGO_ENABLED=0 $(GO) test -short $$($(GO) list ./... | grep -v /test/)
+
 # The lab keeps one core busy, so the plain tests run beside it.
 test: deps
 	$(MAKE) --no-print-directory -k -j2 test-vm test-plain
@@ -123,6 +127,9 @@ demo: build bundle hypervisor
 $(LINT):
 	CGO_ENABLED=0 GOBIN="$(CURDIR)/build/tools" $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv build/tools/golangci-lint $@
+
+fmt: $(LINT)
+	$(LINT) fmt
 
 lint: lint-go lint-sdk
 

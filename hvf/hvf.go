@@ -9,7 +9,7 @@ package hvf
 
 import "github.com/kosa8-vmm/kosa8/internal/machine/hv"
 
-var backend = hv.NewBackend("hvf", func() (hv.Hypervisor, error) { return open(thisHost()) })
+var backend = hv.NewBackend(func() (hv.Hypervisor, error) { return open(thisHost()) })
 
 // Backend returns Hypervisor.framework as a *vmm.Backend, for a vmm.Config.
 func Backend() *hv.Backend { return backend }

@@ -9,7 +9,7 @@ package kvm
 
 import "github.com/kosa8-vmm/kosa8/internal/machine/hv"
 
-var backend = hv.NewBackend("kvm", openHost)
+var backend = hv.NewBackend(openHost)
 
 // Backend returns KVM as a *vmm.Backend, for a vmm.Config.
 func Backend() *hv.Backend { return backend }

@@ -8,7 +8,7 @@ import (
 // Backend stands for a hypervisor. Packages kvm and hvf each have one.
 type Backend = hv.Backend
 
-var openNative = worker.Register(hv.Name(native), func() (hv.Hypervisor, error) { return hv.Open(native) })
+var openNative = worker.Register(nativeName, func() (hv.Hypervisor, error) { return hv.Open(native) })
 
 func openHypervisor(backend *Backend) (hv.Hypervisor, error) {
 	if backend == nil || backend == native {

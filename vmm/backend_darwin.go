@@ -2,4 +2,4 @@ package vmm
 
 import "github.com/kosa8-vmm/kosa8/hvf"
 
-var native = hvf.Backend()
+var nativeName, native = "hvf", hvf.Backend()

@@ -2,4 +2,4 @@ package vmm
 
 import "github.com/kosa8-vmm/kosa8/kvm"
 
-var native = kvm.Backend()
+var nativeName, native = "kvm", kvm.Backend()

@@ -88,6 +88,12 @@ func closeDisks(disks []Disk) (err error) {
 	return err
 }
 
+func closeDisksOnError(err *error, disks []Disk) {
+	if *err != nil {
+		*err = errors.Join(*err, closeDisks(disks))
+	}
+}
+
 func diskAt(disks []Disk, index int) Disk {
 	if index < 0 || index >= len(disks) {
 		return Disk{}

@@ -55,15 +55,8 @@ func newMachine(hypervisor hv.Hypervisor, s shape, port serial.State, memory *co
 
 // Boot starts a machine. It returns as the guest begins to run; a guest that then fails to
 // boot ends the machine, and Err has the end of its console.
-func Boot(ctx context.Context, config Config) (*Machine, error) {
-	m, err := boot(ctx, config)
-	if err != nil {
-		return nil, errors.Join(err, closeDisks(config.Disks))
-	}
-	return m, nil
-}
-
-func boot(ctx context.Context, config Config) (*Machine, error) {
+func Boot(ctx context.Context, config Config) (_ *Machine, err error) {
+	defer closeDisksOnError(&err, config.Disks)
 	s, err := config.shape()
 	if err != nil {
 		return nil, err

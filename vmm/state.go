@@ -107,21 +107,15 @@ type RestoreConfig struct {
 }
 
 // Restore rebuilds a stored checkpoint.
-func Restore(ctx context.Context, config RestoreConfig) (*Checkpoint, error) {
-	held, err := restore(ctx, config)
+func Restore(ctx context.Context, config RestoreConfig) (_ *Checkpoint, err error) {
+	defer closeDisksOnError(&err, config.Disks)
+	held, err := decodeState(config.State)
 	if err != nil {
-		return nil, errors.Join(err, closeDisks(config.Disks))
-	}
-	return &Checkpoint{instant: held}, nil
-}
-
-func restore(ctx context.Context, config RestoreConfig) (held instant, err error) {
-	if held, err = decodeState(config.State); err != nil {
-		return held, err
+		return nil, err
 	}
 	s := held.state.Shape
 	if len(config.Disks) != len(s.Disks) {
-		return held, fault.New(fault.Invalid, "the saved machine has %d disks, but %d were given", len(s.Disks), len(config.Disks))
+		return nil, fault.New(fault.Invalid, "the saved machine has %d disks, but %d were given", len(s.Disks), len(config.Disks))
 	}
 	for i, d := range config.Disks {
 		err = cmp.Or(err, checkDisk(d))
@@ -138,15 +132,15 @@ func restore(ctx context.Context, config RestoreConfig) (held instant, err error
 		held.memory, err = s.newMemory(held.hypervisor, config.Strategy, config.Dir)
 	}
 	if err != nil {
-		return held, err
+		return nil, err
 	}
 	if config.Fill != nil {
 		err = config.Fill(held.memory)
 	}
 	if err = cmp.Or(err, ctx.Err(), held.memory.Err()); err != nil {
-		return held, errors.Join(err, held.memory.Close())
+		return nil, errors.Join(err, held.memory.Close())
 	}
-	return held, nil
+	return &Checkpoint{instant: held}, nil
 }
 
 func (c *Checkpoint) forkMemory(size int64) (*cow.Memory, error) {

@@ -6,7 +6,7 @@
 // returns, makes the agent's messages safe to print, and ends every wait when the caller's context does. Streams, paths
 // and container descriptions are passed on as they came.
 //
-// Lock order: Client.controlMu, then Client.mu or a controlConn's mu.
+// The only lock is Client.controlMu.
 package guest
 
 import (
@@ -42,6 +42,7 @@ type (
 	Result      = agentproto.Exit
 	DiffOptions = agentproto.Diff
 	Change      = agentproto.Change
+	Info        = agentproto.Hello
 )
 
 // ImageOffset returns the byte of the second disk at which the guest looks for a slot's EROFS file system.
@@ -63,31 +64,20 @@ type Client struct {
 	holds     int
 	awake     *answer
 
-	mu    sync.Mutex         // guards links
-	links map[*link]struct{} // nil once closed
+	open   context.Context // its end closes every link
+	cancel context.CancelFunc
 }
 
 // NewClient returns a client, and does no I/O.
 func NewClient(dial Dialer) *Client {
-	return &Client{dial: dial, links: map[*link]struct{}{}}
+	open, cancel := context.WithCancel(context.Background())
+	return &Client{dial: dial, open: open, cancel: cancel}
 }
 
 // Close ends all calls and connections. Commands in the guest run on.
 func (c *Client) Close() error {
-	c.mu.Lock()
-	links := c.links
-	c.links = nil
-	c.mu.Unlock()
-	for l := range links {
-		l.conn.Close()
-	}
+	c.cancel()
 	return nil
-}
-
-// Info describes an agent.
-type Info struct {
-	Protocol int
-	Kernel   string // the kernel's release
 }
 
 // Ready waits until the agent of a newly booted machine takes requests.
@@ -162,16 +152,10 @@ func (c *Client) connect(ctx context.Context) (*link, error) {
 		}
 		return nil, lost(err)
 	}
-	l := &link{client: c, conn: conn, frames: agentproto.NewConn(conn, conn)}
-	c.mu.Lock()
-	open := c.links != nil
-	if open {
-		c.links[l] = struct{}{}
-	}
-	c.mu.Unlock()
-	if !open {
+	if c.open.Err() != nil {
 		conn.Close()
 		return nil, lost(net.ErrClosed)
 	}
-	return l, nil
+	detach := context.AfterFunc(c.open, func() { conn.Close() })
+	return &link{client: c, conn: conn, frames: agentproto.NewConn(conn, conn), detach: detach}, nil
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
-	"sync"
+	"errors"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -101,20 +101,24 @@ func now() agentproto.Clock { return agentproto.Clock{UnixNano: time.Now().UnixN
 
 // sendControl needs controlMu. The answer is nil for a request that has none.
 func (c *Client) sendControl(ctx context.Context, op agentproto.Op, body agentproto.Message) (*answer, error) {
-	if c.control == nil || c.control.ended() {
+	if c.control == nil || c.control.life.Err() != nil {
 		l, err := c.connect(ctx)
 		if err != nil {
 			return nil, err
 		}
-		c.control = &controlConn{link: l}
-		go c.control.receive()
+		c.control = &controlConn{link: l, waiting: make(chan *answer, maxUnanswered)}
+		c.control.life, c.control.cancel = context.WithCancelCause(context.Background())
+		go func(control *controlConn) { _ = control.end(control.receive()) }(c.control)
 	}
 	control := c.control
 	var a *answer
 	if op != agentproto.OpRelease {
-		a = &answer{done: make(chan struct{})}
-		if err := control.expect(a); err != nil {
-			return nil, control.end(err)
+		a = new(answer)
+		a.pending, a.settle = context.WithCancelCause(control.life)
+		select {
+		case control.waiting <- a:
+		default:
+			return nil, control.end(violation("%d requests have no answer", maxUnanswered))
 		}
 	}
 	_ = control.conn.SetWriteDeadline(time.Now().Add(controlTimeout))
@@ -127,78 +131,46 @@ func (c *Client) sendControl(ctx context.Context, op agentproto.Op, body agentpr
 // controlConn is the lasting connection for wakes, holds and releases, which the agent answers in order.
 type controlConn struct {
 	*link
-
-	mu      sync.Mutex // guards the fields below
-	waiting []*answer
-	err     error
+	waiting chan *answer
+	life    context.Context // its end fails every answer that is pending
+	cancel  context.CancelCauseFunc
 }
 
 type answer struct {
-	done chan struct{}
-	err  error
+	pending context.Context // a success ends it without a cause
+	settle  context.CancelCauseFunc
 }
 
 func (a *answer) wait(ctx context.Context) error {
 	select {
-	case <-a.done:
-		return a.err
+	case <-a.pending.Done():
+		if err := context.Cause(a.pending); !errors.Is(err, context.Canceled) {
+			return err
+		}
+		return nil
 	case <-ctx.Done():
 		return interrupted(ctx)
 	}
 }
 
-func (c *controlConn) ended() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.err != nil
-}
-
-func (c *controlConn) expect(a *answer) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.waiting) >= maxUnanswered {
-		return violation("%d requests have no answer", len(c.waiting))
-	}
-	if c.err == nil {
-		c.waiting = append(c.waiting, a)
-	}
-	return c.err
-}
-
 // receive takes nothing but the answers that are due, so an agent cannot keep it busy.
-func (c *controlConn) receive() {
+func (c *controlConn) receive() error {
 	for {
-		kind, payload, err := c.frames.Receive()
-		if err != nil {
-			_ = c.end(lost(err))
-			return
+		switch kind, payload, err := c.frames.Receive(); {
+		case err != nil:
+			return lost(err)
+		case kind == agentproto.Reply && len(c.waiting) > 0:
+			(<-c.waiting).settle(nil)
+		case kind == agentproto.Failure && len(c.waiting) > 0:
+			(<-c.waiting).settle(refusal(payload))
+		default:
+			return violation("it spoke out of turn")
 		}
-		var a *answer
-		c.mu.Lock()
-		if len(c.waiting) > 0 && (kind == agentproto.Reply || kind == agentproto.Failure) {
-			a, c.waiting = c.waiting[0], c.waiting[1:]
-		}
-		c.mu.Unlock()
-		if a == nil {
-			_ = c.end(violation("it spoke out of turn"))
-			return
-		}
-		if kind == agentproto.Failure {
-			a.err = refusal(payload)
-		}
-		close(a.done)
 	}
 }
 
 func (c *controlConn) end(cause error) error {
 	cause = c.close(cause)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.err = cause
-	for _, a := range c.waiting {
-		a.err = cause
-		close(a.done)
-	}
-	c.waiting = nil
+	c.cancel(cause)
 	return cause
 }

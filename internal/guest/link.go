@@ -18,7 +18,8 @@ type link struct {
 	client *Client
 	conn   net.Conn
 	frames *agentproto.Conn
-	heard  bool // a frame has arrived; belongs to the goroutine that receives
+	detach func() bool // makes the client forget it
+	heard  bool        // a frame has arrived; belongs to the goroutine that receives
 
 	once  sync.Once
 	cause error // why this end closed the link; set under once
@@ -29,9 +30,7 @@ func (l *link) close(cause error) error {
 	l.once.Do(func() {
 		l.cause = cause
 		l.conn.Close()
-		l.client.mu.Lock()
-		delete(l.client.links, l)
-		l.client.mu.Unlock()
+		l.detach()
 	})
 	return l.cause
 }

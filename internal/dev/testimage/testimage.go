@@ -19,6 +19,9 @@ func Node(t testing.TB) string { return "oci:" + built(t, "node") }
 
 func built(t testing.TB, name string) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("the real images take long to build and convert")
+	}
 	workDir, err := os.Getwd()
 	must(t, err)
 	_, thisFile, _, _ := runtime.Caller(0)

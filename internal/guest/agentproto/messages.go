@@ -32,7 +32,7 @@ func (m *Error) fields(c *codec) {
 // Hello describes the agent.
 type Hello struct {
 	Protocol int
-	Kernel   string
+	Kernel   string // the kernel's release
 }
 
 func (m *Hello) fields(c *codec) {

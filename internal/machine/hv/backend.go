@@ -8,20 +8,14 @@ import (
 
 // Backend is a hypervisor that may not be open yet. Embedders get it as vmm.Backend, so it has functions and no methods.
 type Backend struct {
-	name string
 	open func() (Hypervisor, error)
 
 	mu     sync.Mutex
 	opened Hypervisor
 }
 
-// NewBackend does no I/O. The name is that of the Hypervisor.
-func NewBackend(name string, open func() (Hypervisor, error)) *Backend {
-	return &Backend{name: name, open: open}
-}
-
-// Name identifies the back end in stored state.
-func Name(b *Backend) string { return b.name }
+// NewBackend does no I/O.
+func NewBackend(open func() (Hypervisor, error)) *Backend { return &Backend{open: open} }
 
 // Open returns this process's one handle on the hypervisor. A failure is not remembered, as the user may fix its cause.
 func Open(b *Backend) (Hypervisor, error) {

@@ -119,7 +119,7 @@ func (r *Remote) Explain(err error) error {
 		code = fault.Unavailable
 	}
 	// The library puts a server's body after a line break.
-	line, _, _ := strings.Cut(r.login.Scrub(err.Error()), "\n")
+	line, _, _ := strings.Cut(source.Scrub(r.login, err.Error()), "\n")
 	return fault.New(code, "%s: %.300q", host, line)
 }
 

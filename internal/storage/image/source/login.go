@@ -87,8 +87,8 @@ func ParseRef(ref string) (name.Reference, error) {
 	return parsed, nil
 }
 
-// Scrub removes the login from text, in each form in which it is sent.
-func (l Login) Scrub(text string) string {
+// Scrub removes the login from text, in each form in which it is sent. As a method it would be public API.
+func Scrub(l Login, text string) string {
 	basic := base64.StdEncoding.EncodeToString([]byte(l.Username + ":" + l.Password))
 	for _, secret := range []string{basic, l.Password, l.IdentityToken, url.QueryEscape(l.IdentityToken), l.RegistryToken} {
 		if secret != "" {
