@@ -18,21 +18,14 @@ type ApplyOptions struct {
 	DryRun bool // check, but write nothing
 }
 
-// ConflictError names the files that changed on the host after they were copied.
-type ConflictError struct{ Paths []string }
-
-func (e *ConflictError) Error() string {
-	names := make([]string, len(e.Paths))
-	for i, path := range e.Paths {
-		names[i] = termtext.Name(path)
-	}
-	return "nothing was written, as these changed on the host after they were copied: " +
-		strings.Join(names, ", ") + "; restore them, or merge the output of kosa8 diff --patch"
-}
-
+// conflict names the files that changed on the host after they were copied.
 func conflict(paths ...string) error {
 	slices.Sort(paths)
-	return fault.New(fault.Conflict, "%w", &ConflictError{paths})
+	for i, path := range paths {
+		paths[i] = termtext.Name(path)
+	}
+	return fault.New(fault.Conflict, "nothing was written, as these changed on the host after they were copied: %s; "+
+		"restore them, or merge the output of kosa8 diff --patch", strings.Join(paths, ", "))
 }
 
 // Apply makes all the changes in dir, or none. It returns those that it made,
@@ -57,7 +50,7 @@ func (s *ChangeSet) Apply(dir string, o ApplyOptions) (written []Change, err err
 	for _, step := range steps {
 		written = append(written, step.Change)
 	}
-	slices.SortFunc(written, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(written, byPath)
 	return written, nil
 }
 
@@ -213,7 +206,8 @@ func (s *step) resultMode() fs.FileMode {
 
 // holds compares modes as git does, so that a checkout made under another umask is no conflict.
 func (p *planner) holds(parent *folder, name string, found fs.FileInfo, want *File) (bool, error) {
-	if want == nil || !isFileOrLink(found.Mode()) || found.Size() != want.Size || (&File{Mode: found.Mode()}).GitMode() != want.GitMode() {
+	have := File{Mode: found.Mode(), Size: found.Size()}
+	if want == nil || !isFileOrLink(have.Mode) || have.Size != want.Size || have.GitMode() != want.GitMode() {
 		return false, nil
 	}
 	var contents io.Reader

@@ -194,7 +194,8 @@ func (o *original) child(name string) *original {
 func readBaseline(store *os.Root) (top *original, ended uint64, err error) {
 	file, err := store.Open(baselineIndex)
 	if isMissing(err) {
-		return nil, 0, fault.New(fault.NotFound, "there is no copied folder to compare with: create the sandbox with --copy")
+		return nil, 0, fault.New(fault.NotFound,
+			"there is no copied folder to compare with: create the sandbox with --copy")
 	}
 	if err != nil {
 		return nil, 0, err

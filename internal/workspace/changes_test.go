@@ -3,7 +3,6 @@ package workspace_test
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -132,7 +131,7 @@ func TestConflictsAreAllNamedAndNothingIsWritten(t *testing.T) {
 		_, err := set.Apply(c.host, workspace.ApplyOptions{DryRun: dryRun})
 		wantCode(t, err, fault.Conflict)
 		const want = "added, both, deleted, missing, mode, new/f, was-dir"
-		if conflict, ok := errors.AsType[*workspace.ConflictError](err); !ok || strings.Join(conflict.Paths, ", ") != want || !strings.Contains(err.Error(), want) {
+		if !strings.Contains(err.Error(), "after they were copied: "+want+"; ") {
 			t.Errorf("got %v", err)
 		}
 		wantTree(t, c.host, before)

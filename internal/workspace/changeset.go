@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"io"
 	"io/fs"
 	"os"
@@ -116,7 +117,8 @@ func (s *ChangeSet) read(d *decoder, b *budget) (err error) {
 }
 
 func guestFailure(code fault.Code, message string) error {
-	if !slices.Contains([]fault.Code{fault.NotFound, fault.Forbidden, fault.Exhausted, fault.Corrupt, fault.Incompatible}, code) {
+	known := []fault.Code{fault.NotFound, fault.Forbidden, fault.Exhausted, fault.Corrupt, fault.Incompatible}
+	if !slices.Contains(known, code) {
 		code = fault.GuestFailed
 	}
 	return fault.New(code, "the sandbox could not list its changes: %s", message)
@@ -153,11 +155,8 @@ func (s *ChangeSet) readEntry(d *decoder, b *budget, buffer []byte) error {
 	}
 	for _, f := range sent {
 		n, err := io.CopyBuffer(struct{ io.Writer }{s.spool}, io.LimitReader(d, f.Size), buffer)
-		if err != nil {
-			return err
-		}
-		if n < f.Size {
-			return io.ErrUnexpectedEOF
+		if err != nil || n < f.Size {
+			return cmp.Or(err, io.ErrUnexpectedEOF)
 		}
 		f.offset, s.spooled = s.spooled, s.spooled+n
 	}
@@ -180,22 +179,25 @@ func decodeFile(d *decoder) *File {
 
 // sortAndCheck refuses a set that no pair of real folders could give.
 func (s *ChangeSet) sortAndCheck() error {
-	slices.SortFunc(s.Changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(s.Changes, byPath)
 	for i, c := range s.Changes {
 		if i > 0 && s.Changes[i-1].Path == c.Path {
 			return fault.New(fault.Corrupt, "the list of changes names %q twice", c.Path)
 		}
 		for _, inner := range s.under(c.Path) {
 			if c.Old != nil && inner.Old != nil || c.New != nil && inner.New != nil {
-				return fault.New(fault.Forbidden, "the list of changes puts %q inside the file or link %q", inner.Path, c.Path)
+				return fault.New(fault.Forbidden,
+					"the list of changes puts %q inside the file or link %q", inner.Path, c.Path)
 			}
 		}
 	}
 	return nil
 }
 
+func byPath(a, b Change) int { return strings.Compare(a.Path, b.Path) }
+
 func (s *ChangeSet) search(path string) (int, bool) {
-	return slices.BinarySearchFunc(s.Changes, path, func(c Change, path string) int { return strings.Compare(c.Path, path) })
+	return slices.BinarySearchFunc(s.Changes, Change{Path: path}, byPath)
 }
 
 func (s *ChangeSet) under(folder string) []Change {

@@ -177,11 +177,13 @@ func (u *unpacker) extractHardLink(path string, header *tar.Header) error {
 	// Under another spelling, a later entry may have put a symlink in the file's place.
 	root := u.tree.root()
 	if info, err := root.Lstat(target); !u.files[target] || err != nil || !info.Mode().IsRegular() {
-		return fault.New(fault.Forbidden, "%q is a hard link to %q, which is not a file that was copied with it", path, target)
+		return fault.New(fault.Forbidden,
+			"%q is a hard link to %q, which is not a file that was copied with it", path, target)
 	}
 	u.files[path] = true
 	above, _ := split(path)
-	if err := u.place(path, func(_ *folder, name string) error { return root.Link(target, join(above, name)) }); err != nil {
+	link := func(_ *folder, name string) error { return root.Link(target, join(above, name)) }
+	if err := u.place(path, link); err != nil {
 		return err
 	}
 	return u.baseline.addFromDisk(path)

@@ -43,11 +43,6 @@ func gitFolder(dir string) string {
 	return ""
 }
 
-// sharedGitFolder leads from a linked work tree's git folder to the main one.
-func sharedGitFolder(git string) string {
-	return pathFrom(git, string(readSmallFile(git+"/commondir")))
-}
-
 func pathFrom(dir, line string) string {
 	if line = strings.TrimRight(line, "\r\n"); filepath.IsAbs(line) {
 		return line
@@ -98,7 +93,8 @@ func parseGitIndex(data []byte, hashSize int) (paths []string) {
 			kept = len(previous) - dropped
 		}
 		length := bytes.IndexByte(data[at:], 0)
-		if length < 0 || kept < 0 || kept+length > maxPathLength || min(kept+length, lengthMask) != int(flags&lengthMask) {
+		whole := kept + length
+		if length < 0 || kept < 0 || whole > maxPathLength || min(whole, lengthMask) != int(flags&lengthMask) {
 			return nil
 		}
 		previous = previous[:kept] + string(data[at:at+length])

@@ -57,9 +57,10 @@ func (r ignoreRules) enter(top, folder string, present bool) ignoreRules {
 	}
 	dir := top + "/" + folder
 	if git := gitFolder(dir); git != "" {
+		shared := pathFrom(git, string(readSmallFile(git+"/commondir"))) // the main one, for a linked work tree
 		// A repository within another follows only its own rules.
 		r = ignoreRules{
-			patterns: parsePatterns(readSmallFile(sharedGitFolder(git)+"/info/exclude"), folder),
+			patterns: parsePatterns(readSmallFile(shared+"/info/exclude"), folder),
 			tracked:  sync.OnceValue(func() []string { return trackedPaths(git, folder) }),
 		}
 	}

@@ -3,6 +3,7 @@ package workspace
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -39,17 +40,15 @@ func Pack(w io.Writer, src string) error {
 		return userError(err)
 	}
 	if !info.IsDir() && !isFileOrLink(info.Mode()) {
-		return userError(fault.New(fault.Invalid, "%s is a device, pipe or socket: only files, folders and links can be copied", src))
+		return userError(fault.New(fault.Invalid,
+			"%s is a device, pipe or socket: only files, folders and links can be copied", src))
 	}
 	out := bufio.NewWriterSize(w, bufferSize)
 	p := packer{tar.NewWriter(out), map[inode]string{}, make([]byte, bufferSize)}
 	if err := p.add(src, topName(src), info); err != nil {
 		return userError(err)
 	}
-	if err := p.out.Close(); err != nil {
-		return userError(err)
-	}
-	return userError(out.Flush())
+	return userError(cmp.Or(p.out.Close(), out.Flush()))
 }
 
 func isFileOrLink(mode fs.FileMode) bool { return mode.IsRegular() || mode.Type() == fs.ModeSymlink }

@@ -134,7 +134,7 @@ func matchSet(glob string, c byte) (width int, ok bool) {
 			return i + 1, ok != negated
 		}
 		if class := leadingClass(glob[i:]); class != "" {
-			ranges := classRanges(class[2 : len(class)-2])
+			ranges := classRanges[class[2:len(class)-2]]
 			if ranges == "" {
 				return 0, false
 			}
@@ -167,9 +167,7 @@ func leadingClass(s string) string {
 }
 
 // classRanges gives a POSIX class as pairs of first and last bytes.
-func classRanges(class string) string {
-	return map[string]string{
-		"alnum": "09AZaz", "alpha": "AZaz", "blank": "  \t\t", "cntrl": "\x00\x1f\x7f\x7f", "digit": "09", "graph": "!~",
-		"lower": "az", "print": " ~", "punct": "!/:@[`{~", "space": "  \t\n\r\r", "upper": "AZ", "xdigit": "09AFaf",
-	}[class]
+var classRanges = map[string]string{
+	"alnum": "09AZaz", "alpha": "AZaz", "blank": "  \t\t", "cntrl": "\x00\x1f\x7f\x7f", "digit": "09", "graph": "!~",
+	"lower": "az", "print": " ~", "punct": "!/:@[`{~", "space": "  \t\n\r\r", "upper": "AZ", "xdigit": "09AFaf",
 }

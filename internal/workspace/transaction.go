@@ -28,7 +28,8 @@ func (t *transaction) run(steps []step) error {
 	if err := t.stageAndSwap(steps); err != nil {
 		for _, undo := range slices.Backward(t.undo) {
 			if undoErr := undo(); undoErr != nil {
-				return fmt.Errorf("%w; going back failed too (%w), and the replaced files are in %s/%s", err, undoErr, root.path, t.staging)
+				return fmt.Errorf("%w; going back failed too (%w), and the replaced files are in %s/%s",
+					err, undoErr, root.path, t.staging)
 			}
 		}
 		return errors.Join(err, root.RemoveAll(t.staging))

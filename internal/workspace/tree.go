@@ -100,7 +100,8 @@ func (t *tree) folder(path string, create func(parent *folder, path string) erro
 		}
 		for _, above := range t.open {
 			if above.git != nil && os.SameFile(above.git, info) {
-				return nil, fault.New(fault.Forbidden, "%s holds a git repository's own files, which a sandbox may not write", path[:end])
+				return nil, fault.New(fault.Forbidden,
+					"%s holds a git repository's own files, which a sandbox may not write", path[:end])
 			}
 		}
 		child, err := parent.OpenRoot(name)

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -41,7 +42,8 @@ func Unpack(r io.Reader, dst string, o UnpackOptions) error {
 func Receive(r io.Reader, src, dst string, l Limits) (skipped []string, err error) {
 	u := unpacker{fromGuest: true, top: topName(src), budget: newBudget(l)}
 	if isGitName(u.top) {
-		return nil, userError(fault.New(fault.Forbidden, "%s is not copied out of a sandbox, as git would run its hooks: use git bundle", src))
+		return nil, userError(fault.New(fault.Forbidden,
+			"%s is not copied out of a sandbox, as git would run its hooks: use git bundle", src))
 	}
 	err = u.run(r, dst)
 	return u.skipped, userError(err)
@@ -91,10 +93,7 @@ func (u *unpacker) run(r io.Reader, dst string) error {
 	if err == nil && u.baseline != nil {
 		err = u.baseline.finish()
 	}
-	if finishErr := u.finishFolders(); err == nil {
-		err = finishErr
-	}
-	return err
+	return cmp.Or(err, u.finishFolders())
 }
 
 // openDestination decides from the first entry where the stream goes.
@@ -172,10 +171,7 @@ func (u *unpacker) locate(name string) (string, error) {
 	if name != u.top && !strings.HasPrefix(name, u.top+"/") {
 		return "", fault.New(fault.Forbidden, "the stream holds %q, which is outside %q", name, u.top)
 	}
-	if u.renamed != "" {
-		return u.renamed + name[len(u.top):], nil
-	}
-	return name, nil
+	return cmp.Or(u.renamed, u.top) + name[len(u.top):], nil
 }
 
 func (u *unpacker) skip(path string) {

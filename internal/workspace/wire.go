@@ -55,7 +55,8 @@ func newDecoder(r io.Reader, magic, what string) *decoder {
 		d.damaged("it is in another format")
 	}
 	if version := d.number(); d.err == nil && version != formatVersion {
-		d.err = fault.New(fault.Incompatible, "%s has version %d, and this kosa8 reads version %d: upgrade kosa8", what, version, formatVersion)
+		d.err = fault.New(fault.Incompatible,
+			"%s has version %d, and this kosa8 reads version %d: upgrade kosa8", what, version, formatVersion)
 	}
 	return d
 }

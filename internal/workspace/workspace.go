@@ -56,7 +56,8 @@ func (b *budget) charge(path string, sizes ...int64) error {
 	}
 	for _, size := range sizes {
 		if size < 0 || size > b.limits.Bytes-b.bytes {
-			return fault.New(fault.Exhausted, "%s brings the files to more than %d bytes: take a smaller folder", termtext.Name(path), b.limits.Bytes)
+			return fault.New(fault.Exhausted,
+				"%s brings the files to more than %d bytes: take a smaller folder", termtext.Name(path), b.limits.Bytes)
 		}
 		b.bytes += size
 	}
@@ -66,7 +67,8 @@ func (b *budget) charge(path string, sizes ...int64) error {
 // checkPath accepts only a clean relative path within the limits.
 func checkPath(path string) error {
 	if len(path) > maxPathLength || strings.Count(path, "/") >= maxDepth {
-		return fault.New(fault.Exhausted, "the path %.80q is longer than %d bytes or deeper than %d folders", path, maxPathLength, maxDepth)
+		return fault.New(fault.Exhausted,
+			"the path %.80q is longer than %d bytes or deeper than %d folders", path, maxPathLength, maxDepth)
 	}
 	for name := range strings.SplitSeq(path, "/") {
 		if name == "" || name == "." || name == ".." || strings.ContainsRune(name, 0) {

@@ -4,11 +4,16 @@
 package patch
 
 import (
-	"bytes"
+	"bufio"
+	"compress/zlib"
 	"crypto/sha1"
+	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+
+	"github.com/aymanbagabas/go-udiff/lcs"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
@@ -23,7 +28,7 @@ func Write(w io.Writer, s *workspace.ChangeSet) error {
 	if err := s.CheckContents(); err != nil {
 		return err
 	}
-	p := printer{newOutput(w), s}
+	p := printer{bufio.NewWriter(w), s}
 	for _, c := range s.Changes {
 		versions := [][2]*workspace.File{{c.Old, c.New}}
 		if c.Kind == workspace.Modified && c.Old.Mode.Type() != c.New.Mode.Type() {
@@ -38,10 +43,13 @@ func Write(w io.Writer, s *workspace.ChangeSet) error {
 	return p.out.Flush()
 }
 
+// printer leaves errors to Flush, as a bufio.Writer keeps its first.
 type printer struct {
-	out output
+	out *bufio.Writer
 	set *workspace.ChangeSet
 }
+
+func (p printer) printf(format string, args ...any) { fmt.Fprintf(p.out, format, args...) }
 
 // version is one side of a file's change.
 type version struct {
@@ -56,13 +64,14 @@ func (p printer) load(f *workspace.File) (version, error) {
 	}
 	hash := sha1.New()
 	fmt.Fprintf(hash, "blob %d\x00", f.Size)
-	var text bytes.Buffer
+	var text strings.Builder
 	contents := io.Reader(p.set.Open(f))
 	if f.Size <= maxTextSize {
 		contents = io.TeeReader(contents, &text)
 	}
 	_, err := io.Copy(hash, contents)
-	return version{fmt.Sprintf("%x", hash.Sum(nil)), text.String(), f.Size > maxTextSize || bytes.IndexByte(text.Bytes(), 0) >= 0}, err
+	isBinary := f.Size > maxTextSize || strings.Contains(text.String(), "\x00")
+	return version{fmt.Sprintf("%x", hash.Sum(nil)), text.String(), isBinary}, err
 }
 
 func (p printer) file(path string, oldFile, newFile *workspace.File) error {
@@ -78,31 +87,31 @@ func (p printer) file(path string, oldFile, newFile *workspace.File) error {
 	header, sameMode := fmt.Sprintf("diff --git %s %s\n", oldName, newName), ""
 	switch {
 	case oldFile == nil:
-		p.out.printf("%snew file mode %o\n", header, newFile.GitMode())
+		p.printf("%snew file mode %o\n", header, newFile.GitMode())
 		oldName = "/dev/null"
 	case newFile == nil:
-		p.out.printf("%sdeleted file mode %o\n", header, oldFile.GitMode())
+		p.printf("%sdeleted file mode %o\n", header, oldFile.GitMode())
 		newName = "/dev/null"
 	case oldFile.GitMode() != newFile.GitMode():
-		p.out.printf("%sold mode %o\nnew mode %o\n", header, oldFile.GitMode(), newFile.GitMode())
+		p.printf("%sold mode %o\nnew mode %o\n", header, oldFile.GitMode(), newFile.GitMode())
 	case before.id != after.id:
-		p.out.printf("%s", header)
+		p.printf("%s", header)
 		sameMode = fmt.Sprintf(" %o", newFile.GitMode())
 	}
 	if before.id == after.id {
 		return nil
 	}
-	p.out.printf("index %s..%s%s\n", before.id, after.id, sameMode)
+	p.printf("index %s..%s%s\n", before.id, after.id, sameMode)
 	if before.binary || after.binary {
-		p.out.printf("GIT binary patch\n")
-		if err := p.out.literal(p.set.Open(newFile)); err != nil {
+		p.printf("GIT binary patch\n")
+		if err := p.literal(p.set.Open(newFile)); err != nil {
 			return err
 		}
-		return p.out.literal(p.set.Open(oldFile)) // for git apply --reverse
+		return p.literal(p.set.Open(oldFile)) // for git apply --reverse
 	}
 	if before.text != after.text {
-		p.out.printf("--- %s\n+++ %s\n", endName(oldName), endName(newName))
-		p.out.hunks(before.text, after.text)
+		p.printf("--- %s\n+++ %s\n", endName(oldName), endName(newName))
+		p.hunks(before.text, after.text)
 	}
 	return nil
 }
@@ -133,4 +142,98 @@ func quote(name string) string {
 		return name
 	}
 	return `"` + quoted.String() + `"`
+}
+
+const (
+	contextLines = 3
+	bytesPerLine = 52
+	base85Digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~"
+	lengthDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+)
+
+func (p printer) hunks(oldText, newText string) {
+	before, after := slices.Collect(strings.Lines(oldText)), slices.Collect(strings.Lines(newText))
+	for edits := lcs.DiffLines(before, after); len(edits) > 0; {
+		n := 1
+		for n < len(edits) && edits[n].Start-edits[n-1].End <= 2*contextLines {
+			n++
+		}
+		p.hunk(before, after, edits[:n])
+		edits = edits[n:]
+	}
+}
+
+func (p printer) hunk(before, after []string, edits []lcs.Diff) {
+	first, last := edits[0], edits[len(edits)-1]
+	leading, trailing := min(contextLines, first.Start), min(contextLines, len(before)-last.End)
+	p.printf("@@ -%s +%s @@\n", lineRange(first.Start-leading, last.End+trailing),
+		lineRange(first.ReplStart-leading, last.ReplEnd+trailing))
+	at := first.Start - leading
+	for _, edit := range edits {
+		p.lines(' ', before[at:edit.Start])
+		p.lines('-', before[edit.Start:edit.End])
+		p.lines('+', after[edit.ReplStart:edit.ReplEnd])
+		at = edit.End
+	}
+	p.lines(' ', before[at:at+trailing])
+}
+
+func lineRange(start, end int) string {
+	return fmt.Sprintf("%d,%d", min(start+1, end), end-start)
+}
+
+func (p printer) lines(mark rune, lines []string) {
+	for _, line := range lines {
+		p.printf("%c%s", mark, line)
+		if !strings.HasSuffix(line, "\n") {
+			p.printf("\n\\ No newline at end of file\n")
+		}
+	}
+}
+
+// literal prints whole contents in git's binary form: zlib, in lines of base 85.
+func (p printer) literal(contents *io.SectionReader) error {
+	p.printf("literal %d\n", contents.Size())
+	lines := &base85Writer{out: p.out}
+	compressed := zlib.NewWriter(lines)
+	if _, err := io.Copy(compressed, contents); err != nil {
+		return err
+	}
+	if err := compressed.Close(); err != nil {
+		return err
+	}
+	err := lines.writeLine()
+	p.printf("\n")
+	return err
+}
+
+type base85Writer struct {
+	out    *bufio.Writer
+	line   [bytesPerLine]byte
+	filled int
+}
+
+func (w *base85Writer) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		if w.filled == bytesPerLine {
+			err = w.writeLine()
+		}
+		n := copy(w.line[w.filled:], p[written:])
+		w.filled, written = w.filled+n, written+n
+	}
+	return written, err
+}
+
+func (w *base85Writer) writeLine() error {
+	clear(w.line[w.filled:])
+	text := append(w.out.AvailableBuffer(), lengthDigits[w.filled-1])
+	for i := 0; i < w.filled; i += 4 {
+		group := binary.BigEndian.Uint32(w.line[i:])
+		for weight := uint32(85 * 85 * 85 * 85); weight > 0; weight /= 85 {
+			text = append(text, base85Digits[group/weight%85])
+		}
+	}
+	w.filled = 0
+	_, err := w.out.Write(append(text, '\n'))
+	return err
 }
