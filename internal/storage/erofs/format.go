@@ -45,7 +45,8 @@ const (
 )
 
 var modeOfKind = map[Kind]uint16{
-	Regular: 0o100000, Directory: 0o040000, CharDevice: 0o020000, BlockDevice: 0o060000, FIFO: 0o010000, Symlink: 0o120000,
+	Regular: 0o100000, Directory: 0o040000, Symlink: 0o120000,
+	CharDevice: 0o020000, BlockDevice: 0o060000, FIFO: 0o010000,
 }
 
 // Attr describes a file.
@@ -116,7 +117,9 @@ func encodeXattrs(xattrs map[string]string) ([]byte, error) {
 		}
 		value := xattrs[name]
 		if len(name) > maxName || strings.ContainsRune(name, 0) || len(value) > maxXattrValue {
-			return nil, fault.New(fault.Invalid, "extended attribute %.60q needs a name of at most %d bytes and a value of at most %d", name, maxName, maxXattrValue)
+			return nil, fault.New(fault.Invalid,
+				"extended attribute %.60q needs a name of at most %d bytes and a value of at most %d",
+				name, maxName, maxXattrValue)
 		}
 		if out == nil {
 			out = make([]byte, xattrHeaderSize)
@@ -125,7 +128,8 @@ func encodeXattrs(xattrs map[string]string) ([]byte, error) {
 		out = append(append(out, suffix...), value...)
 		out = append(out, make([]byte, -len(out)&3)...)
 		if len(out) > maxXattrBytes {
-			return nil, fault.New(fault.Exhausted, "extended attributes are over the limit of %d KiB a file", maxXattrBytes>>10)
+			return nil, fault.New(fault.Exhausted,
+				"extended attributes are over the limit of %d KiB a file", maxXattrBytes>>10)
 		}
 	}
 	return out, nil

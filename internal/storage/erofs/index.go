@@ -112,8 +112,8 @@ func (x *index) insert(dir Node, name string, kind Kind) Node {
 	}
 	n := Node(x.count)
 	x.count++
-	*x.at(n) = node{parent: dir, file: n, sibling: x.at(dir).child, name: x.storeName(name), nameSize: uint8(len(name)), kind: kind}
-	x.at(dir).child = n
+	*x.at(n) = node{parent: dir, file: n, name: x.storeName(name), nameSize: uint8(len(name)), kind: kind}
+	x.at(n).sibling, x.at(dir).child = x.at(dir).child, n
 	x.hash(n)
 	return n
 }

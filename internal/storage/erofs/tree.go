@@ -21,6 +21,9 @@ const (
 	maxXattrBytes = 128 << 10
 )
 
+// ErrTooLarge reports that MaxSize was passed.
+var ErrTooLarge = fault.New(fault.Exhausted, "over the size limit of %d GiB", MaxSize>>30)
+
 // Spool is an empty scratch file.
 type Spool interface {
 	io.Writer
@@ -122,7 +125,7 @@ func (t *Tree) record(n Node, attr Attr, data io.Reader) error {
 		return err
 	}
 	if attr.Size < 0 || attr.Size > MaxSize-t.spooled-int64(len(head)) {
-		return errTooLarge()
+		return ErrTooLarge
 	}
 	t.at(n).record = t.spooled
 	t.spooled += int64(len(head)) + attr.Size
@@ -133,8 +136,4 @@ func (t *Tree) record(n Node, attr Attr, data io.Reader) error {
 		return io.ErrUnexpectedEOF
 	}
 	return err
-}
-
-func errTooLarge() error {
-	return fault.New(fault.Exhausted, "over the size limit of %d GiB", MaxSize>>30)
 }

@@ -50,7 +50,7 @@ type writer struct {
 	dirBlock   []byte
 }
 
-// WriteTo writes the file system, front to back. It uses the tree up.
+// WriteTo writes the file system, front to back. It consumes the tree.
 func (t *Tree) WriteTo(out io.Writer) (int64, error) {
 	w := &writer{Tree: t, out: bufio.NewWriterSize(struct{ io.Writer }{out}, 256<<10)}
 	for _, step := range []func() error{t.buffer.Flush, w.plan, w.writeInodes, w.writeBlocks, w.out.Flush} {
@@ -84,7 +84,7 @@ func (w *writer) plan() error {
 	}
 	w.firstData = roundUp(offset, BlockSize) / BlockSize
 	if w.firstData+w.dataBlocks > MaxSize/BlockSize {
-		return errTooLarge()
+		return ErrTooLarge
 	}
 	return nil
 }

@@ -69,7 +69,8 @@ func divideUp(n, by uint32) uint32 { return (n + by - 1) / by }
 // Format writes an empty file system of size bytes to w, which must read as zeros.
 func Format(w io.WriterAt, size int64) error {
 	if size < MinSize || size > MaxSize {
-		return fault.New(fault.Invalid, "cannot make a file system of %d bytes; choose a size from 64 MiB to 1 TiB", size)
+		return fault.New(fault.Invalid,
+			"cannot make a file system of %d bytes; choose a size from 64 MiB to 1 TiB", size)
 	}
 	l := newLayout(size)
 	type piece struct {

@@ -20,7 +20,7 @@ import (
 // maxZstdWindow keeps conversion within its memory bound. Levels up to 20 fit, without --long.
 const maxZstdWindow = 32 << 20
 
-// layerOpener gives each layer in turn, as stored.
+// layerOpener gives each layer in order, as stored.
 type layerOpener func(index int) (io.Reader, error)
 
 type converter struct {
@@ -32,13 +32,15 @@ type converter struct {
 }
 
 // convert flattens a recipe's layers into a tree.
-func convert(ctx context.Context, r recipe, open layerOpener, spool erofs.Spool, progress *reporter) (*erofs.Tree, error) {
+func convert(ctx context.Context, r recipe, open layerOpener, spool erofs.Spool,
+	progress *reporter) (*erofs.Tree, error) {
 	tree, err := erofs.NewTree(spool)
 	if err != nil {
 		return nil, err
 	}
 	c := &converter{flattener: flattener{tree: tree}, recipe: r, progress: progress}
-	c.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxZstdWindow))
+	c.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true),
+		zstd.WithDecoderMaxWindow(maxZstdWindow))
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +62,8 @@ func convert(ctx context.Context, r recipe, open layerOpener, spool erofs.Spool,
 func classify(err error) error {
 	switch {
 	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
-		return fault.New(fault.Exhausted, "its zstd window is over the limit of %d MiB: compress it without --long or --ultra", maxZstdWindow>>20)
+		return fault.New(fault.Exhausted,
+			"its zstd window is over the limit of %d MiB: compress it without --long or --ultra", maxZstdWindow>>20)
 	case fault.CodeOf(err) == fault.Internal && !isFileError(err):
 		return fault.New(fault.Corrupt, "it is damaged or cut short: %w", err)
 	}
@@ -118,7 +121,7 @@ func (c *converter) decompress(stored *bufio.Reader) (io.Reader, error) {
 func (c *converter) bounded(r io.Reader) io.Reader {
 	return readerFunc(func(p []byte) (int, error) {
 		if c.unpacked > MaxSize {
-			return 0, fault.New(fault.Exhausted, "over the size limit of %d GiB", MaxSize>>30)
+			return 0, erofs.ErrTooLarge
 		}
 		n, err := r.Read(p)
 		c.unpacked += int64(n)

@@ -120,8 +120,9 @@ func (f *flattener) create(dir erofs.Node, name string, h *tar.Header, contents 
 }
 
 var kindOfType = map[byte]erofs.Kind{
-	tar.TypeReg: erofs.Regular, tar.TypeCont: erofs.Regular, tar.TypeGNUSparse: erofs.Regular, tar.TypeDir: erofs.Directory,
-	tar.TypeSymlink: erofs.Symlink, tar.TypeChar: erofs.CharDevice, tar.TypeBlock: erofs.BlockDevice, tar.TypeFifo: erofs.FIFO,
+	tar.TypeReg: erofs.Regular, tar.TypeCont: erofs.Regular, tar.TypeGNUSparse: erofs.Regular,
+	tar.TypeDir: erofs.Directory, tar.TypeSymlink: erofs.Symlink,
+	tar.TypeChar: erofs.CharDevice, tar.TypeBlock: erofs.BlockDevice, tar.TypeFifo: erofs.FIFO,
 }
 
 func attrOf(h *tar.Header) (erofs.Attr, error) {

@@ -69,7 +69,8 @@ func (s *Store) Import(ctx context.Context, name string, r io.Reader, o Options)
 }
 
 // obtain converts a manifest's image unless the store has it. Only then does it call start for the layers.
-func (s *Store) obtain(ctx context.Context, name string, m source.Manifest, o Options, start func(*reporter) (_ layerOpener, stop func())) (Image, error) {
+func (s *Store) obtain(ctx context.Context, name string, m source.Manifest, o Options,
+	start func(*reporter) (_ layerOpener, stop func())) (Image, error) {
 	r, err := newRecipe(m, s.arch)
 	if err != nil {
 		return Image{}, err

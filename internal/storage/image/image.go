@@ -8,7 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash"
-	"os"
+	"io"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -56,7 +56,8 @@ func (i Image) digest(contents hash.Hash) (string, error) {
 func (c Config) encode() ([]byte, error) {
 	data, err := json.Marshal(c)
 	if len(data) > maxConfig {
-		return nil, fault.New(fault.Exhausted, "its environment and command are over the limit of %d KiB", maxConfig>>10)
+		return nil, fault.New(fault.Exhausted,
+			"its environment and command are over the limit of %d KiB", maxConfig>>10)
 	}
 	return data, err
 }
@@ -64,14 +65,9 @@ func (c Config) encode() ([]byte, error) {
 // File is an open image. It stays readable after the image is removed from the store.
 type File struct {
 	Image
-	file *os.File
+	io.ReaderAt // of the EROFS file system
+	io.Closer
 }
-
-// ReadAt reads the EROFS file system.
-func (f *File) ReadAt(p []byte, offset int64) (int, error) { return f.file.ReadAt(p, offset) }
-
-// Close releases the file.
-func (f *File) Close() error { return f.file.Close() }
 
 // recipe is a checked manifest.
 type recipe struct {
@@ -104,7 +100,8 @@ func newRecipe(m source.Manifest, arch string) (recipe, error) {
 		return recipe{}, source.WrongPlatform(arch, file.OS+"/"+file.Architecture)
 	}
 	if len(file.RootFS.DiffIDs) != len(m.Layers) {
-		return recipe{}, fault.New(fault.Corrupt, "its manifest has %d layers but its configuration has %d", len(m.Layers), len(file.RootFS.DiffIDs))
+		return recipe{}, fault.New(fault.Corrupt,
+			"its manifest has %d layers but its configuration has %d", len(m.Layers), len(file.RootFS.DiffIDs))
 	}
 	for _, id := range file.RootFS.DiffIDs {
 		if !source.IsDigest(id) {

@@ -50,7 +50,9 @@ func (s *Store) readIndex() (*index, error) {
 	}
 	err = json.Unmarshal(data, x)
 	if x.Version > indexVersion {
-		return nil, fault.New(fault.Incompatible, "the image store %s has version %d, and this kosa8 reads version %d: upgrade kosa8", s.dir, x.Version, indexVersion)
+		return nil, fault.New(fault.Incompatible,
+			"the image store %s has version %d, and this kosa8 reads version %d: upgrade kosa8",
+			s.dir, x.Version, indexVersion)
 	}
 	if err != nil || !x.valid() {
 		return nil, fault.New(fault.Corrupt, "%s is damaged: remove its folder and pull the images again", name)
@@ -112,7 +114,8 @@ func (s *Store) sweep(x *index) error {
 		name := filepath.Join(s.dir, entry.Name())
 		hex, isData := strings.CutSuffix(entry.Name(), dataSuffix)
 		_, listed := x.Images["sha256:"+hex]
-		if isData && !listed && source.IsDigest("sha256:"+hex) || strings.HasPrefix(entry.Name(), tempPrefix) && abandoned(name) {
+		unlisted := isData && !listed && source.IsDigest("sha256:"+hex)
+		if unlisted || strings.HasPrefix(entry.Name(), tempPrefix) && abandoned(name) {
 			if failure := os.Remove(name); !errors.Is(failure, fs.ErrNotExist) {
 				err = errors.Join(err, failure)
 			}
@@ -197,7 +200,8 @@ func (x *index) find(ref string) (_ Image, name string, _ error) {
 		image, _ := x.image(matches[0])
 		return image, "", nil
 	}
-	return Image{}, "", fault.New(fault.Invalid, "%q starts the digests of %d images: give more of it", ref, len(matches))
+	return Image{}, "", fault.New(fault.Invalid,
+		"%q starts the digests of %d images: give more of it", ref, len(matches))
 }
 
 func (x *index) drop(digest string) {

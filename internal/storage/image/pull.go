@@ -44,12 +44,12 @@ func (s *Store) pull(ctx context.Context, from *Remote, name string, o Options) 
 	if err != nil {
 		return Image{}, err
 	}
-	manifest, err := source.Resolve(d, top, s.arch)
+	manifest, err := source.Resolve(top, s.arch, d.fetchManifest, d.fetchConfig)
 	if err != nil {
 		return Image{}, err
 	}
 	return s.obtain(ctx, name, manifest, o, func(progress *reporter) (layerOpener, func()) {
-		return d.startLayers(manifest.Layers, s.scratchFile, progress)
+		return d.startLayers(s, manifest.Layers, progress)
 	})
 }
 
@@ -75,8 +75,7 @@ func (d *download) manifest(ref name.Reference) ([]byte, error) {
 	return found.Manifest, nil
 }
 
-// Manifest is part of source.Fetcher.
-func (d *download) Manifest(blob source.Blob) (data []byte, err error) {
+func (d *download) fetchManifest(blob source.Blob) (data []byte, err error) {
 	err = d.retry(d.ctx, func() error {
 		data, err = d.manifest(d.remote.Ref.Context().Digest(blob.Digest))
 		return err
@@ -84,8 +83,7 @@ func (d *download) Manifest(blob source.Blob) (data []byte, err error) {
 	return data, err
 }
 
-// Config is part of source.Fetcher.
-func (d *download) Config(blob source.Blob) (data []byte, err error) {
+func (d *download) fetchConfig(blob source.Blob) (data []byte, err error) {
 	err = d.retry(d.ctx, func() error {
 		return d.readBlob(d.ctx, blob, func(r io.Reader) error {
 			data, err = io.ReadAll(r)
@@ -125,7 +123,7 @@ type layerFile struct {
 
 // startLayers downloads layers in order, a few at a time, while the earlier ones are converted.
 // They go to files, so that a broken download can be tried again.
-func (d *download) startLayers(blobs []source.Blob, scratch func() (*os.File, error), progress *reporter) (layerOpener, func()) {
+func (d *download) startLayers(s *Store, blobs []source.Blob, progress *reporter) (layerOpener, func()) {
 	ctx, cancel := context.WithCancel(d.ctx)
 	layers := make([]layerFile, len(blobs))
 	queue := make(chan int, len(blobs))
@@ -139,7 +137,7 @@ func (d *download) startLayers(blobs []source.Blob, scratch func() (*os.File, er
 		workers.Go(func() {
 			for i := range queue {
 				l := &layers[i]
-				if l.file, l.err = scratch(); l.err == nil {
+				if l.file, l.err = s.scratchFile(); l.err == nil {
 					l.err = d.retry(ctx, func() error {
 						return d.readBlob(ctx, blobs[i], func(r io.Reader) error {
 							_, err := io.Copy(io.NewOffsetWriter(l.file, 0), progress.watch(i, Downloading, r))

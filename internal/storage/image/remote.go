@@ -77,17 +77,22 @@ func canonical(ref string) string {
 func (r *Remote) Explain(err error) error {
 	host := r.Ref.Context().RegistryStr()
 	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fault.New(fault.Unavailable, "the certificate of %s is not trusted (%.200q): add its authority to the system's", host, failure.Err.Error())
+		return fault.New(fault.Unavailable,
+			"the certificate of %s is not trusted (%.200q): add its authority to the system's",
+			host, failure.Err.Error())
 	}
 	if response, ok := errors.AsType[*transport.Error](err); ok {
-		switch status := response.StatusCode; {
-		case (status == http.StatusUnauthorized || status == http.StatusForbidden) && r.login == Login{}:
-			return fault.New(fault.Unauthorized, "%s wants a login for it, or has no such repository: check the name, or run docker login %[1]s", host)
-		case status == http.StatusUnauthorized || status == http.StatusForbidden:
-			return fault.New(fault.Unauthorized, "%s refused the login, or has no such repository: check the name, or run docker login %[1]s", host)
-		case status == http.StatusNotFound:
+		switch status := response.StatusCode; status {
+		case http.StatusUnauthorized, http.StatusForbidden:
+			why := "refused the login"
+			if r.login == (Login{}) {
+				why = "wants a login for it"
+			}
+			return fault.New(fault.Unauthorized,
+				"%s %s, or has no such repository: check the name, or run docker login %[1]s", host, why)
+		case http.StatusNotFound:
 			return fault.New(fault.NotFound, "%s does not have it: check the name and tag", host)
-		case status == http.StatusTooManyRequests:
+		case http.StatusTooManyRequests:
 			return fault.New(fault.Unavailable, "%s is limiting requests: wait, or run docker login %[1]s", host)
 		default:
 			return fault.New(fault.Unavailable, "%s answered %d %s", host, status, http.StatusText(status))
@@ -148,7 +153,8 @@ func (g guardedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 		return g.next.RoundTrip(request)
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
-	body := &watchedBody{ctx: ctx, cancel: cancel, stall: g.stall, timer: time.AfterFunc(g.stall, func() { cancel(errStalled) })}
+	timer := time.AfterFunc(g.stall, func() { cancel(errStalled) })
+	body := &watchedBody{ctx: ctx, cancel: cancel, stall: g.stall, timer: timer}
 	response, err := g.next.RoundTrip(request.WithContext(ctx))
 	if err = body.stopTimer(err); err != nil {
 		cancel(nil)

@@ -62,7 +62,9 @@ func (x *index) list() []Image {
 		image, _ := x.image(digest)
 		images = append(images, image)
 	}
-	slices.SortFunc(images, func(a, b Image) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Digest, b.Digest)) })
+	slices.SortFunc(images, func(a, b Image) int {
+		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Digest, b.Digest))
+	})
 	return images
 }
 
@@ -83,7 +85,7 @@ func (s *Store) Open(digest string) (*File, error) {
 		file.Close()
 		return nil, fault.New(fault.Corrupt, "the data of image %s is damaged: pull it again", image.Digest)
 	}
-	return &File{image, file}, nil
+	return &File{image, file, file}, nil
 }
 
 // intact reports whether an image's data is there. Fetching the image again repairs it if not.
@@ -103,7 +105,8 @@ func (s *Store) Remove(ref string, inUse func(digest string) bool) error {
 		case name != "" && len(image.Refs) > 1:
 			delete(x.Refs, name)
 		case inUse != nil && inUse(image.Digest):
-			return fault.New(fault.WrongState, "image %q is in use: first remove the sandboxes and snapshots that need it", ref)
+			return fault.New(fault.WrongState,
+				"image %q is in use: first remove the sandboxes and snapshots that need it", ref)
 		default:
 			x.drop(image.Digest)
 		}
@@ -131,7 +134,8 @@ func (s *Store) Prune(keep func(Image) bool) ([]Image, error) {
 // The claim is checked against them, and no name or later pull leads to the result.
 func (s *Store) Adopt(ctx context.Context, claimed Image, r io.Reader) (Image, error) {
 	switch {
-	case !source.IsDigest(claimed.Digest) || claimed.Size <= 0 || claimed.Size > MaxSize || claimed.Size%erofs.BlockSize != 0:
+	case !source.IsDigest(claimed.Digest),
+		claimed.Size <= 0 || claimed.Size > MaxSize || claimed.Size%erofs.BlockSize != 0:
 		return Image{}, fault.New(fault.Corrupt, "image %.80q has a bad digest or size", claimed.Digest)
 	case claimed.Arch != s.arch:
 		return Image{}, fmt.Errorf("image %s: %w", claimed.Digest, source.WrongPlatform(s.arch, "linux/"+claimed.Arch))
@@ -149,7 +153,8 @@ func (s *Store) Adopt(ctx context.Context, claimed Image, r io.Reader) (Image, e
 }
 
 // add stores what write writes, if it has the wanted digest or none is wanted. label, if given, names it.
-func (s *Store) add(ctx context.Context, config Config, want string, label func(*index, string), write func(io.Writer) (int64, error)) (Image, error) {
+func (s *Store) add(ctx context.Context, config Config, want string, label func(*index, string),
+	write func(io.Writer) (int64, error)) (Image, error) {
 	file, err := s.tempFile()
 	if err != nil {
 		return Image{}, err

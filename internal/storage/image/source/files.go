@@ -149,7 +149,9 @@ func (a *archive) scan() error {
 			a.members[name] = member{link: path.Join("/", h.Linkname)}
 		}
 	}
-	return fault.New(fault.Exhausted, "the archive is over the limit of %d members; is it a root file system rather than an image?", maxArchiveEntries)
+	return fault.New(fault.Exhausted,
+		"the archive is over the limit of %d members; is it a root file system rather than an image?",
+		maxArchiveEntries)
 }
 
 func (a *archive) open(name string) (*io.SectionReader, error) {

@@ -10,18 +10,14 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
-// layout is an OCI image layout, in a folder or an archive.
-type layout struct{ files }
-
 func blobPath(b Blob) string { return "blobs/" + strings.Replace(b.Digest, ":", "/", 1) }
 
-func (l layout) Manifest(b Blob) ([]byte, error) { return readDocument(l.files, blobPath(b)) }
-func (l layout) Config(b Blob) ([]byte, error)   { return l.Manifest(b) }
-
+// readLayout reads an OCI image layout, in a folder or an archive.
 func readLayout(from files, tag, arch string) (Manifest, []io.Reader, error) {
 	data, err := readDocument(from, "index.json")
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fault.New(fault.Invalid, "it has no index.json, so it is not an OCI layout; for the output of docker save, use docker-archive:FILE")
+		err = fault.New(fault.Invalid,
+			"it has no index.json, so it is not an OCI layout; for the output of docker save, use docker-archive:FILE")
 	}
 	if err != nil {
 		return Manifest{}, nil, err
@@ -33,7 +29,8 @@ func readLayout(from files, tag, arch string) (Manifest, []io.Reader, error) {
 	if index.Manifests, err = chooseTag(index.Manifests, tag); err != nil {
 		return Manifest{}, nil, err
 	}
-	m, err := resolve(layout{from}, index, arch)
+	fetch := func(b Blob) ([]byte, error) { return readDocument(from, blobPath(b)) }
+	m, err := resolve(index, arch, fetch, fetch)
 	if err != nil {
 		return Manifest{}, nil, err
 	}
@@ -44,7 +41,8 @@ func readLayout(from files, tag, arch string) (Manifest, []io.Reader, error) {
 			return Manifest{}, nil, err
 		}
 		if layer.Size() != blob.Size {
-			return Manifest{}, nil, fault.New(fault.Corrupt, "layer %s has %d bytes instead of %d", blob.Digest, layer.Size(), blob.Size)
+			return Manifest{}, nil, fault.New(fault.Corrupt,
+				"layer %s has %d bytes instead of %d", blob.Digest, layer.Size(), blob.Size)
 		}
 		layers = append(layers, layer)
 	}
@@ -89,7 +87,8 @@ func errChoose(tag string, tags []string) error {
 func readDockerArchive(from files, tag, _ string) (Manifest, []io.Reader, error) {
 	data, err := readDocument(from, "manifest.json")
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fault.New(fault.Invalid, "it has no manifest.json, so docker save did not write it; for an OCI archive, use oci-archive:FILE")
+		err = fault.New(fault.Invalid,
+			"it has no manifest.json, so docker save did not write it; for an OCI archive, use oci-archive:FILE")
 	}
 	if err != nil {
 		return Manifest{}, nil, err
@@ -138,7 +137,7 @@ func readDocument(from files, name string) ([]byte, error) {
 		return nil, err
 	}
 	if r.Size() > MaxDocument {
-		return nil, errLargeDocument()
+		return nil, errLargeDocument
 	}
 	return io.ReadAll(r)
 }

@@ -62,7 +62,8 @@ func FindLogin(ctx context.Context, ref string) (*Login, error) {
 		if strings.Contains(err.Error(), "executable file not found") {
 			cause = "the credential helper named in Docker's config.json is not on PATH"
 		}
-		return nil, fault.New(fault.Unauthorized, "cannot read the login for %s: %s", parsed.Context().RegistryStr(), cause)
+		return nil, fault.New(fault.Unauthorized,
+			"cannot read the login for %s: %s", parsed.Context().RegistryStr(), cause)
 	}
 	login := Login{config.Username, config.Password, config.IdentityToken, config.RegistryToken}
 	if login == (Login{}) {
@@ -79,7 +80,8 @@ func ParseRef(ref string) (name.Reference, error) {
 		if at := strings.LastIndexByte(ref, '@'); at >= 0 && !strings.HasPrefix(ref[at:], "@sha256:") {
 			shown = hiddenLogin + ref[at:] // it looks like USER:PASSWORD@HOST
 		}
-		return nil, fault.New(fault.Invalid, "%.200q is not an image reference: want [HOST/]NAME[:TAG] in lower case, oci:DIR, oci-archive:FILE or docker-archive:FILE", shown)
+		return nil, fault.New(fault.Invalid, "%.200q is not an image reference: "+
+			"want [HOST/]NAME[:TAG] in lower case, oci:DIR, oci-archive:FILE or docker-archive:FILE", shown)
 	}
 	if netrule.IsLoopback(parsed.Context().RegistryStr()) {
 		return name.ParseReference(ref, name.Insecure)
@@ -90,7 +92,8 @@ func ParseRef(ref string) (name.Reference, error) {
 // Scrub removes the login from text, in each form in which it is sent. As a method it would be public API.
 func Scrub(l Login, text string) string {
 	basic := base64.StdEncoding.EncodeToString([]byte(l.Username + ":" + l.Password))
-	for _, secret := range []string{basic, l.Password, l.IdentityToken, url.QueryEscape(l.IdentityToken), l.RegistryToken} {
+	secrets := []string{basic, l.Password, l.IdentityToken, url.QueryEscape(l.IdentityToken), l.RegistryToken}
+	for _, secret := range secrets {
 		if secret != "" {
 			text = strings.ReplaceAll(text, secret, hiddenLogin)
 		}

@@ -60,11 +60,8 @@ func IsDigest(s string) bool { return digestPattern.MatchString(s) }
 // DigestOf returns the digest of data.
 func DigestOf(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
 
-// Fetcher reads the documents of a registry or a layout. It need not check them.
-type Fetcher interface {
-	Manifest(Blob) ([]byte, error)
-	Config(Blob) ([]byte, error)
-}
+// Fetch reads a document of a registry or a layout. It need not check it.
+type Fetch func(Blob) ([]byte, error)
 
 type descriptor struct {
 	Blob
@@ -87,14 +84,15 @@ func parseDocument(data []byte) (document, error) {
 		return doc, err
 	}
 	if doc.SchemaVersion != 2 {
-		return doc, fault.New(fault.Incompatible, "the manifest has schema version %d, and only version 2 is supported", doc.SchemaVersion)
+		return doc, fault.New(fault.Incompatible,
+			"the manifest has schema version %d, and only version 2 is supported", doc.SchemaVersion)
 	}
 	return doc, nil
 }
 
 func decode(data []byte, into any) error {
 	if len(data) > MaxDocument {
-		return errLargeDocument()
+		return errLargeDocument
 	}
 	// Each list element costs far more in memory than the two bytes that it can take here.
 	if elements := strings.Count(string(data), ","); elements > 50_000 {
@@ -106,20 +104,19 @@ func decode(data []byte, into any) error {
 	return nil
 }
 
-func errLargeDocument() error {
-	return fault.New(fault.Exhausted, "a manifest or configuration is over the limit of %d MiB", MaxDocument>>20)
-}
+var errLargeDocument = fault.New(fault.Exhausted,
+	"a manifest or configuration is over the limit of %d MiB", MaxDocument>>20)
 
 // Resolve follows top, an index or a manifest, to the image for Linux on arch.
-func Resolve(from Fetcher, top []byte, arch string) (Manifest, error) {
+func Resolve(top []byte, arch string, manifest, config Fetch) (Manifest, error) {
 	doc, err := parseDocument(top)
 	if err != nil {
 		return Manifest{}, err
 	}
-	return resolve(from, doc, arch)
+	return resolve(doc, arch, manifest, config)
 }
 
-func resolve(from Fetcher, doc document, arch string) (Manifest, error) {
+func resolve(doc document, arch string, manifest, config Fetch) (Manifest, error) {
 	for depth := 0; doc.Config.Digest == ""; depth++ {
 		if depth == maxIndexDepth {
 			return Manifest{}, fault.New(fault.Exhausted, "indexes are nested over the limit of %d deep", maxIndexDepth)
@@ -128,7 +125,7 @@ func resolve(from Fetcher, doc document, arch string) (Manifest, error) {
 		if err != nil {
 			return Manifest{}, err
 		}
-		data, err := fetchChecked(from.Manifest, chosen)
+		data, err := fetchChecked(manifest, chosen)
 		if err != nil {
 			return Manifest{}, err
 		}
@@ -137,9 +134,11 @@ func resolve(from Fetcher, doc document, arch string) (Manifest, error) {
 		}
 	}
 	switch doc.Config.MediaType {
-	case "", "application/octet-stream", "application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json":
+	case "", "application/octet-stream",
+		"application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json":
 	default:
-		return Manifest{}, fault.New(fault.Invalid, "it is not a container image but an artifact of type %.100q", doc.Config.MediaType)
+		return Manifest{}, fault.New(fault.Invalid,
+			"it is not a container image but an artifact of type %.100q", doc.Config.MediaType)
 	}
 	var m Manifest
 	for _, layer := range doc.Layers {
@@ -150,17 +149,17 @@ func resolve(from Fetcher, doc document, arch string) (Manifest, error) {
 	}
 	err := m.Check()
 	if err == nil {
-		m.Config, err = fetchChecked(from.Config, doc.Config.Blob)
+		m.Config, err = fetchChecked(config, doc.Config.Blob)
 	}
 	return m, err
 }
 
-func fetchChecked(fetch func(Blob) ([]byte, error), blob Blob) ([]byte, error) {
+func fetchChecked(fetch Fetch, blob Blob) ([]byte, error) {
 	if !IsDigest(blob.Digest) {
 		return nil, fault.New(fault.Corrupt, "%.80q is not a SHA-256 digest", blob.Digest)
 	}
 	if blob.Size > MaxDocument {
-		return nil, errLargeDocument()
+		return nil, errLargeDocument
 	}
 	data, err := fetch(blob)
 	if err == nil && DigestOf(data) != blob.Digest {
@@ -171,7 +170,7 @@ func fetchChecked(fetch func(Blob) ([]byte, error), blob Blob) ([]byte, error) {
 
 // choosePlatform prefers the plainest variant of arch, then an entry that names no platform.
 func choosePlatform(entries []descriptor, arch string) (Blob, error) {
-	var matching []descriptor
+	var best *descriptor
 	var unlabelled []Blob
 	var others []string
 	for _, e := range entries {
@@ -179,14 +178,16 @@ func choosePlatform(entries []descriptor, arch string) (Blob, error) {
 		case p == nil:
 			unlabelled = append(unlabelled, e.Blob)
 		case p.OS == "linux" && p.Architecture == arch:
-			matching = append(matching, e)
+			if best == nil || p.Variant < best.Platform.Variant {
+				best = &e
+			}
 		case p.OS != "unknown" && len(others) < 16: // attestations are listed as unknown/unknown
 			others = append(others, p.OS+"/"+p.Architecture)
 		}
 	}
 	switch {
-	case len(matching) > 0:
-		return slices.MinFunc(matching, func(a, b descriptor) int { return strings.Compare(a.Platform.Variant, b.Platform.Variant) }).Blob, nil
+	case best != nil:
+		return best.Blob, nil
 	case len(unlabelled) > 0:
 		return unlabelled[0], nil
 	case len(others) > 0:
@@ -197,5 +198,6 @@ func choosePlatform(entries []descriptor, arch string) (Blob, error) {
 
 // WrongPlatform is the error for an image that was built only for other platforms.
 func WrongPlatform(arch string, found ...string) error {
-	return fault.New(fault.Incompatible, "wrong platform: it is built for %.300q; use an image built for linux/%s", strings.Join(found, ", "), arch)
+	return fault.New(fault.Incompatible,
+		"wrong platform: it is built for %.300q; use an image built for linux/%s", strings.Join(found, ", "), arch)
 }

@@ -68,7 +68,7 @@ type stream struct {
 	io.Closer
 }
 
-func open(ref, arch string) (_ io.ReadCloser, err error) {
+func open(ref, arch string) (io.ReadCloser, error) {
 	kind, rest, _ := strings.Cut(ref, ":")
 	if !IsLocal(ref) || rest == "" {
 		return nil, errors.New("want oci:DIR, oci-archive:FILE or docker-archive:FILE")
@@ -85,20 +85,16 @@ func open(ref, arch string) (_ io.ReadCloser, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			files.Close()
-		}
-	}()
+	var line bytes.Buffer
 	manifest, layers, err := read(files, tag, arch)
+	if err == nil {
+		err = json.NewEncoder(&line).Encode(header{streamVersion, manifest})
+	}
 	if err != nil {
+		files.Close()
 		return nil, err
 	}
-	line, err := json.Marshal(header{streamVersion, manifest})
-	if err != nil {
-		return nil, err
-	}
-	return stream{io.MultiReader(append([]io.Reader{bytes.NewReader(append(line, '\n'))}, layers...)...), files}, nil
+	return stream{io.MultiReader(&line, io.MultiReader(layers...)), files}, nil
 }
 
 // ReadStream reads the start of a stream. The layers follow in the reader that it returns.
@@ -112,7 +108,7 @@ func ReadStream(r io.Reader) (Manifest, io.Reader, error) {
 			return Manifest{}, nil, fault.New(fault.Corrupt, "the image stream ended early: %w", err)
 		}
 		if len(line) > MaxDocument {
-			return Manifest{}, nil, errLargeDocument()
+			return Manifest{}, nil, errLargeDocument
 		}
 	}
 	var h header
@@ -120,7 +116,9 @@ func ReadStream(r io.Reader) (Manifest, io.Reader, error) {
 		return Manifest{}, nil, err
 	}
 	if h.Version != streamVersion {
-		return Manifest{}, nil, fault.New(fault.Incompatible, "the image stream has version %d, and this kosa8 reads version %d: use the same release on both sides", h.Version, streamVersion)
+		return Manifest{}, nil, fault.New(fault.Incompatible,
+			"the image stream has version %d, and this kosa8 reads version %d: use the same release on both sides",
+			h.Version, streamVersion)
 	}
 	return h.Manifest, buffered, h.Check()
 }
