@@ -1,12 +1,18 @@
 package snapshot
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
+	"hash"
 	"io"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/kosa8-vmm/kosa8/cow"
 )
 
 // Export writes the whole snapshot to w, for Import into any store.
@@ -65,4 +71,121 @@ func (n *Snapshot) writePages(ctx context.Context, w io.Writer) error {
 		}
 	}
 	return ctx.Err()
+}
+
+const (
+	defaultMaxImportSize = 256 << 30
+	maxExportWindow      = 8 << 20
+)
+
+// ImportOptions says what Import accepts.
+type ImportOptions struct {
+	// MaxSize limits Info.Size. Zero means 256 GiB.
+	MaxSize int64
+	// Vet, if set, can refuse the snapshot before any page is read. It may change the blobs.
+	// A stream's size counts its holes, so MaxSize does not limit it.
+	Vet func(blobs map[string][]byte, streamSizes map[string]int64) error
+}
+
+// Import reads what Export wrote, to the end of r, and stores it under a key that is not taken.
+// It trusts nothing in r, and changes nothing unless all of it is sound.
+func (s *Store) Import(ctx context.Context, key Key, r io.Reader, opts ImportOptions) (Info, error) {
+	if err := s.admit(saveRequest{key: key}); err != nil {
+		return Info{}, err
+	}
+	in := &importReader{ctx: ctx, source: r, sum: sha256.New()}
+	header, err := readManifest(io.TeeReader(in, in.sum), exportMagic)
+	if err != nil {
+		return Info{}, cmp.Or(in.err, err)
+	}
+	size := header.logicalSize()
+	if limit := cmp.Or(opts.MaxSize, defaultMaxImportSize); size > limit {
+		return Info{}, oversized("it holds %d bytes, and the limit is %d", size, limit)
+	}
+	contents := Contents{Blobs: header.blobs, Streams: map[string]cow.Sparse{}}
+	sizes := map[string]int64{}
+	for name, l := range header.streams {
+		contents.Streams[name], sizes[name] = importedStream{l, in}, l.size
+	}
+	if opts.Vet != nil {
+		if err := opts.Vet(contents.Blobs, sizes); err != nil {
+			return Info{}, err
+		}
+	}
+	if err := contents.check(); err != nil {
+		return Info{}, err
+	}
+	// No honest encoder grows its input this much; empty frames could otherwise go on for ever.
+	in.compressed = &io.LimitedReader{R: bufio.NewReaderSize(in, chunkSize), N: size + size/16 + 1<<20}
+	in.payload, err = zstd.NewReader(in.compressed, zstd.WithDecoderConcurrency(1),
+		zstd.WithDecoderMaxWindow(maxExportWindow), zstd.WithDecoderMaxMemory(maxExportWindow))
+	if err != nil {
+		return Info{}, err
+	}
+	defer in.payload.Close()
+	// An import may wait on a network, so it does not take the lock and hold up saves.
+	return s.save(ctx, saveRequest{key: key, contents: contents, created: header.created, verify: in.verify})
+}
+
+// importReader reads an export, and remembers why the caller's reader failed, so that this is not blamed on the data.
+type importReader struct {
+	ctx    context.Context
+	source io.Reader
+	err    error
+
+	compressed *io.LimitedReader
+	payload    *zstd.Decoder
+	sum        hash.Hash
+}
+
+func (in *importReader) Read(buf []byte) (int, error) {
+	if in.err = cmp.Or(in.err, in.ctx.Err()); in.err != nil {
+		return 0, in.err
+	}
+	n, err := in.source.Read(buf)
+	if err != io.EOF {
+		in.err = truncatedAtEOF(err)
+	}
+	return n, err
+}
+
+func (in *importReader) explain(err error) error {
+	switch {
+	case in.err != nil:
+		return in.err
+	case in.compressed.N <= 0:
+		return corrupt("it is far longer than its description says")
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return errTruncated
+	}
+	return corrupt("%w", err)
+}
+
+// verify checks what follows the last page.
+func (in *importReader) verify() error {
+	rest, err := io.ReadAll(io.LimitReader(in.payload, hashSize+1))
+	switch {
+	case err != nil || in.err != nil || in.compressed.N <= 0:
+		return in.explain(err)
+	case len(rest) < hashSize:
+		return errTruncated
+	case len(rest) > hashSize:
+		return corrupt("it holds more than its description says")
+	case !bytes.Equal(rest, in.sum.Sum(nil)):
+		return corrupt("its pages fail their checksum")
+	}
+	return nil
+}
+
+// importedStream relies on save reading streams by name, and extents in order: that is the order of an export.
+type importedStream struct {
+	layout
+	in *importReader
+}
+
+func (s importedStream) ReadAt(buf []byte, _ int64) (int, error) {
+	if _, err := io.ReadFull(s.in.payload, buf); err != nil {
+		return 0, s.in.explain(err)
+	}
+	return s.in.sum.Write(buf)
 }

@@ -88,10 +88,9 @@ func oversized(format string, args ...any) error {
 var errTruncated = fault.New(fault.Corrupt, "snapshot data is truncated: copy or create it again")
 
 func truncatedAtEOF(err error) error {
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		if fault.CodeOf(err) == fault.Internal { // a reader that named its own cause keeps it
-			return errTruncated
-		}
+	atEOF := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	if atEOF && fault.CodeOf(err) == fault.Internal { // a reader that named its own cause keeps it
+		return errTruncated
 	}
 	return err
 }
@@ -113,7 +112,8 @@ func readPreamble(r io.Reader, magic string) error {
 	switch version := le.Uint32(b[len(magic):]); {
 	case version > formatVersion:
 		return fault.New(fault.Incompatible,
-			"snapshot format version %d is newer than version %d, which this kosa8 reads: upgrade kosa8", version, formatVersion)
+			"snapshot format version %d is newer than version %d, which this kosa8 reads: upgrade kosa8",
+			version, formatVersion)
 	case version == 0:
 		return corrupt("format version 0")
 	}

@@ -36,8 +36,8 @@ var (
 
 func checkName(name string) error {
 	if !validName.MatchString(name) {
-		return fault.New(fault.Invalid,
-			"bad name %.110q: use up to 100 letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
+		return fault.New(fault.Invalid, "bad name %.110q: use up to 100 letters, digits, dots, dashes and "+
+			"underscores, starting with a letter or digit", name)
 	}
 	return nil
 }
@@ -61,12 +61,4 @@ func parseFileName(file string) (Key, bool) {
 	name = escapedCase.ReplaceAllStringFunc(name, func(c string) string { return strings.ToUpper(c[1:]) })
 	key := Key{Namespace(space), name}
 	return key, key.check() == nil && key.fileName() == file
-}
-
-func (k Key) notFound() error {
-	return fault.New(fault.NotFound, "there is no %s named %q", k.Namespace, k.Name)
-}
-
-func (k Key) taken() error {
-	return fault.New(fault.Exists, "%s %q already exists: remove it or choose another name", k.Namespace, k.Name)
 }

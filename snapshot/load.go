@@ -37,7 +37,9 @@ func (n *Snapshot) Load(ctx context.Context, stream string, w io.WriterAt, base 
 		}
 	}
 	// In stored order, a chunk is decompressed once however its pages are scattered.
-	slices.SortFunc(runs, func(a, b run) int { return cmp.Or(cmp.Compare(a.pack, b.pack), cmp.Compare(a.page, b.page)) })
+	slices.SortFunc(runs, func(a, b run) int {
+		return cmp.Or(cmp.Compare(a.pack, b.pack), cmp.Compare(a.page, b.page))
+	})
 
 	group, running := errgroup.WithContext(ctx)
 	batches := make(chan []run)

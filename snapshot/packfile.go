@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/bits"
 	"os"
+	"slices"
 	"strings"
 	"time"
 )
@@ -106,7 +107,8 @@ func parsePack(file io.ReaderAt, size int64) (*packFile, error) {
 	p.chunks = make([]chunkEntry, count)
 	for i := range p.chunks {
 		entry := table[i*tableEntrySize:]
-		c := chunkEntry{offset: p.hashesAt, pagesBefore: uint32(p.pages), mask: pageMask(le.Uint16(entry)), length: le.Uint32(entry[2:])}
+		mask, length := pageMask(le.Uint16(entry)), le.Uint32(entry[2:])
+		c := chunkEntry{offset: p.hashesAt, pagesBefore: uint32(p.pages), mask: mask, length: length}
 		if c.length > maxFrameSize {
 			return nil, corrupt("a chunk claims %d bytes", c.length)
 		}
@@ -122,13 +124,11 @@ func parsePack(file io.ReaderAt, size int64) (*packFile, error) {
 
 // read reuses buf if it is large enough.
 func (p *packFile) read(buf []byte, offset int64, length int) ([]byte, error) {
-	if cap(buf) < length {
-		buf = make([]byte, length)
-	}
-	if n, err := p.file.ReadAt(buf[:length], offset); n < length {
+	buf = slices.Grow(buf[:0], length)[:length]
+	if n, err := p.file.ReadAt(buf, offset); n < length {
 		return nil, truncatedAtEOF(err)
 	}
-	return buf[:length], nil
+	return buf, nil
 }
 
 // chunkOf returns the chunk that holds a page, and the page's position in it.

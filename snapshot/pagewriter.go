@@ -29,10 +29,9 @@ type pageWriter struct {
 	runs    int
 
 	// The pack being written, if any.
-	out     *packWriter
-	outID   packID
-	outSize uint32 // in pages
-	outHas  map[pageHash]uint32
+	out    *packWriter
+	outID  packID
+	outHas map[pageHash]uint32 // the number of each of its pages
 
 	// New pages that are not yet compressed.
 	fresh, freshHashes []byte
@@ -40,10 +39,6 @@ type pageWriter struct {
 
 	batch      []byte
 	batchPages []int64 // where in the stream each page of batch belongs
-}
-
-func newPageWriter(s *Store) *pageWriter {
-	return &pageWriter{store: s, hashes: hashCache{}, pinned: map[*pack]bool{}, numbers: map[packID]uint32{}}
 }
 
 func (w *pageWriter) close(failed bool) {
@@ -70,7 +65,8 @@ func (w *pageWriter) writeStream(ctx context.Context, stream cow.Sparse) (layout
 	var at int64
 	for _, e := range extents {
 		if e.Offset < at || e.Length < 0 || e.Length > l.size-e.Offset {
-			return l, fault.New(fault.Invalid, "a stream's extent of %d bytes at %d is out of order or out of range", e.Length, e.Offset)
+			return l, fault.New(fault.Invalid,
+				"a stream's extent of %d bytes at %d is out of order or out of range", e.Length, e.Offset)
 		}
 		for at = e.Offset; at < e.Offset+e.Length; {
 			part := w.reserve(at, e.Offset+e.Length-at)
@@ -167,17 +163,16 @@ func (w *pageWriter) find(hash *pageHash) (_ packID, page uint32, found bool) {
 
 func (w *pageWriter) add(ctx context.Context, hash *pageHash, data []byte) (_ packID, page uint32, err error) {
 	if w.out == nil {
-		w.outID, w.outSize, w.outHas = newPackID(), 0, map[pageHash]uint32{}
+		w.outID, w.outHas = newPackID(), map[pageHash]uint32{}
 		if w.out, err = createPack(&w.store.folder, w.outID); err != nil {
 			return packID{}, 0, err
 		}
 	}
-	page = w.outSize
-	w.outSize++
+	page = uint32(len(w.outHas))
 	w.outHas[*hash] = page
 	w.fresh, w.freshHashes = append(w.fresh, data...), append(w.freshHashes, hash[:]...)
 	switch {
-	case w.outSize == w.store.packPages:
+	case page+1 == w.store.packPages:
 		if err = w.sealPack(); err == nil {
 			err = w.store.index.refresh(ctx, w.store)
 		}
@@ -192,7 +187,8 @@ func (w *pageWriter) compressFresh() (err error) {
 	parallel(len(chunks), func(i int) { w.frames[i] = compress(w.frames[i][:0], chunks[i]) })
 	for i := 0; i < len(chunks) && err == nil; i++ {
 		pages := len(chunks[i]) / pageSize
-		err = w.out.add(pageMask(uint32(1)<<pages-1), w.frames[i], w.freshHashes[i*chunkPages*hashSize:][:pages*hashSize])
+		hashes := w.freshHashes[i*chunkPages*hashSize:][:pages*hashSize]
+		err = w.out.add(pageMask(uint32(1)<<pages-1), w.frames[i], hashes)
 	}
 	w.fresh, w.freshHashes = w.fresh[:0], w.freshHashes[:0]
 	return err

@@ -100,6 +100,10 @@ type layout struct {
 	runs []run
 }
 
+// Size and Extents are the part of cow.Sparse that needs no page.
+func (l layout) Size() int64                    { return l.size }
+func (l layout) Extents() ([]cow.Extent, error) { return l.extents(), nil }
+
 func pagesIn(size int64) int64 { return (size + pageSize - 1) / pageSize }
 
 // extent gives r in bytes. Only the stream's last page can be short.

@@ -92,13 +92,14 @@ func (s *Store) vacantLocked(req saveRequest) error {
 	case s.closed:
 		return errClosed
 	case s.entries[req.key] != nil && !req.replace:
-		return req.key.taken()
+		return fault.New(fault.Exists, "%s %q already exists: remove it or choose another name",
+			req.key.Namespace, req.key.Name)
 	}
 	return nil
 }
 
 func (s *Store) save(ctx context.Context, req saveRequest) (info Info, err error) {
-	w := newPageWriter(s)
+	w := &pageWriter{store: s, hashes: hashCache{}, pinned: map[*pack]bool{}, numbers: map[packID]uint32{}}
 	defer func() {
 		w.close(err != nil)
 		if err != nil {
@@ -109,7 +110,8 @@ func (s *Store) save(ctx context.Context, req saveRequest) (info Info, err error
 		return Info{}, err
 	}
 	// Without its monotonic reading, the time compares the same before and after a restart.
-	m := &manifest{created: time.Unix(0, req.created.UnixNano()), blobs: req.contents.Blobs, streams: map[string]layout{}}
+	created := time.Unix(0, req.created.UnixNano())
+	m := &manifest{created: created, blobs: req.contents.Blobs, streams: map[string]layout{}}
 	for _, name := range sortedNames(req.contents.Streams) {
 		phase.Begin(ctx, "storing "+name)
 		if m.streams[name], err = w.writeStream(ctx, req.contents.Streams[name]); err != nil {

@@ -66,7 +66,8 @@ func Open(dir string) (*Store, error) {
 		return nil, err
 	}
 	if s.lock, err = lockfile.TryAcquire(dir); errors.Is(err, lockfile.ErrLocked) {
-		return nil, fault.New(fault.Unavailable, "the snapshot store %s is in use: stop the kosa8 that has it open", dir)
+		return nil, fault.New(fault.Unavailable,
+			"the snapshot store %s is in use: stop the kosa8 that has it open", dir)
 	} else if err != nil {
 		return nil, err
 	}
@@ -187,7 +188,9 @@ func (s *Store) List(space Namespace) []Info {
 			list = append(list, e.Info)
 		}
 	}
-	slices.SortFunc(list, func(a, b Info) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(list, func(a, b Info) int {
+		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name))
+	})
 	return list
 }
 
@@ -209,7 +212,7 @@ func (s *Store) findLocked(key Key) (*entry, error) {
 	if e := s.entries[key]; e != nil {
 		return e, nil
 	}
-	return nil, cmp.Or(key.check(), key.notFound())
+	return nil, cmp.Or(key.check(), fault.New(fault.NotFound, "there is no %s named %q", key.Namespace, key.Name))
 }
 
 // Remove deletes a snapshot, and the packs that nothing else uses. Collect frees the rest.

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"io"
+	"slices"
 	"sort"
 	"sync"
 
@@ -66,11 +67,8 @@ func (pr *pageReader) page(p *pack, number uint32) ([]byte, error) {
 
 // promote moves key's slot to the front, or else a slot that may be overwritten.
 func (pr *pageReader) promote(key chunkKey) (found bool) {
-	i := 0
-	for i < len(pr.cache) && pr.cache[i].key != key {
-		i++
-	}
-	if found = i < len(pr.cache); !found {
+	i := slices.IndexFunc(pr.cache, func(c cachedChunk) bool { return c.key == key })
+	if found = i >= 0; !found {
 		if len(pr.cache) < cachedChunks {
 			pr.cache = append(pr.cache, cachedChunk{})
 		}
@@ -92,15 +90,12 @@ func (n *Snapshot) Stream(name string) (cow.Sparse, error) {
 }
 
 type sparseStream struct {
+	layout
 	snapshot *Snapshot
-	layout   layout
 
 	mu     sync.Mutex
 	reader pageReader
 }
-
-func (s *sparseStream) Size() int64                    { return s.layout.size }
-func (s *sparseStream) Extents() ([]cow.Extent, error) { return s.layout.extents(), nil }
 
 func (s *sparseStream) ReadAt(buf []byte, offset int64) (int, error) {
 	if offset < 0 {
@@ -113,16 +108,16 @@ func (s *sparseStream) ReadAt(buf []byte, offset int64) (int, error) {
 	defer done()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	length := max(0, min(int64(len(buf)), s.layout.size-offset))
+	length := max(0, min(int64(len(buf)), s.size-offset))
 	clear(buf[:length])
-	runs := s.layout.runs
-	first := sort.Search(len(runs), func(i int) bool { return runs[i].end()*pageSize > offset })
-	for _, r := range runs[first:] {
+	first := sort.Search(len(s.runs), func(i int) bool { return s.runs[i].end()*pageSize > offset })
+	for _, r := range s.runs[first:] {
 		from, to := max(offset, r.at*pageSize), min(offset+length, r.end()*pageSize)
 		if from >= to {
 			break
 		}
-		if err := s.reader.read(buf[from-offset:to-offset], s.snapshot.entry.packs[r.pack], r, from-r.at*pageSize); err != nil {
+		p := s.snapshot.entry.packs[r.pack]
+		if err := s.reader.read(buf[from-offset:to-offset], p, r, from-r.at*pageSize); err != nil {
 			return 0, s.snapshot.entry.readError(err)
 		}
 	}

@@ -49,14 +49,17 @@ func parseParts(raw []byte) (parts []v1.Descriptor, total int64, err error) {
 	case json.Unmarshal(raw, &m) != nil:
 		return nil, 0, fault.New(fault.Corrupt, "its manifest is damaged")
 	case !strings.HasPrefix(string(m.Config.MediaType), typePrefix):
-		return nil, 0, fault.New(fault.Invalid, "it is not a kosa8 snapshot; for a container image, use kosa8 image pull")
+		return nil, 0, fault.New(fault.Invalid,
+			"it is not a kosa8 snapshot; for a container image, use kosa8 image pull")
 	case m.Config.MediaType != configType:
-		return nil, 0, fault.New(fault.Incompatible, "its format %.80q is newer than this kosa8 reads: upgrade kosa8", m.Config.MediaType)
+		return nil, 0, fault.New(fault.Incompatible,
+			"its format %.80q is newer than this kosa8 reads: upgrade kosa8", m.Config.MediaType)
 	case len(m.Layers) == 0 || len(m.Layers) > maxParts:
 		return nil, 0, fault.New(fault.Corrupt, "its manifest lists %d parts, not 1 to %d", len(m.Layers), maxParts)
 	}
 	for i, part := range m.Layers {
-		if part.MediaType != partType || part.Digest.Algorithm != "sha256" || part.Size <= 0 || part.Size > maxPartSize {
+		if part.MediaType != partType || part.Digest.Algorithm != "sha256" ||
+			part.Size <= 0 || part.Size > maxPartSize {
 			return nil, 0, fault.New(fault.Corrupt, "part %d of its manifest has a bad type, digest or size", i+1)
 		}
 		total += part.Size

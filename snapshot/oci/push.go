@@ -50,8 +50,8 @@ func push(ctx context.Context, ref string, export func(io.Writer) error, opts Op
 	}
 	// The config goes first, so that a bad login is found before the export starts.
 	empty := []byte("{}")
-	config := blob{describe(configType, sha256.Sum256(empty), int64(len(empty))), bytes.NewReader(empty), new(atomic.Int64)}
-	if err := u.upload(config); err != nil {
+	config := describe(configType, sha256.Sum256(empty), int64(len(empty)))
+	if err := u.upload(&blob{Descriptor: config, data: bytes.NewReader(empty)}); err != nil {
 		return "", err
 	}
 	if u.spool, err = os.CreateTemp(opts.TempDir, "kosa8-push-"); err != nil {
@@ -68,7 +68,8 @@ func push(ctx context.Context, ref string, export func(io.Writer) error, opts Op
 	if err := u.sendPart(); err != nil {
 		return "", err
 	}
-	raw, err := json.Marshal(v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: config.Descriptor, Layers: u.parts})
+	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: config, Layers: u.parts}
+	raw, err := json.Marshal(manifest)
 	if err != nil {
 		return "", err
 	}
@@ -80,7 +81,8 @@ func push(ctx context.Context, ref string, export func(io.Writer) error, opts Op
 }
 
 func describe(kind types.MediaType, sum [sha256.Size]byte, size int64) v1.Descriptor {
-	return v1.Descriptor{MediaType: kind, Size: size, Digest: v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum[:])}}
+	digest := v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum[:])}
+	return v1.Descriptor{MediaType: kind, Size: size, Digest: digest}
 }
 
 // uploader cuts what is written to it into parts, and sends each as it fills.
@@ -121,7 +123,7 @@ func (u *uploader) sendPart() error {
 	if len(u.parts) == maxParts {
 		return fault.New(fault.Exhausted, "it is over %d GiB when compressed", maxParts*u.partSize>>30)
 	}
-	part := blob{describe(partType, [sha256.Size]byte(u.sum.Sum(nil)), u.spooled), u.spool, new(atomic.Int64)}
+	part := &blob{Descriptor: describe(partType, [sha256.Size]byte(u.sum.Sum(nil)), u.spooled), data: u.spool}
 	done := make(chan error, 1)
 	go func() { done <- u.upload(part) }()
 	// Progress is polled so that it is never called by the HTTP client, which may read on after a failure.
@@ -143,7 +145,7 @@ func (u *uploader) sendPart() error {
 	}
 }
 
-func (u *uploader) upload(b blob) error {
+func (u *uploader) upload(b *blob) error {
 	layer, err := partial.CompressedToLayer(b)
 	if err != nil {
 		return err
@@ -155,18 +157,18 @@ func (u *uploader) upload(b blob) error {
 type blob struct {
 	v1.Descriptor
 	data io.ReaderAt
-	read *atomic.Int64
+	read atomic.Int64
 }
 
-func (b blob) Digest() (v1.Hash, error)            { return b.Descriptor.Digest, nil }
-func (b blob) Size() (int64, error)                { return b.Descriptor.Size, nil }
-func (b blob) MediaType() (types.MediaType, error) { return b.Descriptor.MediaType, nil }
+func (b *blob) Digest() (v1.Hash, error)            { return b.Descriptor.Digest, nil }
+func (b *blob) Size() (int64, error)                { return b.Descriptor.Size, nil }
+func (b *blob) MediaType() (types.MediaType, error) { return b.Descriptor.MediaType, nil }
 
-func (b blob) Compressed() (io.ReadCloser, error) {
+func (b *blob) Compressed() (io.ReadCloser, error) {
 	return io.NopCloser(io.NewSectionReader(b, 0, b.Descriptor.Size)), nil
 }
 
-func (b blob) ReadAt(buf []byte, offset int64) (int, error) {
+func (b *blob) ReadAt(buf []byte, offset int64) (int, error) {
 	n, err := b.data.ReadAt(buf, offset)
 	b.read.Store(offset + int64(n))
 	return n, err
