@@ -30,20 +30,11 @@ var dnsServer = netip.AddrPortFrom(gatewayAddr, 53)
 
 // beginQuery takes one of the slots for queries in flight.
 func (n *Network) beginQuery() bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.queries == maxQueries {
+	ok := n.queries.TryAcquire(1)
+	if !ok {
 		n.refusals.add(Refusal{Protocol: "dns", Target: dnsServer.String(), Reason: "too many queries at once"})
-		return false
 	}
-	n.queries++
-	return true
-}
-
-func (n *Network) endQuery() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.queries--
+	return ok
 }
 
 // inputDNS drops a query past the limit: resolvers ask again after silence, but give up on an error.
@@ -53,7 +44,7 @@ func (n *Network) inputDNS(id flowID, query []byte) {
 	}
 	query = slices.Clone(query)
 	n.workers.Go(func() {
-		defer n.endQuery()
+		defer n.queries.Release(1)
 		if reply := n.answer(query, false); reply != nil {
 			n.sendUDP(id, reply)
 		}
@@ -82,7 +73,7 @@ func (n *Network) answerOnStream(stream io.ReadWriter, size uint16) bool {
 		return false
 	}
 	reply := n.answer(query, true)
-	n.endQuery()
+	n.queries.Release(1)
 	if reply == nil {
 		return false
 	}
@@ -99,7 +90,8 @@ func (n *Network) answer(raw []byte, overTCP bool) []byte {
 		return nil
 	}
 	reply := dnsmessage.Message{Header: dnsmessage.Header{
-		ID: head.ID, Response: true, OpCode: head.OpCode, RecursionDesired: head.RecursionDesired, RecursionAvailable: true,
+		ID: head.ID, Response: true, OpCode: head.OpCode,
+		RecursionDesired: head.RecursionDesired, RecursionAvailable: true,
 	}}
 	limit := plainUDPAnswer
 	question, err := parser.Question()
@@ -177,32 +169,25 @@ func (n *Network) resolve(question dnsmessage.Question) ([]dnsmessage.Resource, 
 }
 
 // lookUp finds no records of the types that it does not know. That includes AAAA, as the guest has no IPv6 route.
-func (n *Network) lookUp(name string, kind dnsmessage.Type) ([]dnsmessage.ResourceBody, error) {
+func (n *Network) lookUp(name string, kind dnsmessage.Type) (records []dnsmessage.ResourceBody, _ error) {
 	ctx, cancel := context.WithTimeout(n.ctx, lookupTimeout)
 	defer cancel()
 	if kind == dnsmessage.TypeA {
-		return n.lookUpAddrs(ctx, name)
-	}
-	if resolver, ok := n.outside.Resolver.(recordResolver); ok {
-		return lookUpRecords(ctx, resolver, name, kind)
-	}
-	return nil, nil
-}
-
-func (n *Network) lookUpAddrs(ctx context.Context, name string) (records []dnsmessage.ResourceBody, err error) {
-	addrs, err := n.outside.Resolver.LookupNetIP(ctx, "ip4", name)
-	for _, addr := range addrs {
-		if addr = addr.Unmap(); addr.Is4() && len(records) < maxRecords {
-			records = append(records, &dnsmessage.AResource{A: addr.As4()})
-			if n.policy.Denies() {
-				n.learn(binding{name, addr})
+		addrs, err := n.outside.Resolver.LookupNetIP(ctx, "ip4", name)
+		for _, addr := range addrs {
+			if addr = addr.Unmap(); addr.Is4() && len(records) < maxRecords {
+				records = append(records, &dnsmessage.AResource{A: addr.As4()})
+				if n.policy.Denies() {
+					n.learn(binding{name, addr})
+				}
 			}
 		}
+		return records, err
 	}
-	return records, err
-}
-
-func lookUpRecords(ctx context.Context, resolver recordResolver, name string, kind dnsmessage.Type) (records []dnsmessage.ResourceBody, err error) {
+	resolver, ok := n.outside.Resolver.(recordResolver)
+	if !ok {
+		return nil, nil
+	}
 	switch kind {
 	case dnsmessage.TypeTXT:
 		texts, err := resolver.LookupTXT(ctx, name)
@@ -226,7 +211,8 @@ func lookUpRecords(ctx context.Context, resolver recordResolver, name string, ki
 		_, services, err := resolver.LookupSRV(ctx, "", "", name)
 		for _, srv := range services {
 			if host, err := dnsmessage.NewName(srv.Target); err == nil {
-				records = append(records, &dnsmessage.SRVResource{Priority: srv.Priority, Weight: srv.Weight, Port: srv.Port, Target: host})
+				body := dnsmessage.SRVResource{Priority: srv.Priority, Weight: srv.Weight, Port: srv.Port, Target: host}
+				records = append(records, &body)
 			}
 		}
 		return records, err

@@ -30,20 +30,24 @@ var framePool = sync.Pool{New: func() any { return new([header.EthernetMinimumSi
 func newEngine(deliver func([]byte), accept func(*tcp.ForwarderRequest)) (*engine, error) {
 	e := &engine{Endpoint: channel.New(0, netrule.MTU, ""), deliver: deliver, handshakeBegun: make(chan struct{}, 1)}
 	e.LinkEPCapabilities = stack.CapabilityRXChecksumOffload | stack.CapabilityTXChecksumOffload
+	// With loopback let in, it is the policy that refuses it, and the refusal is recorded.
+	ip := ipv4.NewProtocolWithOptions(ipv4.Options{AllowExternalLoopbackTraffic: true})
 	e.stack = stack.New(stack.Options{
-		// With loopback let in, it is the policy that refuses it, and the refusal is recorded.
-		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocolWithOptions(ipv4.Options{AllowExternalLoopbackTraffic: true})},
+		NetworkProtocols:   []stack.NetworkProtocolFactory{ip},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol},
 	})
+	set := func(option tcpip.SettableTransportProtocolOption) tcpip.Error {
+		return e.stack.SetTransportProtocolOption(tcp.ProtocolNumber, option)
+	}
 	for _, err := range []tcpip.Error{
-		e.setOption(new(tcpip.TCPSACKEnabled(true))),
+		set(new(tcpip.TCPSACKEnabled(true))),
 		// RACK takes a guest that was not scheduled for a moment to have lost packets.
-		e.setOption(new(tcpip.TCPRecovery(0))),
+		set(new(tcpip.TCPRecovery(0))),
 		// The link holds no old duplicates to wait out.
-		e.setOption(new(tcpip.TCPTimeWaitTimeoutOption(0))),
-		e.setOption(new(tcpip.TCPModerateReceiveBufferOption(true))), // so that the window scale suits wideBuffer
-		e.setOption(&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: narrowBuffer, Max: wideBuffer}),
-		e.setOption(&tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: narrowBuffer, Max: wideBuffer}),
+		set(new(tcpip.TCPTimeWaitTimeoutOption(0))),
+		set(new(tcpip.TCPModerateReceiveBufferOption(true))), // so that the window scale suits wideBuffer
+		set(&tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: narrowBuffer, Max: wideBuffer}),
+		set(&tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: narrowBuffer, Max: wideBuffer}),
 		e.stack.CreateNIC(nic, e),
 		e.stack.SetPromiscuousMode(nic, true),
 		e.stack.SetSpoofing(nic, true),
@@ -55,12 +59,9 @@ func newEngine(deliver func([]byte), accept func(*tcp.ForwarderRequest)) (*engin
 	}
 	e.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
 	// Twice the limit, so that a connection past it is refused by accept and not silently dropped.
-	e.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(e.stack, narrowBuffer, 2*maxConnections, accept).HandlePacket)
+	forwarder := tcp.NewForwarder(e.stack, narrowBuffer, 2*maxConnections, accept)
+	e.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, forwarder.HandlePacket)
 	return e, nil
-}
-
-func (e *engine) setOption(option tcpip.SettableTransportProtocolOption) tcpip.Error {
-	return e.stack.SetTransportProtocolOption(tcp.ProtocolNumber, option)
 }
 
 func (e *engine) input(ip header.IPv4) {
@@ -80,7 +81,8 @@ func (e *engine) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error)
 			frame = append(frame, part...)
 		}
 		e.deliver(frame)
-		if segment := header.TCP(packet.TransportHeader().Slice()); len(segment) >= header.TCPMinimumSize && segment.Flags().Contains(header.TCPFlagSyn) {
+		segment := header.TCP(packet.TransportHeader().Slice())
+		if len(segment) >= header.TCPMinimumSize && segment.Flags().Contains(header.TCPFlagSyn) {
 			select {
 			case e.handshakeBegun <- struct{}{}:
 			default:

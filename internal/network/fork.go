@@ -108,11 +108,13 @@ func (s *State) UnmarshalJSON(data []byte) error {
 	err := json.Unmarshal(data, &stored)
 	switch {
 	case stored.Version > stateVersion:
-		return fault.New(fault.Incompatible, "network state has version %d, and this kosa8 reads up to %d: upgrade kosa8", stored.Version, stateVersion)
+		return fault.New(fault.Incompatible,
+			"network state has version %d, and this kosa8 reads up to %d: upgrade kosa8", stored.Version, stateVersion)
 	case err != nil:
 		return fault.New(fault.Corrupt, "network state is damaged: %w", err)
 	case !stored.valid():
-		return fault.New(fault.Corrupt, "network state is damaged: it has no version, too many entries, or a bad name or address")
+		return fault.New(fault.Corrupt,
+			"network state is damaged: it has no version, too many entries, or a bad name or address")
 	}
 	*s = State{stored.Flows, slices.Clip(stored.Learnt)}
 	return nil

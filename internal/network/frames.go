@@ -22,7 +22,8 @@ func fromStack(addr tcpip.Address) netip.Addr { return netip.AddrFrom4(addr.As4(
 func toStack(addr netip.Addr) tcpip.Address   { return tcpip.AddrFrom4(addr.As4()) }
 
 func flowOf(ip header.IPv4, transport header.Transport) flowID {
-	return flowID{transport.SourcePort(), netip.AddrPortFrom(fromStack(ip.DestinationAddress()), transport.DestinationPort())}
+	remote := netip.AddrPortFrom(fromStack(ip.DestinationAddress()), transport.DestinationPort())
+	return flowID{transport.SourcePort(), remote}
 }
 
 func addressToGuest(frame header.Ethernet, protocol tcpip.NetworkProtocolNumber) {
@@ -35,7 +36,8 @@ func newIPFrame(from netip.Addr, protocol tcpip.TransportProtocolNumber, size in
 	addressToGuest(frame, header.IPv4ProtocolNumber)
 	ip := header.IPv4(frame[header.EthernetMinimumSize:])
 	ip.Encode(&header.IPv4Fields{
-		TotalLength: uint16(len(ip)), TTL: 64, Protocol: uint8(protocol), SrcAddr: toStack(from), DstAddr: toStack(guestAddr),
+		TotalLength: uint16(len(ip)), TTL: 64, Protocol: uint8(protocol),
+		SrcAddr: toStack(from), DstAddr: toStack(guestAddr),
 	})
 	ip.SetChecksum(^ip.CalculateChecksum())
 	return frame, ip.Payload()
@@ -44,7 +46,8 @@ func newIPFrame(from netip.Addr, protocol tcpip.TransportProtocolNumber, size in
 func isOurs(addr netip.Addr) bool { return addr == gatewayAddr || addr == hostAddr }
 
 func (n *Network) inputARP(request header.ARP) {
-	if !request.IsValid() || request.Op() != header.ARPRequest || !isOurs(netip.AddrFrom4([4]byte(request.ProtocolAddressTarget()))) {
+	if !request.IsValid() || request.Op() != header.ARPRequest ||
+		!isOurs(netip.AddrFrom4([4]byte(request.ProtocolAddressTarget()))) {
 		return
 	}
 	frame := make([]byte, header.EthernetMinimumSize+header.ARPSize)
@@ -82,12 +85,12 @@ func (n *Network) sendUnreachable(about header.IPv4, code header.ICMPv4Code) {
 	n.sendICMP(gatewayAddr, header.ICMPv4DstUnreachable, code, [4]byte{}, quote(about))
 }
 
-func (n *Network) sendICMP(from netip.Addr, kind header.ICMPv4Type, code header.ICMPv4Code, restOfHeader [4]byte, data []byte) {
+func (n *Network) sendICMP(from netip.Addr, kind header.ICMPv4Type, code header.ICMPv4Code, rest [4]byte, data []byte) {
 	frame, payload := newIPFrame(from, header.ICMPv4ProtocolNumber, header.ICMPv4MinimumSize+len(data))
 	icmp := header.ICMPv4(payload)
 	icmp.SetType(kind)
 	icmp.SetCode(code)
-	copy(icmp[4:], restOfHeader[:])
+	copy(icmp[4:], rest[:]) // of the header
 	copy(icmp.Payload(), data)
 	icmp.SetChecksum(^checksum.Checksum(icmp, 0))
 	n.deliver(frame)
@@ -112,7 +115,8 @@ func (n *Network) sendTCP(id flowID, flags header.TCPFlags, seq uint32, zeros in
 	tcp.Encode(&header.TCPFields{
 		SrcPort: id.remote.Port(), DstPort: id.guestPort, SeqNum: seq, DataOffset: header.TCPMinimumSize, Flags: flags,
 	})
-	pseudo := header.PseudoHeaderChecksum(header.TCPProtocolNumber, toStack(id.remote.Addr()), toStack(guestAddr), uint16(len(tcp)))
+	from, to := toStack(id.remote.Addr()), toStack(guestAddr)
+	pseudo := header.PseudoHeaderChecksum(header.TCPProtocolNumber, from, to, uint16(len(tcp)))
 	tcp.SetChecksum(^checksum.Checksum(tcp, pseudo))
 	n.deliver(frame)
 }

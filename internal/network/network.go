@@ -10,11 +10,13 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
@@ -68,6 +70,7 @@ type Network struct {
 	closing sync.Once
 
 	refusals refusalLog
+	queries  *semaphore.Weighted
 
 	mu          sync.Mutex // guards the rest
 	closed      bool
@@ -75,7 +78,6 @@ type Network struct {
 	connections map[flowID]*connection
 	open, wide  int // connections that hold a slot, and those among them with wide buffers
 	udpFlows    map[flowID]*udpFlow
-	queries     int
 	learnt      []binding         // shared with captures: elements are never overwritten
 	inherited   map[flowID]uint32 // the parent's connections that the guest may still believe in
 	resetTimer  *time.Timer
@@ -89,9 +91,9 @@ type flowID struct {
 
 // New makes a guest's network, and starts to reset the connections that the guest inherited.
 func New(cfg Config) *Network {
-	n := &Network{policy: cfg.Policy, deliver: cfg.Deliver, outside: cfg.Outside.withDefaults(), learnt: cfg.Inherit.learnt}
-	if n.policy == nil {
-		n.policy = &netrule.Policy{}
+	n := &Network{
+		policy: cmp.Or(cfg.Policy, &netrule.Policy{}), deliver: cfg.Deliver, outside: cfg.Outside.withDefaults(),
+		queries: semaphore.NewWeighted(maxQueries), udpFlows: map[flowID]*udpFlow{}, learnt: cfg.Inherit.learnt,
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.inherit(cfg.Inherit.flows)

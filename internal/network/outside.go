@@ -33,7 +33,9 @@ type recordResolver interface {
 
 func (o Outside) withDefaults() Outside {
 	if o.Dial == nil {
-		o.Dial = dialHost
+		o.Dial = func(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, addr.String())
+		}
 	}
 	if o.Resolver == nil {
 		o.Resolver = hostResolver{}
@@ -42,10 +44,6 @@ func (o Outside) withDefaults() Outside {
 		o.HostAddrs = interfaceAddrs.get
 	}
 	return o
-}
-
-func dialHost(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, network, addr.String())
 }
 
 type hostResolver struct{}

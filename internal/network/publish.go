@@ -46,7 +46,8 @@ func Publish(spec PortSpec, dial GuestDialer) (*Port, error) {
 	listener, err := published.listen(spec.Host)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fault.New(fault.Exists, "host port %d is in use: choose another, or give only %d to get a free one", spec.Host, spec.Guest)
+		return nil, fault.New(fault.Exists,
+			"host port %d is in use: choose another, or give only %d to get a free one", spec.Host, spec.Guest)
 	case errors.Is(err, syscall.EACCES):
 		return nil, fault.New(fault.Forbidden, "host port %d needs privileges: choose one above 1023", spec.Host)
 	case err != nil:

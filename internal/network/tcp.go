@@ -98,7 +98,8 @@ func (n *Network) accept(request *tcp.ForwarderRequest) {
 		return
 	}
 	defer n.workers.Done()
-	id := flowID{request.ID().RemotePort, netip.AddrPortFrom(fromStack(request.ID().LocalAddress), request.ID().LocalPort)}
+	ends := request.ID()
+	id := flowID{ends.RemotePort, netip.AddrPortFrom(fromStack(ends.LocalAddress), ends.LocalPort)}
 	c := n.admit(id)
 	if c == nil {
 		n.refuse("tcp", id.remote, "too many connections")

@@ -81,9 +81,6 @@ func (n *Network) openUDP(id flowID, first header.IPv4) *udpFlow {
 func (n *Network) addUDP(id flowID, flow *udpFlow) (displaced *udpFlow) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.udpFlows == nil {
-		n.udpFlows = map[flowID]*udpFlow{}
-	}
 	if displaced = n.udpFlows[id]; displaced == nil && len(n.udpFlows) == maxUDPFlows {
 		var oldest flowID
 		for otherID, other := range n.udpFlows {

@@ -48,12 +48,14 @@ func (r Rules) Compile() (*Policy, error) {
 		return nil, fault.New(fault.Invalid, "egress %q is unknown: use any or deny", r.Egress)
 	}
 	if count := len(r.Allow) + len(r.HostPorts); count > MaxRules {
-		return nil, fault.New(fault.Invalid, "%d network rules are more than the limit of %d: use wildcards or CIDRs", count, MaxRules)
+		return nil, fault.New(fault.Invalid,
+			"%d network rules are more than the limit of %d: use wildcards or CIDRs", count, MaxRules)
 	}
 	if slices.Contains(r.HostPorts, 0) {
 		return nil, fault.New(fault.Invalid, "host port 0 cannot be allowed: %w", errPort)
 	}
-	p := &Policy{deny: r.Egress == egressDeny || r.Egress == "" && len(r.Allow) > 0, hostPorts: slices.Clone(r.HostPorts)}
+	deny := r.Egress == egressDeny || r.Egress == "" && len(r.Allow) > 0
+	p := &Policy{deny: deny, hostPorts: slices.Clone(r.HostPorts)}
 	for _, text := range r.Allow {
 		parsed, err := parseRule(strings.TrimSpace(text))
 		if err != nil {
@@ -118,7 +120,8 @@ func parseRule(text string) (r rule, err error) {
 	name, ok := CanonicalName(base)
 	switch {
 	case !ok:
-		return r, errors.New("give a name (example.com, in punycode if it is not ASCII), a wildcard (*.example.com), an address or a CIDR")
+		return r, errors.New("give a name (example.com, in punycode if it is not ASCII), " +
+			"a wildcard (*.example.com), an address or a CIDR")
 	case name == HostName || name == "localhost":
 		return r, errHostRule
 	case wildcard:
@@ -137,7 +140,8 @@ func parsePrefix(text string) (netip.Prefix, error) {
 		return prefix, errors.New("give an IPv4 address such as 10.1.2.3, or a CIDR such as 10.1.0.0/16")
 	}
 	prefix = prefix.Masked()
-	if closed, ok := closedRangeOf(prefix.Addr()); ok && closed.opens == never && prefix.Bits() >= closed.prefix.Bits() {
+	closed, ok := closedRangeOf(prefix.Addr())
+	if ok && closed.opens == never && prefix.Bits() >= closed.prefix.Bits() {
 		if prefix.Addr().IsLoopback() || prefix.Addr() == hostAddr {
 			return prefix, errHostRule
 		}
