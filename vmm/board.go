@@ -1,6 +1,8 @@
 package vmm
 
 import (
+	"fmt"
+
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
@@ -11,10 +13,9 @@ import (
 // board is a machine's devices, and the bus on which its vCPUs reach them. Their addresses,
 // lines and order are part of the stored format.
 type board struct {
-	shape   shape
-	memory  guestMemory
-	fail    func(error)
-	console func(byte)
+	wiring
+	shape  shape
+	memory guestMemory
 
 	serial *serial.Port
 	virtio []*virtio.Device
@@ -23,10 +24,8 @@ type board struct {
 	vsock  *virtio.Vsock // nil for a standalone program
 }
 
-// sockets are what a board needs from its machine.
-type sockets struct {
-	memory    *cow.Memory
-	disks     []Disk
+// wiring connects a board to its machine.
+type wiring struct {
 	console   func(byte)
 	interrupt func(line int)
 	fail      func(error)
@@ -35,21 +34,21 @@ type sockets struct {
 func virtioAddress(index int) uint64 { return virtioBase + uint64(index)*hv.VirtioSize }
 func virtioLine(index int) int       { return firstVirtioLine + index }
 
-func newBoard(s shape, port serial.State, plugs sockets) *board {
-	b := &board{shape: s, memory: guestMemory{plugs.memory, ramRegions(s.Memory)}, fail: plugs.fail, console: plugs.console}
-	b.serial = serial.New(port, plugs.console, func() { plugs.interrupt(serialLine) })
+func newBoard(s shape, port serial.State, memory *cow.Memory, disks []Disk, w wiring) *board {
+	b := &board{wiring: w, shape: s, memory: guestMemory{memory, ramRegions(s.Memory)}}
+	b.serial = serial.New(port, b.console, func() { b.interrupt(serialLine) })
 	if s.Standalone {
 		return b
 	}
 	next := func() virtio.Wiring {
 		index := len(b.virtio)
 		return virtio.Wiring{
-			Memory: b.memory, Mirror: mirrorAddress(index), Failed: plugs.fail,
-			Interrupt: func() { plugs.interrupt(virtioLine(index)) },
+			Memory: b.memory, Mirror: mirrorAddress(index), Failed: b.fail,
+			Interrupt: func() { b.interrupt(virtioLine(index)) },
 		}
 	}
 	for i, d := range s.Disks {
-		block := virtio.NewBlock(next(), storage(diskAt(plugs.disks, i)), d.Size, d.Protected)
+		block := virtio.NewBlock(next(), storage(diskAt(disks, i)), d.Size, d.Protected)
 		b.blocks, b.virtio = append(b.blocks, block), append(b.virtio, block.Device)
 	}
 	if s.Network {
@@ -63,13 +62,13 @@ func newBoard(s shape, port serial.State, plugs sockets) *board {
 }
 
 func (b *board) describe() hv.Board {
-	described := hv.Board{CPUs: b.shape.CPUs, Memory: b.memory.memory, RAM: b.memory.regions, Bus: b, Mirror: mirrorRegion}
+	board := hv.Board{CPUs: b.shape.CPUs, Memory: b.memory.memory, RAM: b.memory.regions, Bus: b, Mirror: mirrorRegion}
 	for i := range b.virtio {
-		described.Lines = append(described.Lines, virtioLine(i))
-		described.Doorbells = append(described.Doorbells, virtioAddress(i)+hv.VirtioDoorbell)
-		described.Sinks = append(described.Sinks, virtioAddress(i)+hv.VirtioAck)
+		board.Lines = append(board.Lines, virtioLine(i))
+		board.Doorbells = append(board.Doorbells, virtioAddress(i)+hv.VirtioDoorbell)
+		board.Sinks = append(board.Sinks, virtioAddress(i)+hv.VirtioAck)
 	}
-	return described
+	return board
 }
 
 func (b *board) virtioAt(address uint64) (device *virtio.Device, offset uint64) {
@@ -122,7 +121,8 @@ func (b *board) resume() {
 
 func (b *board) load(states []virtio.State) error {
 	if len(states) != len(b.virtio) {
-		return fault.New(fault.Corrupt, "the saved machine has state for %d devices, but %d devices", len(states), len(b.virtio))
+		return fault.New(fault.Corrupt, "the saved machine has state for %d devices, but %d devices",
+			len(states), len(b.virtio))
 	}
 	for i, device := range b.virtio {
 		if err := device.Load(states[i]); err != nil {
@@ -130,4 +130,46 @@ func (b *board) load(states []virtio.State) error {
 		}
 	}
 	return nil
+}
+
+// guestMemory is RAM by guest physical address.
+type guestMemory struct {
+	memory  *cow.Memory
+	regions []hv.Region
+}
+
+func (g guestMemory) translate(extents []cow.Extent) ([]cow.Extent, error) {
+	offsets := make([]cow.Extent, len(extents))
+next:
+	for i, e := range extents {
+		for _, r := range g.regions {
+			within, size := uint64(e.Offset)-r.Address, uint64(r.Size)
+			if within <= size && uint64(e.Length) <= size-within {
+				offsets[i] = cow.Extent{Offset: r.Offset + int64(within), Length: e.Length}
+				continue next
+			}
+		}
+		return nil, fmt.Errorf("%d bytes at guest address %#x are not in RAM", e.Length, uint64(e.Offset))
+	}
+	return offsets, nil
+}
+
+func (g guestMemory) Gather(data []byte, from []cow.Extent) error {
+	offsets, err := g.translate(from)
+	if err != nil {
+		return err
+	}
+	return g.memory.Gather(data, offsets)
+}
+
+func (g guestMemory) Scatter(data []byte, to []cow.Extent) error {
+	offsets, err := g.translate(to)
+	if err != nil {
+		return err
+	}
+	return g.memory.Scatter(data, offsets)
+}
+
+func (g guestMemory) write(address uint64, data []byte) error {
+	return g.Scatter(data, []cow.Extent{{Offset: int64(address), Length: int64(len(data))}})
 }

@@ -24,12 +24,16 @@ type segment struct {
 
 const maxCmdline = 2047
 
+const moreMemory = "give the machine more memory"
+
 func readBootImage(config Config, s shape) (*bootImage, error) {
 	image := &bootImage{cmdline: strings.TrimSpace(baseCmdline + " " + config.Cmdline)}
 	if len(image.cmdline) > maxCmdline || strings.ContainsRune(image.cmdline, 0) {
-		return nil, fault.New(fault.Invalid, "the kernel command line must have at most %d bytes, and no NUL", maxCmdline-len(baseCmdline)-1)
+		return nil, fault.New(fault.Invalid, "the kernel command line must have at most %d bytes, and no NUL",
+			maxCmdline-len(baseCmdline)-1)
 	}
-	limit := ramRegions(s.Memory)[0].Size
+	low := ramRegions(s.Memory)[0]
+	limit := low.Size
 	data, err := readBootFile("kernel", config.Kernel, limit)
 	if err != nil {
 		return nil, err
@@ -42,11 +46,14 @@ func readBootImage(config Config, s shape) (*bootImage, error) {
 			return nil, err
 		}
 	}
-	if needed := image.memoryNeeded(); needed > uint64(limit) {
-		return nil, fault.New(fault.Invalid, "the kernel and initramfs need more than %d MiB, and have %d MiB; give the machine more memory", needed>>20, limit>>20)
+	if needed := image.initramfsAddress() + uint64(len(image.initramfs)) - low.Address; needed > uint64(limit) {
+		return nil, fault.New(fault.Invalid, "the kernel and initramfs need more than %d MiB, and have %d MiB; %s",
+			needed>>20, limit>>20, moreMemory)
 	}
 	return image, nil
 }
+
+func (i *bootImage) initramfsAddress() uint64 { return (i.end + 2<<20 - 1) &^ (2<<20 - 1) }
 
 func readBootFile(kind, path string, limit int64) ([]byte, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO must not hang us
@@ -61,7 +68,8 @@ func readBootFile(kind, path string, limit int64) ([]byte, error) {
 	case !info.Mode().IsRegular():
 		return nil, fault.New(fault.Invalid, "%s %q is not a regular file", kind, path)
 	case info.Size() > limit:
-		return nil, fault.New(fault.Invalid, "%s %q has %d MiB, and only %d MiB of memory can hold it; give the machine more memory", kind, path, info.Size()>>20, limit>>20)
+		return nil, fault.New(fault.Invalid, "%s %q has %d MiB, and only %d MiB of memory can hold it; %s",
+			kind, path, info.Size()>>20, limit>>20, moreMemory)
 	}
 	data := make([]byte, info.Size())
 	if _, err := io.ReadFull(file, data); err != nil {

@@ -15,8 +15,8 @@ import (
 
 var errCheckpointClosed = fault.New(fault.WrongState, "the checkpoint is closed or used up")
 
-// instant is everything that a stopped machine consists of.
-type instant struct {
+// frozen is everything that a stopped machine consists of.
+type frozen struct {
 	hypervisor hv.Hypervisor
 	state      *machineState // never changed, so copies share it
 	memory     *cow.Memory
@@ -24,32 +24,32 @@ type instant struct {
 	hot        hv.HotPages // never changed in place either
 }
 
-func (i instant) fork() (instant, error) {
-	disks, err := forkDisks(i.disks)
+func (f frozen) fork() (frozen, error) {
+	disks, err := forkDisks(f.disks)
 	if err != nil {
-		return instant{}, err
+		return frozen{}, err
 	}
-	memory, err := i.memory.Fork()
+	memory, err := f.memory.Fork()
 	if err != nil {
-		return instant{}, errors.Join(err, closeDisks(disks))
+		return frozen{}, errors.Join(err, closeDisks(disks))
 	}
-	return instant{i.hypervisor, i.state, memory, disks, i.hot}, nil
+	return frozen{f.hypervisor, f.state, memory, disks, f.hot}, nil
 }
 
-func (i instant) close() error { return errors.Join(i.memory.Close(), closeDisks(i.disks)) }
+func (f frozen) close() error { return errors.Join(f.memory.Close(), closeDisks(f.disks)) }
 
-// intoMachine turns the instant into a paused machine, or closes it.
-func (i instant) intoMachine() (*Machine, error) {
-	m := newMachine(i.hypervisor, i.state.Shape, i.state.Serial, i.memory, i.disks)
-	m.paused, m.hot = i.state, i.hot
-	err := m.board.load(i.state.Devices)
+// intoMachine turns f into a paused machine, or closes it.
+func (f frozen) intoMachine() (*Machine, error) {
+	m := newMachine(f.hypervisor, f.state.Shape, f.state.Serial, f.memory, f.disks)
+	m.paused, m.hot = f.state, f.hot
+	err := m.board.load(f.state.Devices)
 	if err == nil {
 		board := m.board.describe()
-		board.Hot = i.hot
-		m.vm, err = i.hypervisor.Load(board, i.state.CPU)
+		board.Hot = f.hot
+		m.vm, err = f.hypervisor.Load(board, f.state.CPU)
 	}
 	if err != nil {
-		return nil, errors.Join(err, i.close())
+		return nil, errors.Join(err, f.close())
 	}
 	go m.watch()
 	if !m.shape.Standalone {
@@ -68,13 +68,13 @@ func (m *Machine) writeGenerationID() error {
 	return m.board.memory.write(generationAddress, id)
 }
 
-// spread turns the instant into count machines, or closes it. Copies are made from copies, so
+// fanOut turns f into count machines, or closes it. Copies are made from copies, so
 // that every core can clone at once.
-func (i instant) spread(count int, resume bool) ([]*Machine, error) {
+func (f frozen) fanOut(count int, resume bool) ([]*Machine, error) {
 	machines, failures := make([]*Machine, count), make([]error, count)
 	var work sync.WaitGroup
-	var fill func(from instant, first, count, workers int)
-	fill = func(from instant, first, count, workers int) {
+	var fill func(from frozen, first, count, workers int)
+	fill = func(from frozen, first, count, workers int) {
 		for count > 1 {
 			// Halve the work until each core has a share, and then peel copies off one by one.
 			given, helpers := 1, min(workers/2, count/2)
@@ -95,7 +95,7 @@ func (i instant) spread(count int, resume bool) ([]*Machine, error) {
 			failures[first] = machines[first].Resume()
 		}
 	}
-	fill(i, 0, count, runtime.NumCPU())
+	fill(f, 0, count, runtime.NumCPU())
 	work.Wait()
 	err := cmp.Or(failures...)
 	if err == nil {
@@ -120,10 +120,10 @@ func checkCount(count int) error {
 // Checkpoint is a machine at one instant. It never runs, and shares memory and disk data with
 // the machine and with its own forks. Its methods are safe for concurrent use.
 type Checkpoint struct {
-	instant
+	frozen
 	paused time.Duration
 
-	mu     sync.RWMutex // guards hot, and is held for reading while the instant is forked
+	mu     sync.RWMutex // guards hot, and is held for reading while the frozen machine is forked
 	closed bool
 }
 
@@ -137,14 +137,14 @@ func (c *Checkpoint) Fork(count int) ([]*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return first.spread(count, false)
+	return first.fanOut(count, false)
 }
 
-func (c *Checkpoint) forkIfOpen() (instant, error) {
+func (c *Checkpoint) forkIfOpen() (frozen, error) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	if c.closed {
-		return instant{}, errCheckpointClosed
+		return frozen{}, errCheckpointClosed
 	}
 	return c.fork()
 }
@@ -154,23 +154,23 @@ func (c *Checkpoint) Become(count int) ([]*Machine, error) {
 	if err := checkCount(count); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
-	if !c.claim() {
+	if !c.markClosed() {
 		return nil, errCheckpointClosed
 	}
-	return c.spread(count, false)
+	return c.fanOut(count, false)
 }
 
-func (c *Checkpoint) claim() bool {
+func (c *Checkpoint) markClosed() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	free := !c.closed
+	wasOpen := !c.closed
 	c.closed = true
-	return free
+	return wasOpen
 }
 
 // Close frees what nothing else shares. After Become it does nothing.
 func (c *Checkpoint) Close() error {
-	if !c.claim() {
+	if !c.markClosed() {
 		return nil
 	}
 	return c.close()

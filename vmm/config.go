@@ -2,10 +2,14 @@ package vmm
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"io"
+	"runtime"
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/serial"
 )
 
 // Config describes a machine to boot.
@@ -74,14 +78,38 @@ func (s shape) check() error {
 	case s.CPUs < 1 || s.CPUs > maxCPUs:
 		return fault.New(fault.Invalid, "a machine cannot have %d CPUs; choose 1 to %d", s.CPUs, maxCPUs)
 	case s.Memory <= 0 || s.Memory > maxMemory || s.Memory%(2<<20) != 0:
-		return fault.New(fault.Invalid, "a machine cannot have %d bytes of memory; choose a multiple of 2 MiB, up to %d GiB", s.Memory, maxMemory>>30)
+		return fault.New(fault.Invalid,
+			"a machine cannot have %d bytes of memory; choose a multiple of 2 MiB, up to %d GiB",
+			s.Memory, maxMemory>>30)
 	case len(s.Disks) > maxDisks:
 		return fault.New(fault.Invalid, "a machine cannot have %d disks; the limit is %d", len(s.Disks), maxDisks)
 	}
 	for i, d := range s.Disks {
 		if d.Size <= 0 || d.Size%512 != 0 {
-			return fault.New(fault.Invalid, "disk %d cannot have %d bytes; set its Size to a positive multiple of 512", i, d.Size)
+			return fault.New(fault.Invalid, "disk %d cannot have %d bytes; set its Size to a positive multiple of 512",
+				i, d.Size)
 		}
 	}
 	return nil
+}
+
+// Fingerprint is a digest of the machine that this version of the package boots for c: its whole command line, memory
+// map and device models. A program that keeps a booted checkpoint, to spare later boots, should put it in the key,
+// beside digests of the kernel and initramfs. The contents of files and disks are not covered.
+func (c Config) Fingerprint() (string, error) {
+	s, err := c.shape()
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(c.description(s)))), nil
+}
+
+func (c Config) description(s shape) string {
+	b := newBoard(s, serial.State{}, nil, nil, wiring{})
+	text := fmt.Sprintf("%s %d %q %+v %v %v %d %d\n", runtime.GOARCH, stateVersion, baseCmdline+" "+c.Cmdline,
+		s, ramRegions(s.Memory), mirrorRegion, uint64(serialBase), serialLine)
+	for i, device := range b.virtio {
+		text += fmt.Sprintln(virtioAddress(i), virtioLine(i), device.Model())
+	}
+	return text
 }

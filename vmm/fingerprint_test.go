@@ -22,10 +22,10 @@ func TestFingerprintCoversWhatShapesAMachine(t *testing.T) {
 		seen[first] = i
 	}
 	// No Config changes these, but a later version may.
-	blueprint := Config{}.blueprint(shape{CPUs: 1, Memory: 2 << 20, Network: true})
+	description := Config{}.description(shape{CPUs: 1, Memory: 2 << 20, Network: true})
 	for _, part := range []string{baseCmdline, "name:network id:1 features:", "queueSizes:[512 256] config:", "name:vsock"} {
-		if !strings.Contains(blueprint, part) {
-			t.Errorf("%q is not in:\n%s", part, blueprint)
+		if !strings.Contains(description, part) {
+			t.Errorf("%q is not in:\n%s", part, description)
 		}
 	}
 }

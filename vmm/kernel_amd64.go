@@ -53,15 +53,19 @@ func parseELF(data []byte) (kernel, error) {
 	if _, err := binary.Decode(data, le, &header); err != nil {
 		return kernel{}, truncated
 	}
-	if elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Machine(header.Machine) != elf.EM_X86_64 || elf.Type(header.Type) != elf.ET_EXEC {
+	if elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Machine(header.Machine) != elf.EM_X86_64 ||
+		elf.Type(header.Type) != elf.ET_EXEC {
 		return kernel{}, errors.New("it is not an x86-64 ELF executable")
 	}
 	k := kernel{entry: header.Entry, standalone: elf.OSABI(header.Ident[elf.EI_OSABI]) == elf.ELFOSABI_STANDALONE}
-	k.header = bootparam.SetupHeader{BootFlag: 0xaa55, Header: bootparam.MagicSignature, Version: 0x20c, KernelAlignment: 2 << 20}
+	k.header = bootparam.SetupHeader{
+		BootFlag: 0xaa55, Header: bootparam.MagicSignature, Version: 0x20c, KernelAlignment: 2 << 20,
+	}
 	size, entered := uint64(len(data)), false
 	for i := range uint64(header.Phnum) {
 		var program elf.Prog64
-		if _, err := binary.Decode(data[min(min(header.Phoff, size)+i*uint64(header.Phentsize), size):], le, &program); err != nil {
+		at := min(min(header.Phoff, size)+i*uint64(header.Phentsize), size)
+		if _, err := binary.Decode(data[at:], le, &program); err != nil {
 			return kernel{}, truncated
 		}
 		switch {
@@ -69,8 +73,10 @@ func parseELF(data []byte) (kernel, error) {
 			continue
 		case program.Off > size || program.Filesz > size-program.Off:
 			return kernel{}, truncated
-		case program.Paddr < max(kernelFloor, k.end) || program.Paddr >= holeStart || program.Memsz > holeStart || program.Filesz > program.Memsz:
-			return kernel{}, fmt.Errorf("it asks for %d bytes at %#x, where a kernel cannot go", program.Memsz, program.Paddr)
+		case program.Paddr < max(kernelFloor, k.end) || program.Paddr >= holeStart ||
+			program.Memsz > holeStart || program.Filesz > program.Memsz:
+			return kernel{}, fmt.Errorf("it asks for %d bytes at %#x, where a kernel cannot go",
+				program.Memsz, program.Paddr)
 		}
 		k.segments = append(k.segments, segment{program.Paddr, data[program.Off:][:program.Filesz]})
 		k.end = program.Paddr + program.Memsz
@@ -82,16 +88,14 @@ func parseELF(data []byte) (kernel, error) {
 	return k, nil
 }
 
-func (i *bootImage) initramfsAddress() uint64 { return (i.end + 2<<20 - 1) &^ (2<<20 - 1) }
-func (i *bootImage) memoryNeeded() uint64     { return i.initramfsAddress() + uint64(len(i.initramfs)) }
-
 func (i *bootImage) load(b *board) (hv.Entry, error) {
 	const flatCode, flatData = 0x00af9b000000ffff, 0x00cf93000000ffff
 	zeroPage, err := i.zeroPage(b.memory.regions)
 	if err != nil {
 		return hv.Entry{}, err
 	}
-	entry := hv.Entry{PC: i.entry, Arg: zeroPageAddress, PageTable: pageTableAddress, GDT: gdtAddress, User: i.standalone}
+	entry := hv.Entry{PC: i.entry, Arg: zeroPageAddress, PageTable: pageTableAddress, GDT: gdtAddress}
+	entry.User = i.standalone
 	return entry, b.writeAll(append([]segment{
 		{gdtAddress + hv.CodeSelector, le.AppendUint64(le.AppendUint64(nil, flatCode), flatData)},
 		{zeroPageAddress, zeroPage},

@@ -18,12 +18,6 @@ func parseKernel(data []byte) (kernel, error) {
 	return kernel{code: segment{start, image.Data}, end: start + image.Size}, err
 }
 
-func (i *bootImage) initramfsAddress() uint64 { return (i.end + 2<<20 - 1) &^ (2<<20 - 1) }
-
-func (i *bootImage) memoryNeeded() uint64 {
-	return i.initramfsAddress() + uint64(len(i.initramfs)) - ramBase
-}
-
 func (i *bootImage) load(b *board) (hv.Entry, error) {
 	described := armboot.Machine{
 		CPUs: b.shape.CPUs, Cmdline: i.cmdline,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -49,7 +50,7 @@ type Machine struct {
 func newMachine(hypervisor hv.Hypervisor, s shape, port serial.State, memory *cow.Memory, disks []Disk) *Machine {
 	m := &Machine{hypervisor: hypervisor, shape: s, memory: memory, disks: disks, done: make(chan struct{})}
 	m.life, m.cancel = context.WithCancelCause(context.Background())
-	m.board = newBoard(s, port, sockets{memory, disks, m.console.put, func(line int) { m.vm.Interrupt(line) }, m.end})
+	m.board = newBoard(s, port, memory, disks, wiring{m.console.put, func(n int) { m.vm.Interrupt(n) }, m.end})
 	return m
 }
 
@@ -146,7 +147,7 @@ func (m *Machine) watch() {
 	defer m.mu.Unlock()
 	m.board.quiesce()
 	m.vm.Close()
-	_ = m.memory.Close() // the machine has its cause of death already
+	_ = m.memory.Close() // the machine has its error already
 	close(m.done)
 	// Last, so that whoever finds a connection broken can learn the reason from Err.
 	if m.board.vsock != nil {
@@ -213,7 +214,13 @@ func (m *Machine) stop() error {
 	if err != nil {
 		return cmp.Or(m.run(nil), err)
 	}
-	m.paused = m.stateWith(cpu)
+	m.paused = &machineState{
+		Version: stateVersion, Arch: runtime.GOARCH, Backend: m.hypervisor.Name(),
+		Shape: m.shape, CPU: cpu, Serial: m.board.serial.Save(),
+	}
+	for _, device := range m.board.virtio {
+		m.paused.Devices = append(m.paused.Devices, device.Save())
+	}
 	return nil
 }
 
@@ -288,7 +295,7 @@ func (m *Machine) Checkpoint(inPause func()) (*Checkpoint, error) {
 			return nil, err
 		}
 	}
-	held, err := instant{m.hypervisor, m.paused, m.memory, m.disks, m.hot}.fork()
+	saved, err := frozen{m.hypervisor, m.paused, m.memory, m.disks, m.hot}.fork()
 	if err == nil && inPause != nil {
 		inPause()
 	}
@@ -303,10 +310,10 @@ func (m *Machine) Checkpoint(inPause func()) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(resumed, held.memory.Err()); err != nil {
-		return nil, errors.Join(err, held.close())
+	if err := cmp.Or(resumed, saved.memory.Err()); err != nil {
+		return nil, errors.Join(err, saved.close())
 	}
-	return &Checkpoint{instant: held, paused: paused}, nil
+	return &Checkpoint{frozen: saved, paused: paused}, nil
 }
 
 // Fork makes count running copies of the machine, all from the same instant.
@@ -318,5 +325,5 @@ func (m *Machine) Fork(count int) ([]*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return checkpoint.spread(count, true)
+	return checkpoint.fanOut(count, true)
 }

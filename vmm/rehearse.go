@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/kosa8-vmm/kosa8/cow"
-	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
@@ -85,7 +84,7 @@ func loadExtents(pairs [][2]int64, left, memory int64) (extents []cow.Extent, _ 
 	for _, pair := range pairs {
 		e := cow.Extent{Offset: pair[0], Length: pair[1]}
 		if e.Length < smallestPage || e.Length > left || e.Offset < 0 || e.Offset > memory-e.Length {
-			return nil, fault.New(fault.Corrupt, "the saved machine state is damaged: its hot pages are too many, or lie outside its memory")
+			return nil, damagedState(errors.New("its hot pages are too many, or lie outside its memory"))
 		}
 		extents, left = append(extents, e), left-e.Length
 	}

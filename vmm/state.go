@@ -30,14 +30,6 @@ type machineState struct {
 	Hot     storedPages    `json:"hot,omitzero"` // only on its way to and from JSON
 }
 
-func (m *Machine) stateWith(cpu []byte) *machineState {
-	state := &machineState{stateVersion, runtime.GOARCH, m.hypervisor.Name(), m.shape, cpu, m.board.serial.Save(), nil, storedPages{}}
-	for _, device := range m.board.virtio {
-		state.Devices = append(state.Devices, device.Save())
-	}
-	return state
-}
-
 // State encodes the vCPUs and devices. With the Memory and each Disk, it is all that Restore needs.
 func (c *Checkpoint) State() ([]byte, error) {
 	c.mu.RLock()
@@ -54,40 +46,49 @@ func CheckState(state []byte) error {
 	return err
 }
 
-// decodeState returns an instant that has yet to get its memory and disks.
-func decodeState(data []byte) (instant, error) {
+func damagedState(cause error) error {
+	return fault.New(fault.Corrupt, "the saved machine state is damaged: %w", cause)
+}
+
+// decodeState returns a frozen machine that has yet to get its memory and disks.
+func decodeState(data []byte) (frozen, error) {
 	state := new(machineState)
 	if len(data) > maxStateSize {
-		return instant{}, fault.New(fault.Corrupt, "the saved machine state has %d bytes, over the limit of %d", len(data), maxStateSize)
+		return frozen{}, fault.New(fault.Corrupt, "the saved machine state has %d bytes, over the limit of %d",
+			len(data), maxStateSize)
 	}
 	// A newer state may not fit our fields, so its version is looked at before the error.
 	err := json.Unmarshal(data, state)
 	switch {
 	case state.Version > stateVersion:
-		return instant{}, fault.New(fault.Incompatible, "the machine was saved in format %d, and this kosa8 reads up to %d; upgrade kosa8", state.Version, stateVersion)
+		return frozen{}, fault.New(fault.Incompatible,
+			"the machine was saved in format %d, and this kosa8 reads up to %d; upgrade kosa8",
+			state.Version, stateVersion)
 	case err != nil || state.Version < 1:
-		return instant{}, fault.New(fault.Corrupt, "the saved machine state is damaged: %w", cmp.Or(err, errors.New("it has no version")))
+		return frozen{}, damagedState(cmp.Or(err, errors.New("it has no version")))
 	case state.Arch != runtime.GOARCH:
-		return instant{}, fault.New(fault.Incompatible, "the machine was saved on a %q CPU, and this one is %s", state.Arch, runtime.GOARCH)
+		return frozen{}, fault.New(fault.Incompatible, "the machine was saved on a %q CPU, and this one is %s",
+			state.Arch, runtime.GOARCH)
 	}
 	if err := state.Shape.check(); err != nil {
-		return instant{}, fault.New(fault.Corrupt, "the saved machine state is damaged: %w", err)
+		return frozen{}, damagedState(err)
 	}
 	hot, err := state.Hot.load(state.Shape.Memory)
 	if err != nil {
-		return instant{}, err
+		return frozen{}, err
 	}
-	if err := newBoard(state.Shape, state.Serial, sockets{}).load(state.Devices); err != nil {
-		return instant{}, err
+	if err := newBoard(state.Shape, state.Serial, nil, nil, wiring{}).load(state.Devices); err != nil {
+		return frozen{}, err
 	}
 	hypervisor, err := openNative()
 	if err != nil {
-		return instant{}, err
+		return frozen{}, err
 	}
 	if state.Backend != hypervisor.Name() {
-		return instant{}, fault.New(fault.Incompatible, "the machine was saved under the hypervisor %q, and this host has %s", state.Backend, hypervisor.Name())
+		return frozen{}, fault.New(fault.Incompatible,
+			"the machine was saved under the hypervisor %q, and this host has %s", state.Backend, hypervisor.Name())
 	}
-	return instant{hypervisor: hypervisor, state: state, hot: hot}, hypervisor.CheckState(state.CPU, state.Shape.CPUs)
+	return frozen{hypervisor: hypervisor, state: state, hot: hot}, hypervisor.CheckState(state.CPU, state.Shape.CPUs)
 }
 
 // RestoreConfig is what was stored of a Checkpoint.
@@ -109,38 +110,39 @@ type RestoreConfig struct {
 // Restore rebuilds a stored checkpoint.
 func Restore(ctx context.Context, config RestoreConfig) (_ *Checkpoint, err error) {
 	defer closeDisksOnError(&err, config.Disks)
-	held, err := decodeState(config.State)
+	saved, err := decodeState(config.State)
 	if err != nil {
 		return nil, err
 	}
-	s := held.state.Shape
+	s := saved.state.Shape
 	if len(config.Disks) != len(s.Disks) {
-		return nil, fault.New(fault.Invalid, "the saved machine has %d disks, but %d were given", len(s.Disks), len(config.Disks))
+		return nil, fault.New(fault.Invalid, "the saved machine has %d disks, but %d were given",
+			len(s.Disks), len(config.Disks))
 	}
 	for i, d := range config.Disks {
 		err = cmp.Or(err, checkDisk(d))
-		held.disks = append(held.disks, s.Disks[i].apply(d))
+		saved.disks = append(saved.disks, s.Disks[i].apply(d))
 	}
 	if err == nil && !s.Standalone {
-		err = held.hypervisor.CheckLinux()
+		err = saved.hypervisor.CheckLinux()
 	}
 	switch {
 	case err != nil:
 	case config.Base != nil:
-		held.memory, err = config.Base.forkMemory(s.Memory)
+		saved.memory, err = config.Base.forkMemory(s.Memory)
 	default:
-		held.memory, err = s.newMemory(held.hypervisor, config.Strategy, config.Dir)
+		saved.memory, err = s.newMemory(saved.hypervisor, config.Strategy, config.Dir)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if config.Fill != nil {
-		err = config.Fill(held.memory)
+		err = config.Fill(saved.memory)
 	}
-	if err = cmp.Or(err, ctx.Err(), held.memory.Err()); err != nil {
-		return nil, errors.Join(err, held.memory.Close())
+	if err = cmp.Or(err, ctx.Err(), saved.memory.Err()); err != nil {
+		return nil, errors.Join(err, saved.memory.Close())
 	}
-	return &Checkpoint{instant: held}, nil
+	return &Checkpoint{frozen: saved}, nil
 }
 
 func (c *Checkpoint) forkMemory(size int64) (*cow.Memory, error) {
@@ -150,7 +152,8 @@ func (c *Checkpoint) forkMemory(size int64) (*cow.Memory, error) {
 		return nil, errCheckpointClosed
 	}
 	if c.memory.Size() != size {
-		return nil, fault.New(fault.Invalid, "the base has %d bytes of memory, and the saved machine %d", c.memory.Size(), size)
+		return nil, fault.New(fault.Invalid, "the base has %d bytes of memory, and the saved machine %d",
+			c.memory.Size(), size)
 	}
 	return c.memory.Fork()
 }
