@@ -48,7 +48,7 @@ func (d *Disk) freeze() {
 	if d.head != nil && !d.head.frozen {
 		d.head.frozen = true
 		d.routes = routeCache{}
-		d.store.review(d.head.parent)
+		d.store.scheduleCleanup(d.head.parent)
 	}
 }
 
@@ -164,7 +164,8 @@ func (d *Disk) Discard(off, n int64) error {
 
 func (d *Disk) checkRange(off, n int64) error {
 	if off < 0 || n < 0 || off > d.size || n > d.size-off {
-		return fault.New(fault.Invalid, "%d bytes at offset %d lie outside the disk, which has %d bytes", n, off, d.size)
+		return fault.New(fault.Invalid, "%d bytes at offset %d lie outside the disk, which has %d bytes",
+			n, off, d.size)
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ func (f *diskFolder) syncEntries() error {
 	return nil
 }
 
-func (f *diskFolder) tidy(*DiskStore) error { return f.syncEntries() }
+func (f *diskFolder) run(*DiskStore) error { return f.syncEntries() }
 
 // writeFile leaves no file if it fails.
 func (f *diskFolder) writeFile(name string, data []byte, durable bool) error {

@@ -73,7 +73,8 @@ func decodeDiskHeader(name string, data []byte, magic string, fields []uint64) e
 	case string(data[:len(magic)]) != magic || version == 0:
 		return damagedDiskFile(name, "is not in kosa8's disk format")
 	case version > diskFormatVersion:
-		return fault.New(fault.Incompatible, "the file %s has disk format version %d, and this kosa8 reads up to version %d; upgrade kosa8",
+		return fault.New(fault.Incompatible,
+			"the file %s has disk format version %d, and this kosa8 reads up to version %d; upgrade kosa8",
 			name, version, diskFormatVersion)
 	case len(data) < size:
 		return damagedDiskFile(name, "is truncated")

@@ -27,16 +27,16 @@ func (s *DiskStore) liftQuarantine() {
 		s.schedule(name)
 	}
 	for _, l := range s.quarantine.layers {
-		s.schedule(crashLeftovers{l})
+		s.schedule(unmappedClusters{l})
 		s.release(l)
 	}
 	s.quarantine = diskQuarantine{}
 }
 
-// crashLeftovers are the clusters in a loaded layer's file that never reached its map.
-type crashLeftovers struct{ *layer }
+// unmappedClusters are the clusters in a loaded layer's file that never reached its map.
+type unmappedClusters struct{ *layer }
 
-func (c crashLeftovers) tidy(*DiskStore) error {
+func (c unmappedClusters) run(*DiskStore) error {
 	if c.gone {
 		return nil
 	}
@@ -67,7 +67,8 @@ func (s *DiskStore) load() error {
 		}
 	}
 	for _, file := range files {
-		if name, ok := strings.CutSuffix(file, tempSuffix); ok && isDiskStoreFile(name) {
+		name, temporary := strings.CutSuffix(file, tempSuffix)
+		if temporary && (isLayerFile(name) || filepath.Ext(name) == recordSuffix) {
 			// Not left to the worker, because the next flush may want the same name.
 			if err := s.folder.removeIfPresent(file); err != nil {
 				return err
@@ -88,10 +89,6 @@ func (s *DiskStore) load() error {
 	}
 	s.liftQuarantine()
 	return nil
-}
-
-func isDiskStoreFile(file string) bool {
-	return isLayerFile(file) || filepath.Ext(file) == recordSuffix
 }
 
 // loadName returns an error only if the fault is not that one disk's.

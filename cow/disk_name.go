@@ -39,7 +39,8 @@ type diskName struct {
 // brings the disk back as at least what had been flushed before it was forked.
 func (d *Disk) SetName(name string) error {
 	if !validDiskName.MatchString(name) {
-		return fault.New(fault.Invalid, "%q cannot name a disk; use up to 128 lower-case letters, digits, '.', '_' and '-', starting with a letter or digit", name)
+		return fault.New(fault.Invalid, "%q cannot name a disk; use up to 128 lower-case letters, "+
+			"digits, '.', '_' and '-', starting with a letter or digit", name)
 	}
 	s := d.store
 	n := &diskName{name: name, size: d.size, draft: true, disk: d}
@@ -70,7 +71,8 @@ func (s *DiskStore) reserveName(n *diskName) error {
 	case d.closed || s.closed:
 		return errDiskClosed
 	case d.base != nil:
-		return fault.New(fault.Invalid, "a disk over a base cannot be named, because the store could not find the base again")
+		return fault.New(fault.Invalid,
+			"a disk over a base cannot be named, because the store could not find the base again")
 	case d.name != nil:
 		return fault.New(fault.WrongState, "the disk is already named %q; fork it to use another name", d.name.name)
 	case s.names[n.name] != nil:
@@ -101,8 +103,8 @@ func (s *DiskStore) forgetName(n *diskName) {
 	}
 }
 
-// tidy makes a new name durable.
-func (n *diskName) tidy(s *DiskStore) error { return s.saveName(n, nil) }
+// run makes a new name durable.
+func (n *diskName) run(s *DiskStore) error { return s.saveName(n, nil) }
 
 // saveName durably points n at head, which is saved and held, unless it points at something newer.
 func (s *DiskStore) saveName(n *diskName, head *layer) error {

@@ -31,7 +31,8 @@ func openOSFolder(path string) (*osFolder, error) {
 		f.lock, err = lockfile.TryAcquire(filepath.Join(f.path, "lock"))
 	}
 	if errors.Is(err, lockfile.ErrLocked) {
-		return nil, fault.New(fault.WrongState, "the disk store %s is in use; stop the process that has it, or choose another folder", path)
+		return nil, fault.New(fault.WrongState,
+			"the disk store %s is in use; stop the process that has it, or choose another folder", path)
 	} else if err != nil {
 		return nil, fmt.Errorf("open the disk store: %w", err)
 	}

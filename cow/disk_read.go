@@ -90,7 +90,7 @@ func (d *Disk) read(p []byte, off int64) error {
 }
 
 // appendRuns adds the runs for a range within one chunk, and counts each among its file's readers.
-// The runs stay right after the lock is dropped: tidying changes only clusters that no disk can see.
+// The runs stay right after the lock is dropped: the worker changes only clusters that no disk can see.
 func (d *Disk) appendRuns(runs []diskRun, start, end int64) []diskRun {
 	d.store.mu.Lock()
 	defer d.store.mu.Unlock()

@@ -7,7 +7,7 @@ import (
 )
 
 // A diskTask is background work. It is comparable, and running it again does no harm.
-type diskTask interface{ tidy(*DiskStore) error }
+type diskTask interface{ run(*DiskStore) error }
 
 // diskTasks is the queue of one worker, which exists only while there is work. DiskStore.mu guards it.
 type diskTasks struct {
@@ -41,7 +41,7 @@ func (s *DiskStore) work() {
 		c.queue = c.queue[1:]
 		delete(c.queued, task)
 		s.mu.Unlock()
-		err := task.tidy(s)
+		err := task.run(s)
 		s.mu.Lock()
 		if _, again := c.queued[task]; err != nil && !again {
 			c.failed[task] = err
@@ -74,7 +74,7 @@ func (s *DiskStore) Settle() error {
 // A strayFile is the name of a file that nothing refers to.
 type strayFile string
 
-func (name strayFile) tidy(s *DiskStore) error {
+func (name strayFile) run(s *DiskStore) error {
 	// Until the folder is synced, power loss could bring back whatever referred to the file.
 	if err := s.folder.syncEntries(); err != nil {
 		return err

@@ -61,7 +61,7 @@ func (d *Disk) writeThrough(p []byte, off int64) error {
 	}
 	if top.growth >= trimInterval {
 		top.growth = 0
-		s.review(top.parent)
+		s.scheduleCleanup(top.parent)
 	}
 	return nil
 }
@@ -83,9 +83,9 @@ func (d *Disk) zeroWithinCluster(start, end int64) error {
 func (d *Disk) discardWithinChunk(start, end int64) error {
 	s, chunk := d.store, start/chunkSize
 	s.mu.Lock()
-	doomed := d.visibleData(chunk).and(clustersBetween(start, end))
+	discarded := d.visibleData(chunk).and(clustersBetween(start, end))
 	s.mu.Unlock()
-	if doomed.empty() {
+	if discarded.empty() {
 		return nil
 	}
 	top, err := d.writableLayer()
@@ -93,8 +93,8 @@ func (d *Disk) discardWithinChunk(start, end int64) error {
 		return err
 	}
 	s.mu.Lock()
-	top.mark(chunk, chunkMap{zero: doomed})
-	s.review(top.parent)
+	top.mark(chunk, chunkMap{zero: discarded})
+	s.scheduleCleanup(top.parent)
 	s.mu.Unlock()
 	return top.file.punch(Extent{Offset: start, Length: end - start})
 }

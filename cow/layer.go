@@ -73,7 +73,7 @@ func (l *layer) hold() *layer {
 func (s *DiskStore) release(l *layer) {
 	if l != nil {
 		l.holds--
-		s.review(l)
+		s.scheduleCleanup(l)
 	}
 }
 
@@ -160,7 +160,7 @@ func (s *DiskStore) saveLayer(l *layer) error {
 	}
 	l.saved, l.stored = changes, true
 	if len(entries) > 0 && !l.frozen {
-		s.review(l.parent)
+		s.scheduleCleanup(l.parent)
 	}
 	return nil
 }

@@ -165,8 +165,8 @@ func (f *layerFile) usage() (size, allocated int64, err error) {
 	return size, allocated, err
 }
 
-// tidy deletes a file that no layer has any more.
-func (f *layerFile) tidy(s *DiskStore) error {
+// run deletes a file that no layer has any more.
+func (f *layerFile) run(s *DiskStore) error {
 	f.readers.Wait()
 	var handle hostFile
 	f.pool.mu.Lock()
@@ -177,5 +177,5 @@ func (f *layerFile) tidy(s *DiskStore) error {
 	if handle != nil {
 		handle.Close()
 	}
-	return strayFile(f.name()).tidy(s)
+	return strayFile(f.name()).run(s)
 }

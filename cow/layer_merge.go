@@ -9,15 +9,15 @@ import (
 // Everything in this file runs on the background worker. Nobody else changes a frozen layer's
 // chunks, file or parent, so it reads those without a lock.
 
-// review schedules tidying for l, which may be nil, if no more than one child needs it. The caller holds mu.
-func (s *DiskStore) review(l *layer) {
+// scheduleCleanup queues l, which may be nil, if no more than one child needs it. The caller holds mu.
+func (s *DiskStore) scheduleCleanup(l *layer) {
 	if l != nil && !l.gone && l.holds == 0 && len(l.children) <= 1 {
 		s.schedule(l)
 	}
 }
 
-// tidy deletes a layer that nothing needs, and merges or trims one that only a child does.
-func (l *layer) tidy(s *DiskStore) error {
+// run deletes a layer that nothing needs, and merges or trims one that only a child does.
+func (l *layer) run(s *DiskStore) error {
 	s.mu.Lock()
 	if l.gone || l.holds > 0 || len(l.children) > 1 {
 		s.mu.Unlock()
@@ -28,7 +28,7 @@ func (l *layer) tidy(s *DiskStore) error {
 	}
 	if child == nil {
 		s.retire(l, l.file)
-		s.review(l.parent)
+		s.scheduleCleanup(l.parent)
 		s.mu.Unlock()
 		return nil
 	}
@@ -158,7 +158,7 @@ func (s *DiskStore) copyClusters(lower, upper *layer, from, to *layerFile, exten
 
 // commitMerge gives upper the merged contents. It keeps its id, so on disk the merge is the
 // replacement of one map file, and no child or name has to change.
-func (s *DiskStore) commitMerge(lower, upper *layer, unused, kept *layerFile, merged map[int64]*chunkMap) (bool, error) {
+func (s *DiskStore) commitMerge(lower, upper *layer, from, to *layerFile, merged map[int64]*chunkMap) (bool, error) {
 	lower.saving.Lock()
 	stored := lower.stored
 	if stored {
@@ -180,14 +180,15 @@ func (s *DiskStore) commitMerge(lower, upper *layer, unused, kept *layerFile, me
 		return false, nil
 	}
 	if stored {
-		if _, err := kept.sync(); err != nil {
+		if _, err := to.sync(); err != nil {
 			return false, err
 		}
 		var entries []byte
 		for chunk, m := range merged {
 			entries = appendMapEntry(entries, chunk, m)
 		}
-		if err := s.replaceMap(upper, layerHeader{id: upper.id, parent: lower.parent.storedID(), file: kept.id}, entries); err != nil {
+		header := layerHeader{id: upper.id, parent: lower.parent.storedID(), file: to.id}
+		if err := s.replaceMap(upper, header, entries); err != nil {
 			return false, err
 		}
 	}
@@ -197,14 +198,14 @@ func (s *DiskStore) commitMerge(lower, upper *layer, unused, kept *layerFile, me
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.retire(lower, unused)
-	upper.parent, upper.file, upper.chunks = lower.parent, kept, merged
+	s.retire(lower, from)
+	upper.parent, upper.file, upper.chunks = lower.parent, to, merged
 	if upper.parent != nil {
 		upper.parent.children[upper] = struct{}{}
 	}
 	s.merges++
-	s.review(upper)
-	s.review(upper.parent)
+	s.scheduleCleanup(upper)
+	s.scheduleCleanup(upper.parent)
 	return true, nil
 }
 

@@ -8,12 +8,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
-// Strategy is a way to hold memory so that it can be forked.
-type Strategy string
-
-// Spaces keeps each copy in a helper process that the host kernel clones. It needs Linux.
-const Spaces Strategy = "space"
-
 // MemoryConfig describes new memory.
 type MemoryConfig struct {
 	// Size is in bytes, and a multiple of 2 MiB.
@@ -90,7 +84,7 @@ func (m *Memory) Extents() ([]Extent, error) { return m.backing.Extents() }
 // ReadAt reads without unsharing anything, which suits bulk reads. Keep to Extents: on some
 // hosts, reading memory that was never written makes later forks slower.
 func (m *Memory) ReadAt(data []byte, offset int64) (int, error) {
-	if _, err := m.total([]Extent{{Offset: offset, Length: 0}}); err != nil {
+	if err := m.checkCovers([]Extent{{Offset: offset}}, nil); err != nil {
 		return 0, err
 	}
 	n := int(min(int64(len(data)), m.size-offset))
@@ -128,22 +122,20 @@ func (m *Memory) Scatter(data []byte, to []Extent) error {
 	return m.backing.Scatter(data, to)
 }
 
-func (m *Memory) total(extents []Extent) (sum int64, err error) {
+// checkCovers fails unless the extents lie within the memory, and are long enough for data.
+func (m *Memory) checkCovers(extents []Extent, data []byte) error {
+	var sum int64
 	for _, e := range extents {
 		if e.Offset < 0 || e.Length < 0 || e.Offset > m.size || e.Length > m.size-e.Offset {
-			return 0, fault.New(fault.Invalid, "%d bytes at %#x lie outside memory of %d bytes", e.Length, e.Offset, m.size)
+			return fault.New(fault.Invalid, "%d bytes at %#x lie outside memory of %d bytes",
+				e.Length, e.Offset, m.size)
 		}
 		sum += e.Length
 	}
-	return sum, nil
-}
-
-func (m *Memory) checkCovers(extents []Extent, data []byte) error {
-	sum, err := m.total(extents)
-	if err == nil && sum < int64(len(data)) {
+	if sum < int64(len(data)) {
 		return fault.New(fault.Invalid, "extents of %d bytes are too short for %d bytes", sum, len(data))
 	}
-	return err
+	return nil
 }
 
 // Usage measures this copy.

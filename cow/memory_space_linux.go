@@ -28,10 +28,11 @@ func newSpaceMemory(config MemoryConfig) (memoryBacking, error) {
 	}
 	address, size := space.Int(space.MemoryAddress), space.Int(config.Size)
 	var b space.Batch
-	b.Call(fmt.Sprintf("map %d MiB of memory", config.Size>>20), unix.SYS_MMAP, address, size, space.Int(unix.PROT_READ|unix.PROT_WRITE),
-		space.Int(unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED_NOREPLACE|unix.MAP_NORESERVE), space.Int(math.MaxUint64))
+	const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED_NOREPLACE | unix.MAP_NORESERVE
+	b.Call(fmt.Sprintf("map %d MiB of memory", config.Size>>20), unix.SYS_MMAP, address, size,
+		space.Int(unix.PROT_READ|unix.PROT_WRITE), space.Int(flags), space.Int(math.MaxUint64))
 	b.Call("keep memory out of core dumps", unix.SYS_MADVISE, address, size, space.Int(unix.MADV_DONTDUMP))
-	b.Try("ask for huge pages", unix.SYS_MADVISE, address, size, space.Int(unix.MADV_HUGEPAGE)) // forks are only slower without
+	b.Try("ask for huge pages", unix.SYS_MADVISE, address, size, space.Int(unix.MADV_HUGEPAGE)) // only for speed
 	if err := s.Run(&b); err != nil {
 		s.Close()
 		return nil, err

@@ -8,10 +8,16 @@ import (
 	"runtime"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/filemem"
 	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
+// Strategy is a way to hold memory so that it can be forked.
+type Strategy string
+
 const (
+	// Spaces keeps each copy in a helper process that the host kernel clones. It needs Linux.
+	Spaces Strategy = "space"
 	// Files maps memory privately from files that never change, and a fork writes the changed
 	// pages to a new one. VMs run inside the calling process. On macOS it means Workers.
 	// No guest may be running on such memory while it forks.
@@ -58,7 +64,30 @@ func newBacking(config MemoryConfig) (backing memoryBacking, strategy Strategy, 
 		if config.Strategy == "" {
 			source = " in $" + strategyVariable
 		}
-		err = fault.New(fault.Invalid, "unknown memory strategy %q%s; use %q, %q or %q", strategy, source, Spaces, Files, Workers)
+		err = fault.New(fault.Invalid, "unknown memory strategy %q%s; use %q, %q or %q",
+			strategy, source, Spaces, Files, Workers)
 	}
 	return backing, strategy, notice, err
+}
+
+// fileMemory is a private mapping of files that never change.
+type fileMemory struct{ *filemem.Memory }
+
+func newFileMemory(config MemoryConfig) (memoryBacking, error) {
+	memory, err := filemem.New(config.Size, config.Dir, config.Device)
+	return fileMemory{memory}, err
+}
+
+func (m fileMemory) fork() (memoryBacking, error) {
+	child, err := m.Fork()
+	return fileMemory{child}, err
+}
+
+func (m fileMemory) peek(data []byte, offset int64) error {
+	return m.Gather(data, []Extent{{Offset: offset, Length: int64(len(data))}})
+}
+
+func (m fileMemory) usage() (u MemoryUsage, err error) {
+	u.Private, u.Shared, u.Proportional, err = m.Usage()
+	return u, err
 }
