@@ -129,7 +129,8 @@ func (l *Local) execute(b *Batch) error {
 func (l *Local) noteDescriptor(b *Batch, c *call, request uint32) {
 	isIoctl := c.number == unix.SYS_IOCTL
 	switch {
-	case c.number == unix.SYS_EVENTFD2, c.number == unix.SYS_MEMFD_CREATE, isIoctl && (request == kvmCreateVM || request == kvmCreateVCPU):
+	case c.number == unix.SYS_EVENTFD2, c.number == unix.SYS_MEMFD_CREATE,
+		isIoctl && (request == kvmCreateVM || request == kvmCreateVCPU):
 		l.own(int(c.result), true)
 	case isIoctl && request == kvmCreateDevice:
 		const testOnly = 1 // KVM_CREATE_DEVICE_TEST

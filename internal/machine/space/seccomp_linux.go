@@ -58,13 +58,15 @@ func confine(b *Batch) error {
 		rules = append(rules, skipUnless(r.number, 5), load(argsAt+8*r.arg), mask, skipUnless(r.value, 1), allow, kill)
 	}
 	arch := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
-	filter := append([]unix.SockFilter{load(archAt), skipUnless(arch, uint8(len(rules)+1)), load(numberAt)}, append(rules, kill)...)
+	filter := []unix.SockFilter{load(archAt), skipUnless(arch, uint8(len(rules)+1)), load(numberAt)}
+	filter = append(append(filter, rules...), kill)
 	code, err := binary.Append(nil, le, filter)
 
 	program := b.Words(uint64(len(filter)), 0) // struct sock_fprog
 	b.Point(program, 8, b.Put(code))
 	b.Call("give up new privileges", unix.SYS_PRCTL, Int(unix.PR_SET_NO_NEW_PRIVS), Int(1))
 	// The guest chooses its own speculation controls; without the flag older hosts force theirs.
-	b.Call("install the seccomp filter", unix.SYS_SECCOMP, Int(unix.SECCOMP_SET_MODE_FILTER), Int(unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW), program)
+	b.Call("install the seccomp filter", unix.SYS_SECCOMP,
+		Int(unix.SECCOMP_SET_MODE_FILTER), Int(unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW), program)
 	return err
 }

@@ -15,7 +15,8 @@ import (
 
 var (
 	errClosed = fault.New(fault.WrongState, "the machine's memory is closed")
-	errKilled = fault.New(fault.GuestFailed, "the process that held the machine's memory was killed; the host may have run out of memory")
+	errKilled = fault.New(fault.GuestFailed,
+		"the process that held the machine's memory was killed; the host may have run out of memory")
 )
 
 // Space is one helper process.
@@ -198,7 +199,8 @@ func (s *Space) take(fd Int) (int, error) {
 	own, err := unix.PidfdGetfd(s.pidfd, int(fd), 0)
 	switch {
 	case errors.Is(err, unix.EPERM), errors.Is(err, unix.ENOSYS):
-		return -1, fmt.Errorf("%w: pidfd_getfd: %w (see kernel.yama.ptrace_scope, or the container's seccomp profile)", ErrNotAllowed, err)
+		return -1, fmt.Errorf("%w: pidfd_getfd: %w (see kernel.yama.ptrace_scope, or the container's seccomp profile)",
+			ErrNotAllowed, err)
 	case errors.Is(err, unix.EBADF), errors.Is(err, unix.ESRCH):
 		return -1, errKilled
 	case err != nil:

@@ -74,8 +74,11 @@ func execute(device *os.File) (int, error) {
 	}
 
 	var pid int
-	onPermanentThread(func() {
-		pid, err = syscall.ForkExec(fmt.Sprint("/proc/self/fd/", executableFD), []string{processName}, &syscall.ProcAttr{
+	started := make(chan struct{})
+	permanentThread() <- func() {
+		defer close(started)
+		path := fmt.Sprint("/proc/self/fd/", executableFD)
+		pid, err = syscall.ForkExec(path, []string{processName}, &syscall.ProcAttr{
 			Dir: "/",
 			Files: []uintptr{
 				deviceFD: device.Fd(), firstMailboxFD: uintptr(b.Value(boxes)),
@@ -84,7 +87,8 @@ func execute(device *os.File) (int, error) {
 			// Its own process group keeps a terminal's signals away.
 			Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 		})
-	})
+	}
+	<-started
 	if err != nil {
 		return 0, fmt.Errorf("start the stub: %w", err)
 	}
@@ -104,27 +108,18 @@ var permanentThread = sync.OnceValue(func() chan<- func() {
 	return work
 })
 
-func onPermanentThread(job func()) {
-	done := make(chan struct{})
-	permanentThread() <- func() {
-		defer close(done)
-		job()
-	}
-	<-done
-}
-
 // executable wraps the stub in an ELF file.
 func executable() ([]byte, error) {
 	const headerSize, segmentSize = 64, 56
 	const start = headerSize + 2*segmentSize
 	machine := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]
+	ident := [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)}
 	image, err := binary.Append(nil, le, struct {
 		header      elf.Header64
 		code, stack elf.Prog64
 	}{
 		elf.Header64{
-			Ident: [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)},
-			Type:  uint16(elf.ET_EXEC), Machine: uint16(machine), Version: uint32(elf.EV_CURRENT),
+			Ident: ident, Type: uint16(elf.ET_EXEC), Machine: uint16(machine), Version: uint32(elf.EV_CURRENT),
 			Entry: stubAddress + start, Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: 2,
 		},
 		elf.Prog64{

@@ -33,11 +33,13 @@ type thread struct {
 
 // AddThread implements Host. Batches that add threads must not be built concurrently.
 func (s *Space) AddThread(b *Batch) Thread {
-	const flags = unix.CLONE_VM | unix.CLONE_FS | unix.CLONE_FILES | unix.CLONE_SIGHAND | unix.CLONE_THREAD | unix.CLONE_SYSVSEM
+	const flags = unix.CLONE_VM | unix.CLONE_FS | unix.CLONE_FILES | unix.CLONE_SIGHAND |
+		unix.CLONE_THREAD | unix.CLONE_SYSVSEM
 	t := &thread{space: s, offset: s.threads % maxThreads * threadBoxSize, size: threadBoxSize, origin: b}
 	s.threads++
 	t.eventFD = AddEventFD(b)
-	t.tid = b.Call("start a thread", unix.SYS_CLONE, Int(flags), Int(0), Int(0), Int(0), Int(0), Int(mailboxesAddress+t.offset))
+	t.tid = b.Call("start a thread", unix.SYS_CLONE,
+		Int(flags), Int(0), Int(0), Int(0), Int(0), Int(mailboxesAddress+t.offset))
 	return t
 }
 

@@ -3,6 +3,9 @@ package virtio
 import (
 	"errors"
 	"fmt"
+	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // From virtio 1.2, section 5.2.
@@ -42,7 +45,8 @@ type Block struct {
 // NewBlock makes a disk of size bytes.
 func NewBlock(wiring Wiring, storage Storage, size int64, readOnly bool) *Block {
 	const segmentLimits, readOnlyFeature, flush, discardAndZero = 1<<1 | 1<<2, 1 << 5, 1 << 9, 1<<13 | 1<<14
-	d := description{name: "block", id: 2, features: indirectFeature | segmentLimits | flush | discardAndZero, queueSizes: []uint16{blockQueueSize}, config: make([]byte, 60)}
+	d := description{name: "block", id: 2, queueSizes: []uint16{blockQueueSize}, config: make([]byte, 60)}
+	d.features = indirectFeature | segmentLimits | flush | discardAndZero
 	if readOnly {
 		d.features = indirectFeature | segmentLimits | readOnlyFeature
 	}
@@ -110,16 +114,17 @@ func (b *Block) request(memory GuestMemory, c *chain) (cost int, err error) {
 	var failure error
 	switch {
 	case kind == blockRead:
-		failure = b.within(sector, uint64(out-1), func(offset int64) error { return b.storage.Read(reply[:out-1], offset) })
+		failure = b.within(sector, out-1, func(at int64) error { return b.storage.Read(reply[:out-1], at) })
 	case b.readOnly:
 		status = blockFailed
 	case kind == blockWrite:
-		failure = b.within(sector, uint64(len(payload)), func(offset int64) error { return b.storage.Write(payload, offset) })
+		failure = b.within(sector, len(payload), func(at int64) error { return b.storage.Write(payload, at) })
 	case kind == blockFlush:
 		failure, cost = b.storage.Flush(), maxBatchBytes
-	case (kind == blockDiscard || kind == blockWriteZeroes) && len(payload) == 16 && le.Uint32(payload[8:]) <= maxClearSectors:
-		length := uint64(le.Uint32(payload[8:])) * sectorSize
-		failure = b.within(le.Uint64(payload), length, func(offset int64) error { return b.storage.Zero(offset, int64(length)) })
+	case (kind == blockDiscard || kind == blockWriteZeroes) && len(payload) == 16 &&
+		le.Uint32(payload[8:]) <= maxClearSectors:
+		first, length := le.Uint64(payload), int(le.Uint32(payload[8:]))*sectorSize
+		failure = b.within(first, length, func(at int64) error { return b.storage.Zero(at, int64(length)) })
 		cost = maxBatchBytes / 16
 	default:
 		status = blockUnsupported
@@ -137,9 +142,50 @@ func (b *Block) request(memory GuestMemory, c *chain) (cost int, err error) {
 	return cost, memory.Scatter(reply, c.writable)
 }
 
-func (b *Block) within(sector, length uint64, do func(offset int64) error) error {
-	if sector > b.size/sectorSize || length > b.size-sector*sectorSize {
+func (b *Block) within(sector uint64, length int, do func(offset int64) error) error {
+	if sector > b.size/sectorSize || uint64(length) > b.size-sector*sectorSize {
 		return errBlockRange
 	}
 	return do(int64(sector * sectorSize))
 }
+
+// A guest's file system does not recover from a failed write, and the host's disk is often full
+// only until whatever filled it has failed and cleaned up. So a request waits a while for room.
+const (
+	roomTimeout = 10 * time.Second
+	roomRetry   = 100 * time.Millisecond
+)
+
+var errAwaitingRoom = errors.New("the request waits for room on the host")
+
+// roomWait leaves a request in its queue, so that a pause or fork does not wait for it.
+type roomWait struct {
+	wake        func()
+	timer       *time.Timer
+	first, last time.Time // refusals of the present shortage
+	waiting     bool
+}
+
+// again reports whether a request that ended with failure is to be served again, and sees to that.
+func (w *roomWait) again(failure error) bool {
+	w.waiting = false
+	if fault.CodeOf(failure) != fault.Exhausted {
+		return false
+	}
+	now := time.Now()
+	if now.Sub(w.last) > roomTimeout {
+		w.first = now
+	}
+	w.last, w.waiting = now, now.Sub(w.first) < roomTimeout
+	switch {
+	case !w.waiting:
+	case w.timer == nil:
+		w.timer = time.AfterFunc(roomRetry, w.wake)
+	default:
+		w.timer.Reset(roomRetry)
+	}
+	return w.waiting
+}
+
+// save has a copy look at the waiting request, since the timer stays behind.
+func (b *Block) save(state *State) { state.Kicked = b.room.waiting }

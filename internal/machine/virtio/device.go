@@ -75,7 +75,7 @@ type transportState struct {
 	QueueSel          uint32 `json:"queue_sel"`
 }
 
-// State is a quiet device as plain data.
+// State is a quiesced device as plain data.
 type State struct {
 	transportState
 	Queues []queueState `json:"queues"`
@@ -83,7 +83,7 @@ type State struct {
 	Vsock  *vsockState  `json:"vsock,omitempty"`
 }
 
-// Device is one virtio-mmio device. It starts quiet.
+// Device is one virtio-mmio device. It starts quiesced.
 type Device struct {
 	description
 	model  model
@@ -320,7 +320,7 @@ func (v *Device) Resume() {
 	v.startIfDue()
 }
 
-// Save reads a quiet device whose guest is paused.
+// Save reads a quiesced device whose guest is paused.
 func (v *Device) Save() State {
 	v.mu.Lock()
 	defer v.mu.Unlock()

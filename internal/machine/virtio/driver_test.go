@@ -40,7 +40,7 @@ const (
 	bufferStart = 0x10000
 )
 
-// driver plays the guest, on the test's goroutine: the device stays quiet, and serve runs it.
+// driver plays the guest, on the test's goroutine: the device stays quiesced, and serve runs it.
 type driver struct {
 	t          testing.TB
 	ram        ram

@@ -34,7 +34,8 @@ type Net struct {
 // NewNet makes a network card that is plugged into nothing.
 func NewNet(wiring Wiring) *Net {
 	const checksums, mtu, mac, mergedBuffers = 1<<0 | 1<<1, 1 << 3, 1 << 5, 1 << 15
-	d := description{name: "network", id: 1, features: checksums | mtu | mac | mergedBuffers, queueSizes: []uint16{512, 256}, config: make([]byte, 12)}
+	d := description{name: "network", id: 1, queueSizes: []uint16{512, 256}, config: make([]byte, 12)}
+	d.features = checksums | mtu | mac | mergedBuffers
 	copy(d.config, guestMAC)
 	le.PutUint16(d.config[10:], devices.MTU)
 	n := new(Net)

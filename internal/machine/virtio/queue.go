@@ -74,19 +74,6 @@ func total(extents []cow.Extent) (sum int) {
 	return sum
 }
 
-// appendCut appends the extents that cover length bytes of extents, after skip bytes.
-func appendCut(to, extents []cow.Extent, skip, length int) []cow.Extent {
-	for _, e := range extents {
-		skipped := min(skip, int(e.Length))
-		skip -= skipped
-		if n := min(length, int(e.Length)-skipped); n > 0 {
-			to = append(to, span(uint64(e.Offset)+uint64(skipped), n))
-			length -= n
-		}
-	}
-	return to
-}
-
 // slots returns where the count slots from Next lie.
 func (q *queue) slots(count int) []cow.Extent {
 	first := min(count, int(q.Size-q.Next))
@@ -121,16 +108,12 @@ func (q *queue) peek(count int) (chains []chain, more bool, err error) {
 			return q.chains, false, nil
 		}
 		c, err := q.parse(after[n*descriptorSize:])
-		switch {
-		case !errors.Is(err, errEndless):
-			if err != nil {
-				return nil, false, err
-			}
-		case n > 0:
+		switch endless := errors.Is(err, errEndless); {
+		case endless && n > 0:
 			return q.chains, true, nil
-		case count < int(q.Size):
+		case endless && count < int(q.Size):
 			return q.peek(int(q.Size))
-		default:
+		case err != nil:
 			return nil, false, err
 		}
 		q.chains = append(q.chains, c)
@@ -241,7 +224,12 @@ func (q *queue) transmit(maxPacket int, handle func(packet []byte)) (more bool, 
 func (q *queue) fill(chains []chain, data []byte) error {
 	var to []cow.Extent
 	for _, c := range chains {
-		to = appendCut(to, c.writable, 0, c.written)
+		left := c.written
+		for _, e := range c.writable {
+			if n := min(left, int(e.Length)); n > 0 {
+				to, left = append(to, span(uint64(e.Offset), n)), left-n
+			}
+		}
 	}
 	if err := q.memory.Scatter(data, to); err != nil {
 		return err
@@ -262,3 +250,49 @@ func borrow(size int) *scratch {
 }
 
 func (s *scratch) release() { scratches.Put(s) }
+
+var errEndless = errors.New("a descriptor chain does not end")
+
+// parse reads the chain at the start of ring.
+func (q *queue) parse(ring []byte) (c chain, err error) {
+	descriptors := ring
+	for last := false; !last; c.slots++ {
+		if len(ring) == c.slots*descriptorSize {
+			return c, errEndless
+		}
+		d := ring[c.slots*descriptorSize:][:descriptorSize]
+		flags := le.Uint16(d[descFlags:])
+		c.id, last, descriptors = le.Uint16(d[descID:]), flags&flagNext == 0, ring[:(c.slots+1)*descriptorSize]
+		if flags&flagIndirect == 0 {
+			continue
+		}
+		if !q.indirect || c.slots > 0 || !last {
+			return c, errors.New("a descriptor is indirect where that was not offered")
+		}
+		if descriptors, err = q.table(d); err != nil {
+			return c, err
+		}
+	}
+	start, readable := len(q.extents), 0
+	for d := range slices.Chunk(descriptors, descriptorSize) {
+		if le.Uint16(d[descFlags:])&flagWrite == 0 {
+			if start+readable < len(q.extents) {
+				return c, errors.New("a readable descriptor follows a writable one")
+			}
+			readable++
+		}
+		q.extents = append(q.extents, span(le.Uint64(d), int(le.Uint32(d[descLength:]))))
+	}
+	c.readable, c.writable = q.extents[start:][:readable], q.extents[start+readable:]
+	return c, nil
+}
+
+// table reads the descriptors that an indirect one points to. They are valid until the next call.
+func (q *queue) table(indirect []byte) ([]byte, error) {
+	size := int(le.Uint32(indirect[descLength:]))
+	if size == 0 || size%descriptorSize != 0 || size > int(q.Size)*descriptorSize {
+		return nil, fmt.Errorf("a table of descriptors has %d bytes", size)
+	}
+	q.lastTable = slices.Grow(q.lastTable[:0], size)[:size]
+	return q.lastTable, q.memory.Gather(q.lastTable, []cow.Extent{span(le.Uint64(indirect), size)})
+}

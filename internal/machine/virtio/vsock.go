@@ -81,7 +81,7 @@ type Vsock struct {
 
 	connsMu  sync.Mutex // guards the rest, and every conn
 	conns    map[link]*conn
-	due      []*conn // those that may have something to send, in turn
+	due      []*conn // those that may have something to send, round-robin
 	resets   []link
 	nextPort uint32
 	closed   error
@@ -89,7 +89,8 @@ type Vsock struct {
 
 // NewVsock makes a vsock device.
 func NewVsock(wiring Wiring) *Vsock {
-	d := description{name: "vsock", id: 19, queueSizes: []uint16{128, 128, 8}, config: le.AppendUint64(nil, devices.GuestCID)}
+	d := description{name: "vsock", id: 19, queueSizes: []uint16{128, 128, 8}}
+	d.config = le.AppendUint64(nil, devices.GuestCID)
 	v := &Vsock{conns: map[link]*conn{}}
 	v.Device = newDevice(d, v, wiring)
 	return v
@@ -105,9 +106,11 @@ func (v *Vsock) Dial(port uint32) (net.Conn, error) {
 		return nil, v.closed
 	}
 	if len(v.conns) >= maxConnections {
-		return nil, fault.New(fault.Exhausted, "the machine has %d open connections, which is the limit; close some", maxConnections)
+		return nil, fault.New(fault.Exhausted, "the machine has %d open connections, which is the limit; close some",
+			maxConnections)
 	}
-	c := newConn(v)
+	c := &conn{device: v, guestBufferSize: earlyCredit}
+	c.changed.L = &v.connsMu
 	for c.Host == 0 || v.conns[c.link] != nil {
 		c.link = link{Host: firstPort + v.nextPort%ports, Guest: port}
 		v.nextPort++

@@ -48,12 +48,6 @@ type conn struct {
 	failure      error  // set once the device has forgotten it
 }
 
-func newConn(device *Vsock) *conn {
-	c := &conn{device: device, guestBufferSize: earlyCredit}
-	c.changed.L = &device.connsMu
-	return c
-}
-
 func (c *conn) schedule() {
 	if c.failure != nil {
 		return
