@@ -16,6 +16,8 @@ import (
 )
 
 const (
+	// defaultConcurrency is the client's own: in the API, 0 is all.
+	defaultConcurrency = 4
 	// exploreCancelTimeout is how long the daemon has to remove the branches of a canceled exploration.
 	exploreCancelTimeout = time.Minute
 	// maxErrorLength, in characters, keeps a function's error within a frame.
@@ -106,7 +108,7 @@ func exploreRequest(candidates []Candidate, o ExploreOptions) wire.ExploreReques
 	request := wire.ExploreRequest{
 		ExploreOptions: types.ExploreOptions{
 			Image: o.Image, Registry: o.Registry, Env: o.Env, Dir: o.Dir,
-			MaxConcurrency: wire.Concurrency(o.MaxConcurrency), FirstSuccess: o.FirstSuccess,
+			MaxConcurrency: max(cmp.Or(o.MaxConcurrency, defaultConcurrency), 0), FirstSuccess: o.FirstSuccess,
 			ScoreCommand: o.ScoreCommand, Keep: o.Keep, KeepAll: o.KeepAll, Promote: o.Promote,
 		},
 		TimeoutMillis: wire.ToMillis(o.Timeout), TTLMillis: wire.ToMillis(o.TTL), ScoreCallback: o.Score != nil, Logs: o.Log != nil,

@@ -108,8 +108,14 @@ func (s *stream) sendInputs() <-chan struct{} {
 	go func() {
 		defer close(sent)
 		for _, produce := range s.inputs {
-			w := &inputWriter{stream: s}
-			if err := produce(wire.ChunkWriter(w.send)); w.refused {
+			refused := false
+			err := produce(wire.ChunkWriter(func(chunk []byte) error {
+				if refused = !s.takeCredit(len(chunk)) || s.frames.Send(wire.KindInput, chunk) != nil; refused {
+					return io.ErrClosedPipe
+				}
+				return nil
+			}))
+			if refused {
 				// The daemon's last frame, or the lack of one, says why.
 				return
 			} else if err != nil {
@@ -122,24 +128,15 @@ func (s *stream) sendInputs() <-chan struct{} {
 	return sent
 }
 
-type inputWriter struct {
-	*stream
-	refused bool
-}
-
-// send waits for credit.
-func (w *inputWriter) send(chunk []byte) error {
-	w.mu.Lock()
-	for w.credit < len(chunk) && w.cause == nil && !w.ended {
-		w.changed.Wait()
+// takeCredit waits until size bytes of input may be sent. It returns false if the call is over.
+func (s *stream) takeCredit(size int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.credit < size && s.cause == nil && !s.ended {
+		s.changed.Wait()
 	}
-	w.credit -= len(chunk)
-	w.refused = w.cause != nil || w.ended
-	w.mu.Unlock()
-	if w.refused = w.refused || w.frames.Send(wire.KindInput, chunk) != nil; w.refused {
-		return io.ErrClosedPipe
-	}
-	return nil
+	s.credit -= size
+	return s.cause == nil && !s.ended
 }
 
 // from sends what r gives as soon as it gives it.

@@ -37,6 +37,15 @@ func define[Request, Result any](id string, mode Mode, pattern, summary string) 
 	return Call[Request, Result]{route}
 }
 
+// SandboxPath starts the path of each route that acts on one sandbox.
+const SandboxPath = "/v1/sandboxes/{name}"
+
+// sandbox is define for a path under SandboxPath.
+func sandbox[Request, Result any](id string, mode Mode, pattern, summary string) Call[Request, Result] {
+	method, path, _ := strings.Cut(pattern, " ")
+	return define[Request, Result](id, mode, method+" "+SandboxPath+path, summary)
+}
+
 // MetricsPath answers in Prometheus's text format, and so is not a Call.
 const MetricsPath = "/metrics"
 
@@ -52,42 +61,42 @@ var (
 var (
 	List    = define[None, []types.Info]("listSandboxes", Plain, "GET /v1/sandboxes", "List the sandboxes, oldest first")
 	Create  = define[CreateRequest, types.Info]("createSandbox", Either, "POST /v1/sandboxes", "Create a sandbox; the input is one tar archive for each entry of copy")
-	Get     = define[None, types.Info]("getSandbox", Plain, "GET /v1/sandboxes/{name}", "Describe a sandbox briefly")
-	Inspect = define[None, types.Details]("inspectSandbox", Plain, "GET /v1/sandboxes/{name}/details", "Describe a sandbox in full")
-	Remove  = define[None, None]("removeSandbox", Plain, "DELETE /v1/sandboxes/{name}", "Delete a sandbox with its disk and checkpoints")
-	Pause   = define[None, types.Info]("pauseSandbox", Plain, "POST /v1/sandboxes/{name}/pause", "Stop a sandbox's CPUs")
-	Resume  = define[None, types.Info]("resumeSandbox", Plain, "POST /v1/sandboxes/{name}/resume", "Undo a pause")
-	Stop    = define[None, types.Info]("stopSandbox", Plain, "POST /v1/sandboxes/{name}/stop", "End a sandbox's processes and keep its disk")
-	Start   = define[None, types.Info]("startSandbox", Plain, "POST /v1/sandboxes/{name}/start", "Run a stopped or failed sandbox from its disk")
-	Rename  = define[NameRequest, types.Info]("renameSandbox", Plain, "POST /v1/sandboxes/{name}/rename", "Change a sandbox's name")
-	SetTTL  = define[TTLRequest, types.Info]("setTTL", Plain, "POST /v1/sandboxes/{name}/ttl", "Set when a sandbox is removed")
-	Publish = define[types.Port, types.Port]("publishPort", Plain, "POST /v1/sandboxes/{name}/ports", "Open a loopback port on the daemon's host that leads into the guest")
-	Fork    = define[ForkRequest, types.ForkResult]("fork", Plain, "POST /v1/sandboxes/{name}/fork", "Make running copies of a sandbox")
-	Explore = define[ExploreRequest, types.ExploreResult]("explore", Either, "POST /v1/sandboxes/{name}/explore", "Try each candidate in a fork, and keep the best")
+	Get     = sandbox[None, types.Info]("getSandbox", Plain, "GET", "Describe a sandbox briefly")
+	Inspect = sandbox[None, types.Details]("inspectSandbox", Plain, "GET /details", "Describe a sandbox in full")
+	Remove  = sandbox[None, None]("removeSandbox", Plain, "DELETE", "Delete a sandbox with its disk and checkpoints")
+	Pause   = sandbox[None, types.Info]("pauseSandbox", Plain, "POST /pause", "Stop a sandbox's CPUs")
+	Resume  = sandbox[None, types.Info]("resumeSandbox", Plain, "POST /resume", "Undo a pause")
+	Stop    = sandbox[None, types.Info]("stopSandbox", Plain, "POST /stop", "End a sandbox's processes and keep its disk")
+	Start   = sandbox[None, types.Info]("startSandbox", Plain, "POST /start", "Run a stopped or failed sandbox from its disk")
+	Rename  = sandbox[NameRequest, types.Info]("renameSandbox", Plain, "POST /rename", "Change a sandbox's name")
+	SetTTL  = sandbox[TTLRequest, types.Info]("setTTL", Plain, "POST /ttl", "Set when a sandbox is removed")
+	Publish = sandbox[types.Port, types.Port]("publishPort", Plain, "POST /ports", "Open a loopback port on the daemon's host that leads into the guest")
+	Fork    = sandbox[ForkRequest, types.ForkResult]("fork", Plain, "POST /fork", "Make running copies of a sandbox")
+	Explore = sandbox[ExploreRequest, types.ExploreResult]("explore", Either, "POST /explore", "Try each candidate in a fork, and keep the best")
 )
 
 // Commands and files.
 var (
-	Exec       = define[ExecRequest, ExecResult]("exec", Either, "POST /v1/sandboxes/{name}/exec", "Run a command, in a new container if image is given")
-	Containers = define[None, []types.Container]("listContainers", Plain, "GET /v1/sandboxes/{name}/containers", "List a sandbox's containers")
-	Logs       = define[LogsRequest, None]("containerLogs", Stream, "POST /v1/sandboxes/{name}/logs", "Send a detached container's output")
-	Kill       = define[KillRequest, None]("killContainer", Plain, "POST /v1/sandboxes/{name}/kill", "Signal a container's processes")
-	Stat       = define[PathRequest, types.FileInfo]("statFile", Plain, "POST /v1/sandboxes/{name}/stat", "Describe a file")
-	ReadFile   = define[PathRequest, None]("readFile", Stream, "POST /v1/sandboxes/{name}/read", "Send a file's contents")
-	WriteFile  = define[WriteRequest, None]("writeFile", Stream, "POST /v1/sandboxes/{name}/write", "Replace a file with the input, making its parent folders")
-	Upload     = define[PathRequest, None]("upload", Stream, "POST /v1/sandboxes/{name}/upload", "Unpack the input, a tar archive, in the guest")
-	Download   = define[PathRequest, None]("download", Stream, "POST /v1/sandboxes/{name}/download", "Send a tar archive of a file or folder")
-	Diff       = define[types.DiffOptions, []types.Change]("diff", Plain, "POST /v1/sandboxes/{name}/diff", "List the changes to the copied folder")
-	Patch      = define[types.DiffOptions, None]("patch", Stream, "POST /v1/sandboxes/{name}/patch", "Send those changes as a patch for git apply")
-	Changes    = define[types.DiffOptions, None]("exportChanges", Stream, "POST /v1/sandboxes/{name}/changes", "Send those changes in the form that kosa8 apply reads")
+	Exec       = sandbox[ExecRequest, ExecResult]("exec", Either, "POST /exec", "Run a command, in a new container if image is given")
+	Containers = sandbox[None, []types.Container]("listContainers", Plain, "GET /containers", "List a sandbox's containers")
+	Logs       = sandbox[LogsRequest, None]("containerLogs", Stream, "POST /logs", "Send a detached container's output")
+	Kill       = sandbox[KillRequest, None]("killContainer", Plain, "POST /kill", "Signal a container's processes")
+	Stat       = sandbox[PathRequest, types.FileInfo]("statFile", Plain, "POST /stat", "Describe a file")
+	ReadFile   = sandbox[PathRequest, None]("readFile", Stream, "POST /read", "Send a file's contents")
+	WriteFile  = sandbox[WriteRequest, None]("writeFile", Stream, "POST /write", "Replace a file with the input, making its parent folders")
+	Upload     = sandbox[PathRequest, None]("upload", Stream, "POST /upload", "Unpack the input, a tar archive, in the guest")
+	Download   = sandbox[PathRequest, None]("download", Stream, "POST /download", "Send a tar archive of a file or folder")
+	Diff       = sandbox[types.DiffOptions, []types.Change]("diff", Plain, "POST /diff", "List the changes to the copied folder")
+	Patch      = sandbox[types.DiffOptions, None]("patch", Stream, "POST /patch", "Send those changes as a patch for git apply")
+	Changes    = sandbox[types.DiffOptions, None]("exportChanges", Stream, "POST /changes", "Send those changes in the form that kosa8 apply reads")
 )
 
 // Checkpoints, snapshots and images.
 var (
-	Checkpoints    = define[None, []types.Checkpoint]("listCheckpoints", Plain, "GET /v1/sandboxes/{name}/checkpoints", "List a sandbox's checkpoints, oldest first")
-	Checkpoint     = define[types.CheckpointOptions, types.Checkpoint]("checkpoint", Plain, "POST /v1/sandboxes/{name}/checkpoints", "Record a sandbox as it is now")
-	Rewind         = define[RewindRequest, types.Checkpoint]("rewind", Plain, "POST /v1/sandboxes/{name}/rewind", "Put a sandbox back to a checkpoint")
-	Snapshot       = define[NameRequest, types.Snapshot]("createSnapshot", Plain, "POST /v1/sandboxes/{name}/snapshot", "Store a sandbox as a snapshot")
+	Checkpoints    = sandbox[None, []types.Checkpoint]("listCheckpoints", Plain, "GET /checkpoints", "List a sandbox's checkpoints, oldest first")
+	Checkpoint     = sandbox[types.CheckpointOptions, types.Checkpoint]("checkpoint", Plain, "POST /checkpoints", "Record a sandbox as it is now")
+	Rewind         = sandbox[RewindRequest, types.Checkpoint]("rewind", Plain, "POST /rewind", "Put a sandbox back to a checkpoint")
+	Snapshot       = sandbox[NameRequest, types.Snapshot]("createSnapshot", Plain, "POST /snapshot", "Store a sandbox as a snapshot")
 	Snapshots      = define[None, []types.Snapshot]("listSnapshots", Plain, "GET /v1/snapshots", "List the snapshots, oldest first")
 	RemoveSnapshot = define[None, None]("removeSnapshot", Plain, "DELETE /v1/snapshots/{name}", "Delete a snapshot")
 	Restore        = define[RestoreRequest, types.Info]("restoreSnapshot", Plain, "POST /v1/snapshots/{name}/restore", "Make a running sandbox from a snapshot")

@@ -14,12 +14,12 @@ func (a *app) checkpointCommand() *cobra.Command {
 	var options client.CheckpointOptions
 	cmd := a.onSandbox("checkpoint NAME", "Record a sandbox as it is now, to rewind to later", func(ctx context.Context, s *client.Sandbox, _ []string) error {
 		start := time.Now()
-		checkpoint, err := s.Checkpoint(ctx, options)
+		point, err := s.Checkpoint(ctx, options)
 		if err != nil {
 			return err
 		}
-		a.warn(checkpoint.Warning, checkpoint.Error)
-		return a.print(checkpoint, line("made checkpoint %s of %s in %.0fms", checkpointText(checkpoint), s.Name(), elapsed(start)))
+		a.warn(point.Warning, point.Error)
+		return a.print(point, line("made checkpoint %s of %s in %.0fms", checkpointText(point), s.Name(), elapsed(start)))
 	})
 	cmd.Long = `Record a sandbox's memory, processes and disk, for the cost of a fork. The checkpoint can
 be rewound to at once, and is written to disk in the background. The last 10 are kept.`
@@ -27,10 +27,7 @@ be rewound to at once, and is written to disk in the background. The last 10 are
   kosa8 rewind web --to before-upgrade`
 	valueFlag(cmd.Flags(), &options.Label, "label", "", "label the checkpoint `L`, for rewind --to", parseText)
 	cmd.Flags().BoolVar(&options.Wait, "wait", false, "return only once the checkpoint would survive a crash")
-
-	ls := a.onSandbox("ls NAME", "List a sandbox's checkpoints, oldest first", a.listCheckpoints)
-	ls.Aliases = []string{"list"}
-	cmd.AddCommand(ls)
+	cmd.AddCommand(a.onSandbox("ls NAME", "List a sandbox's checkpoints, oldest first", a.listCheckpoints))
 	return cmd
 }
 
@@ -56,11 +53,11 @@ func (a *app) rewindCommand() *cobra.Command {
 	var to string
 	cmd := a.onSandbox("rewind NAME", "Put a sandbox back to a checkpoint", func(ctx context.Context, s *client.Sandbox, _ []string) error {
 		start := time.Now()
-		checkpoint, err := s.Rewind(ctx, to)
+		point, err := s.Rewind(ctx, to)
 		if err != nil {
 			return err
 		}
-		return a.print(checkpoint, line("rewound %s to %s in %.0fms", s.Name(), checkpointText(checkpoint), elapsed(start)))
+		return a.print(point, line("rewound %s to %s in %.0fms", s.Name(), checkpointText(point), elapsed(start)))
 	})
 	cmd.Long = `Put a sandbox back to a checkpoint. It keeps its name, its ports and all its checkpoints,
 later ones included. If the rewind fails, the sandbox is as it was.`

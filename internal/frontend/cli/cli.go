@@ -4,9 +4,17 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
+	"strconv"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
 // Streams are a command's standard streams. One that is an *os.File may be a terminal.
@@ -75,4 +83,60 @@ func section(root *cobra.Command, title string, commands ...*cobra.Command) {
 		cmd.GroupID = title
 	}
 	root.AddCommand(commands...)
+}
+
+// remote makes a command that calls the daemon, which the client starts when a call needs it.
+func (a *app) remote(use, short string, run func(context.Context, *client.Client, []string) error) *cobra.Command {
+	return command(use, short, func(ctx context.Context, args []string) error {
+		c, err := client.New(client.Options{Notice: func(text string) { a.warn(text) }})
+		if err != nil {
+			return err
+		}
+		return run(ctx, c, args)
+	})
+}
+
+// onSandbox makes a command whose first argument names a sandbox. Run gets the arguments after that.
+func (a *app) onSandbox(use, short string, run func(context.Context, *client.Sandbox, []string) error) *cobra.Command {
+	return completing(a.remote(use, short, func(ctx context.Context, c *client.Client, args []string) error {
+		return run(ctx, c.Sandbox(args[0]), args[1:])
+	}), sandboxNames)
+}
+
+const (
+	statusFailure    = 1
+	statusUsage      = 2
+	statusExecFailed = 125 // kosa8's own failure, where other statuses belong to a guest command
+	statusSignalled  = 128 // plus the signal
+)
+
+// exitStatus ends a command that has already said all it has to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }
+
+// conclude reports a command's error, and returns the exit status.
+func (a *app) conclude(ctx context.Context, cmd *cobra.Command, args []string, err error) int {
+	if status, reported := errors.AsType[exitStatus](err); reported || err == nil {
+		return int(status)
+	}
+	status := statusFailure
+	_, wrongUsage := errors.AsType[usageError](err)
+	switch signal, interrupted := errors.AsType[interruption](context.Cause(ctx)); {
+	case interrupted && fault.CodeOf(err) == fault.Canceled:
+		status, err, wrongUsage = statusSignalled+int(signal), fault.New(fault.Canceled, "%w", signal), false
+	case wrongUsage:
+		status, a.json = statusUsage, asksForJSON(cmd, args)
+	case runsGuestCommand(cmd):
+		status = statusExecFailed
+	}
+
+	if a.json && a.printJSON(wire.Fail(err)) == nil {
+		return status
+	}
+	fmt.Fprintln(a.Stderr, "kosa8:", termtext.Block(err.Error()))
+	if wrongUsage {
+		fmt.Fprintln(a.Stderr, usageHint(cmd))
+	}
+	return status
 }

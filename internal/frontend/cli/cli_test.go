@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 
@@ -29,9 +30,9 @@ func kosa8(t *testing.T, args ...string) result {
 	return result{stdout.String(), stderr.String(), status}
 }
 
-func (r result) problem(t *testing.T) problem {
+func (r result) problem(t *testing.T) wire.Cause {
 	t.Helper()
-	var document struct{ Error problem }
+	var document struct{ Error wire.Cause }
 	if err := json.Unmarshal([]byte(r.stdout), &document); err != nil || document.Error.Message == "" {
 		t.Fatalf("not a failure in JSON (%v): %+v", err, r)
 	}

@@ -11,35 +11,34 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
-func (a *app) psCommand() *cobra.Command {
-	return a.onSandbox("ps NAME", "List a sandbox's containers", func(ctx context.Context, s *client.Sandbox, _ []string) error {
-		containers, err := s.Containers(ctx)
-		if err != nil {
-			return err
+func (a *app) listContainers(ctx context.Context, s *client.Sandbox, _ []string) error {
+	containers, err := s.Containers(ctx)
+	if err != nil {
+		return err
+	}
+	rows := table{{"ID", "IMAGE", "STATE", "COMMAND"}}
+	for _, c := range containers {
+		state := c.State
+		if state == "exited" {
+			state = fmt.Sprintf("exited (%d)", c.ExitCode)
 		}
-		rows := table{{"ID", "IMAGE", "STATE", "COMMAND"}}
-		for _, c := range containers {
-			state := c.State
-			if state == "exited" {
-				state = fmt.Sprintf("exited (%d)", c.ExitCode)
-			}
-			rows.add(c.ID, termtext.Cell(c.Image, maxCellWidth), state, termtext.Cell(strings.Join(c.Args, " "), maxCellWidth))
-		}
-		return a.print(list(containers), rows.String())
-	})
+		rows.add(c.ID, termtext.Cell(c.Image, maxCellWidth), state, termtext.Cell(strings.Join(c.Args, " "), maxCellWidth))
+	}
+	return a.print(list(containers), rows.String())
 }
 
 func (a *app) logsCommand() *cobra.Command {
 	var follow bool
 	cmd := a.onSandbox("logs NAME ID", "Print a detached container's output", func(ctx context.Context, s *client.Sandbox, args []string) error {
-		output := a.guestOutput()
-		if err := s.Logs(ctx, args[0], follow, output.stdout, output.stderr); err != nil {
+		stdout, stderr, output := a.guestOutput()
+		if err := s.Logs(ctx, args[0], follow, stdout, stderr); err != nil {
 			return err
 		}
-		return a.print(output.captured(), "")
+		return a.print(output(), "")
 	})
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the container ends")
 	return completing(cmd, sandboxNames, containerIDs)
@@ -60,16 +59,15 @@ func (a *app) killCommand() *cobra.Command {
 // linuxSignal returns the guest's number for a signal, which may not be the host's, or 0 for an unknown name.
 func linuxSignal(name string) int {
 	return 1 + slices.Index(strings.Fields(`HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT
-		CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS`), name)
+		CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS`), strings.TrimPrefix(name, "SIG"))
 }
 
 func parseSignal(text string) (int, error) {
-	const lastSignal = 64
 	number, err := strconv.Atoi(text)
 	if err != nil {
-		number = linuxSignal(strings.TrimPrefix(strings.ToUpper(text), "SIG"))
+		number = linuxSignal(strings.ToUpper(text))
 	}
-	if number < 1 || number > lastSignal {
+	if types.CheckSignal(number) != nil {
 		return 0, errors.New("give a name such as TERM, or a number from 1 to 64")
 	}
 	return number, nil

@@ -113,11 +113,7 @@ func (a *app) startDaemonCommand() *cobra.Command {
 		if err := flags.check(); err != nil {
 			return err
 		}
-		status, err := c.StartDaemon(ctx, flags.args()...)
-		if err != nil {
-			return err
-		}
-		return a.print(status, statusText(status))
+		return a.printStatus(c.StartDaemon(ctx, flags.args()...))
 	})
 	cmd.Long = "Start the daemon in the background, unless it is running. Other commands do so when they\nneed it.\n\n" + listenHelp
 	flags.register(cmd.Flags())
@@ -125,22 +121,22 @@ func (a *app) startDaemonCommand() *cobra.Command {
 }
 
 func (a *app) daemonStatus(ctx context.Context, c *client.Client, _ []string) error {
-	status, err := c.Status(ctx)
+	return a.printStatus(c.Status(ctx))
+}
+
+func (a *app) printStatus(status client.Status, err error) error {
 	if err != nil {
 		return err
 	}
-	return a.print(status, statusText(status))
-}
-
-func statusText(status client.Status) string {
 	if !status.Running {
-		return "the daemon is not running\n"
+		return a.print(status, "the daemon is not running\n")
 	}
-	text := line("the daemon is running: pid %d, version %s, %s", status.PID, status.Version, plural(status.Sandboxes, "sandbox", "sandboxes"))
+	text := line("the daemon is running: pid %d, version %s, %s",
+		status.PID, status.Version, countSandboxes(status.Sandboxes))
 	if status.Listen != "" {
 		text += line("it listens on %s", status.Listen)
 	}
-	return text
+	return a.print(status, text)
 }
 
 func (a *app) stopDaemon(ctx context.Context, c *client.Client, _ []string) error {

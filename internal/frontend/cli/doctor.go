@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/doctor"
 	"github.com/kosa8-vmm/kosa8/sandbox"
@@ -20,7 +21,7 @@ type doctorCommand struct {
 	report   struct {
 		OK     bool           `json:"ok"`
 		Checks []doctor.Check `json:"checks"`
-		Error  *problem       `json:"error,omitempty"` // of the first check that failed
+		Error  *wire.Cause    `json:"error,omitempty"` // of the first check that failed
 	}
 }
 
@@ -62,7 +63,7 @@ func (c *doctorCommand) run(ctx context.Context, daemon *client.Client, _ []stri
 func (c *doctorCommand) add(check doctor.Check) {
 	c.report.Checks = append(c.report.Checks, check)
 	if check.Err != nil && c.report.Error == nil {
-		c.report.Error = new(problemOf(check.Err))
+		c.report.Error = new(wire.Fail(check.Err).Error)
 	}
 	if c.json {
 		return

@@ -111,8 +111,8 @@ func (c *execCommand) run(ctx context.Context, s *client.Sandbox, _ []string) (e
 	if c.command.Env, err = c.env.resolve(); err != nil {
 		return err
 	}
-	output := c.guestOutput()
-	c.command.Stdout, c.command.Stderr = output.stdout, output.stderr
+	stdout, stderr, output := c.guestOutput()
+	c.command.Stdout, c.command.Stderr = stdout, stderr
 	if c.interactive {
 		c.command.Stdin = c.Stdin
 	}
@@ -141,7 +141,7 @@ func (c *execCommand) run(ctx context.Context, s *client.Sandbox, _ []string) (e
 	if err := c.print(struct {
 		client.Exit
 		captured
-	}{exit, output.captured()}, text); err != nil {
+	}{exit, output()}, text); err != nil {
 		return err
 	}
 	if exit.Code < 0 || exit.Code > 255 { // the host would keep only the low byte, which may be 0
@@ -150,29 +150,19 @@ func (c *execCommand) run(ctx context.Context, s *client.Sandbox, _ []string) (e
 	return exitStatus(exit.Code)
 }
 
-// guestOutput is where a guest's streams go: to ours untouched, or with --json into the result.
-type guestOutput struct {
-	stdout, stderr io.Writer
-	tails          []*termtext.Tail
-}
-
 type captured struct {
 	Stdout    string `json:"stdout"`
 	Stderr    string `json:"stderr"`
 	Truncated bool   `json:"truncated"`
 }
 
-func (a *app) guestOutput() guestOutput {
+// guestOutput returns where a guest's streams go: to ours untouched, or with --json into the result.
+func (a *app) guestOutput() (stdout, stderr io.Writer, result func() captured) {
 	if !a.json {
-		return guestOutput{stdout: a.Stdout, stderr: a.Stderr}
+		return a.Stdout, a.Stderr, func() captured { return captured{} }
 	}
-	stdout, stderr := termtext.NewTail(maxCaptured), termtext.NewTail(maxCaptured)
-	return guestOutput{stdout, stderr, []*termtext.Tail{stdout, stderr}}
-}
-
-func (o guestOutput) captured() captured {
-	if o.tails == nil {
-		return captured{}
+	out, errs := termtext.NewTail(maxCaptured), termtext.NewTail(maxCaptured)
+	return out, errs, func() captured {
+		return captured{out.String(), errs.String(), out.Truncated() || errs.Truncated()}
 	}
-	return captured{o.tails[0].String(), o.tails[1].String(), slices.ContainsFunc(o.tails, (*termtext.Tail).Truncated)}
 }

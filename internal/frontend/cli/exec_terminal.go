@@ -5,6 +5,7 @@ import (
 	"os"
 	"syscall"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/kosa8-vmm/kosa8/client"
@@ -12,12 +13,6 @@ import (
 
 // maxInterrupts is how many SIGINTs and SIGTERMs a guest command may survive before the next one kills it.
 const maxInterrupts = 2
-
-// forwarded gives Linux's name for each signal that is passed on.
-var forwarded = map[syscall.Signal]string{
-	syscall.SIGHUP: "HUP", syscall.SIGINT: "INT", syscall.SIGQUIT: "QUIT", syscall.SIGTERM: "TERM",
-	syscall.SIGUSR1: "USR1", syscall.SIGUSR2: "USR2",
-}
 
 // attend lends our terminal and signals to a guest command until it ends.
 func (c *execCommand) attend(process *client.Process) (client.Exit, error) {
@@ -68,8 +63,8 @@ func (c *execCommand) relaySignals(process *client.Process, extra []os.Signal) (
 			case signal := <-queue:
 				if signal == syscall.SIGWINCH {
 					_ = process.Resize(c.terminalSize())
-				} else if name, ok := forwarded[signal]; ok {
-					_ = process.Signal(linuxSignal(name))
+				} else if signal != syscall.SIGPIPE {
+					_ = process.Signal(linuxSignal(unix.SignalName(signal)))
 				}
 			}
 		}

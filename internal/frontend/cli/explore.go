@@ -13,7 +13,6 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
-	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/base/textfile"
 )
@@ -30,7 +29,7 @@ type exploreCommand struct {
 }
 
 func (a *app) exploreCommand() *cobra.Command {
-	c := &exploreCommand{app: a, options: client.ExploreOptions{MaxConcurrency: wire.AllAtOnce}}
+	c := &exploreCommand{app: a, options: client.ExploreOptions{MaxConcurrency: -1}} // all at once
 	cmd := a.onSandbox("explore NAME", "Try each variant in its own fork, and keep the winner", c.run)
 	cmd.Long = `Fork a sandbox once for each variant, all from the same instant, and run each variant
 once, as sh -c CMD. The winner is the fastest branch that exited with 0, or with --score

@@ -18,7 +18,7 @@ func (a *app) forkCommand() *cobra.Command {
 			return err
 		}
 		a.warn(result.Warning)
-		text := line("forked %s into %s in %.0fms", result.Parent, plural(len(result.Sandboxes), "sandbox", "sandboxes"), result.DurationMS)
+		text := line("forked %s into %s in %.0fms", result.Parent, countSandboxes(len(result.Sandboxes)), result.DurationMS)
 		for _, child := range result.Sandboxes {
 			cells := append([]string{child.Name, child.IP}, mapped(child.Ports, portText)...)
 			text += "  " + strings.Join(mapped(cells, termtext.Line), "\t") + "\n"

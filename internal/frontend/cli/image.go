@@ -16,11 +16,7 @@ pull also asks the registry whether a known tag has moved.
 REF is ` + imageForms + `.
 Logins come from Docker's configuration and credential helpers.`
 	ls := a.remote("ls", "List stored images", a.listImages)
-	ls.Aliases = []string{"list"}
-	rm := a.remote("rm REF...", "Remove images that no sandbox uses", func(ctx context.Context, c *client.Client, refs []string) error {
-		return a.removeEach(refs, func(ref string) error { return c.RemoveImage(ctx, ref) })
-	})
-	rm.Aliases = []string{"remove", "delete"}
+	rm := a.removal("rm REF...", "Remove images that no sandbox uses", (*client.Client).RemoveImage)
 	return group("image", "Fetch, list and remove images", pull, ls, completing(rm, imageNames))
 }
 

@@ -47,7 +47,6 @@ func (a *app) listCommand() *cobra.Command {
 		}
 		return a.print(list(infos), rows.String())
 	})
-	cmd.Aliases = []string{"list"}
 	cmd.Flags().BoolVar(&asTree, "tree", false, "show each fork under its parent")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the names")
 	return cmd
@@ -58,8 +57,6 @@ func walkTree(infos []client.Info, visit func(prefix string, info client.Info)) 
 	listed, children := map[string]bool{}, map[string][]client.Info{}
 	for _, info := range infos {
 		listed[info.Name] = true
-	}
-	for _, info := range infos {
 		children[info.Parent] = append(children[info.Parent], info)
 	}
 	var walk func(info client.Info, prefix, indent string)
@@ -80,14 +77,12 @@ func walkTree(infos []client.Info, visit func(prefix string, info client.Info)) 
 	}
 }
 
-func (a *app) inspectCommand() *cobra.Command {
-	return a.onSandbox("inspect NAME", "Describe a sandbox, with its memory use and refused traffic", func(ctx context.Context, s *client.Sandbox, _ []string) error {
-		details, err := s.Inspect(ctx)
-		if err != nil {
-			return err
-		}
-		return a.print(details, describe(details))
-	})
+func (a *app) inspect(ctx context.Context, s *client.Sandbox, _ []string) error {
+	details, err := s.Inspect(ctx)
+	if err != nil {
+		return err
+	}
+	return a.print(details, describe(details))
 }
 
 func describe(d client.Details) string {

@@ -55,6 +55,11 @@ func line(format string, args ...any) string {
 	return termtext.Line(fmt.Sprintf(format, args...)) + "\n"
 }
 
+// lines formats one line for each item.
+func lines(format string, items []string) string {
+	return strings.Join(mapped(items, func(item string) string { return line(format, item) }), "")
+}
+
 func (a *app) notice(format string, args ...any) { fmt.Fprint(a.Stderr, line(format, args...)) }
 
 // warn shows each warning that is not empty.
@@ -94,8 +99,8 @@ func indent(text string) string {
 }
 
 func lastLines(text string, count int) string {
-	lines := strings.Split(strings.TrimRight(text, "\r\n"), "\n")
-	return strings.Join(lines[max(0, len(lines)-count):], "\n")
+	all := strings.Split(strings.TrimRight(text, "\r\n"), "\n")
+	return strings.Join(all[max(0, len(all)-count):], "\n")
 }
 
 // list keeps an empty result from being JSON's null.
@@ -106,11 +111,11 @@ func list[T any](items []T) []T {
 	return items
 }
 
-func plural(count int, one, many string) string {
+func countSandboxes(count int) string {
 	if count == 1 {
-		return "1 " + one
+		return "1 sandbox"
 	}
-	return fmt.Sprintf("%d %s", count, many)
+	return fmt.Sprintf("%d sandboxes", count)
 }
 
 func age(since time.Time) string { return roughly(time.Since(since)) + " ago" }

@@ -25,11 +25,7 @@ func (a *app) port(ctx context.Context, s *client.Sandbox, args []string) error 
 		if err != nil {
 			return err
 		}
-		text := ""
-		for _, port := range info.Ports {
-			text += line("%s", portText(port))
-		}
-		return a.print(list(info.Ports), text)
+		return a.print(list(info.Ports), lines("%s", mapped(info.Ports, portText)))
 	}
 	port, err := parsePublished(args[0])
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/vbauerster/mpb/v8"
@@ -29,10 +30,8 @@ type display struct {
 }
 
 type row struct {
-	bar *mpb.Bar
-
-	mu     sync.Mutex
-	status func() string
+	bar    *mpb.Bar
+	status atomic.Pointer[func() string]
 }
 
 func (a *app) liveDisplay() *display { return &display{terminal: a.Stderr, rows: map[string]*row{}} }
@@ -45,28 +44,23 @@ func (d *display) set(name string, status func() string, filler mpb.BarFillerBui
 		return nil
 	}
 	if r := d.rows[name]; r != nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.status = status
+		r.status.Store(&status)
 		return r.bar
 	}
 	if d.progress == nil {
 		d.progress = mpb.New(mpb.WithOutput(d.terminal), mpb.WithRefreshRate(100*time.Millisecond))
 	}
-	r := &row{status: status}
-	bar, err := d.progress.Add(0, filler.Build(), mpb.BarWidth(barWidth), mpb.AppendDecorators(suffix), mpb.PrependDecorators(
-		decor.Name(termtext.Line(name), decor.WCSyncSpaceR), decor.Any(r.currentStatus, decor.WCSyncSpaceR)))
+	r := new(row)
+	r.status.Store(&status)
+	current := func(decor.Statistics) string { return termtext.Line((*r.status.Load())()) }
+	bar, err := d.progress.Add(0, filler.Build(), mpb.BarWidth(barWidth), mpb.AppendDecorators(suffix),
+		mpb.PrependDecorators(decor.Name(termtext.Line(name), decor.WCSyncSpaceR),
+			decor.Any(current, decor.WCSyncSpaceR)))
 	if err != nil { // the terminal is gone
 		return nil
 	}
 	r.bar, d.rows[name] = bar, r
 	return bar
-}
-
-func (r *row) currentStatus(decor.Statistics) string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return termtext.Line(r.status())
 }
 
 func (d *display) close() {

@@ -16,8 +16,11 @@ const maxCallsAtOnce = 16
 
 func (a *app) sandboxCommand() *cobra.Command {
 	return group("sandbox", "Create sandboxes, run commands in them, and manage them",
-		a.createCommand(), a.execCommand(), a.runCommand(), a.psCommand(), a.logsCommand(), a.killCommand(),
-		a.listCommand(), a.inspectCommand(), a.copyCommand(), a.portCommand(), a.renameCommand(), a.removeCommand(),
+		a.createCommand(), a.execCommand(), a.runCommand(), a.logsCommand(), a.killCommand(),
+		a.listCommand(), a.copyCommand(), a.portCommand(), a.removeCommand(),
+		a.onSandbox("ps NAME", "List a sandbox's containers", a.listContainers),
+		a.onSandbox("inspect NAME", "Describe a sandbox, with its memory use and refused traffic", a.inspect),
+		a.onSandbox("rename NAME NEW", "Change a sandbox's name", a.rename),
 		a.stateCommand("pause", "paused", "Stop sandboxes' CPUs, and keep their memory", (*client.Sandbox).Pause),
 		a.stateCommand("resume", "resumed", "Let paused sandboxes run again", (*client.Sandbox).Resume),
 		a.stateCommand("stop", "stopped", "End sandboxes' processes, and keep their disks", (*client.Sandbox).Stop),
@@ -43,27 +46,27 @@ func (a *app) stateCommand(verb, done, short string, change func(*client.Sandbox
 
 func (a *app) removeCommand() *cobra.Command {
 	var force bool
-	cmd := a.remote("rm NAME...", "Remove sandboxes in any state, with their disks and checkpoints",
-		func(ctx context.Context, c *client.Client, names []string) error {
-			return a.removeEach(names, func(name string) error {
-				err := c.Sandbox(name).Remove(ctx)
-				if force && fault.CodeOf(err) == fault.NotFound {
-					return errSkipped
-				}
-				return err
-			})
-		})
-	cmd.Aliases = []string{"remove", "delete"}
+	remove := func(c *client.Client, ctx context.Context, name string) error {
+		err := c.Sandbox(name).Remove(ctx)
+		if force && fault.CodeOf(err) == fault.NotFound {
+			return errSkipped
+		}
+		return err
+	}
+	cmd := a.removal("rm NAME...", "Remove sandboxes in any state, with their disks and checkpoints", remove)
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "ignore a name that no sandbox has")
 	return completing(cmd, sandboxNames)
 }
 
-func (a *app) removeEach(names []string, remove func(name string) error) error {
-	removed, err := a.forEach(names, "removed", remove)
-	if err != nil {
-		return err
-	}
-	return a.print(map[string][]string{"removed": list(removed)}, "")
+// removal makes a command that removes each of its arguments.
+func (a *app) removal(use, short string, remove func(*client.Client, context.Context, string) error) *cobra.Command {
+	return a.remote(use, short, func(ctx context.Context, c *client.Client, names []string) error {
+		removed, err := a.forEach(names, "removed", func(name string) error { return remove(c, ctx, name) })
+		if err != nil {
+			return err
+		}
+		return a.print(map[string][]string{"removed": list(removed)}, "")
+	})
 }
 
 var errSkipped = errors.New("skipped")
@@ -86,28 +89,26 @@ func (a *app) forEach(names []string, done string, act func(name string) error) 
 	_ = calls.Wait() // the errors are in failures
 
 	var errs []error
-	text := ""
 	for i, err := range failures {
 		repeats := func(earlier error) bool { return earlier.Error() == err.Error() }
 		if err == nil {
-			succeeded, text = append(succeeded, names[i]), text+line("%s %s", done, names[i])
+			succeeded = append(succeeded, names[i])
 		} else if !errors.Is(err, errSkipped) && !slices.ContainsFunc(errs, repeats) {
 			errs = append(errs, err)
 		}
 	}
 	if !a.json {
-		errs = append(errs, a.print(nil, text))
+		errs = append(errs, a.print(nil, lines(done+" %s", succeeded)))
 	}
 	return succeeded, errors.Join(errs...)
 }
 
-func (a *app) renameCommand() *cobra.Command {
-	return completing(a.remote("rename NAME NEW", "Change a sandbox's name", func(ctx context.Context, c *client.Client, args []string) error {
-		if err := c.Sandbox(args[0]).Rename(ctx, args[1]); err != nil {
-			return err
-		}
-		return a.printInfo(ctx, c.Sandbox(args[1]), line("renamed %s to %s", args[0], args[1]))
-	}), sandboxNames)
+func (a *app) rename(ctx context.Context, s *client.Sandbox, args []string) error {
+	text := line("renamed %s to %s", s.Name(), args[0])
+	if err := s.Rename(ctx, args[0]); err != nil {
+		return err
+	}
+	return a.printInfo(ctx, s, text)
 }
 
 // printInfo prints text and a sandbox's published ports, or with --json its description.
@@ -116,10 +117,7 @@ func (a *app) printInfo(ctx context.Context, s *client.Sandbox, text string) err
 	if err != nil {
 		return err
 	}
-	for _, port := range info.Ports {
-		text += line("  %s", portText(port))
-	}
-	return a.print(info, text)
+	return a.print(info, text+lines("  %s", mapped(info.Ports, portText)))
 }
 
 func (a *app) pruneCommand() *cobra.Command {
@@ -129,13 +127,7 @@ func (a *app) pruneCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		text := ""
-		for _, name := range result.Sandboxes {
-			text += line("removed sandbox %s", name)
-		}
-		for _, name := range result.Images {
-			text += line("removed image %s", name)
-		}
+		text := lines("removed sandbox %s", result.Sandboxes) + lines("removed image %s", result.Images)
 		return a.print(result, text+line("freed %s", size(result.FreedBytes)))
 	})
 	cmd.Flags().BoolVarP(&options.All, "all", "a", false, "also remove stopped and failed sandboxes, with their disks and checkpoints")

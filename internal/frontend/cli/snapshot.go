@@ -19,15 +19,11 @@ import (
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
-	ls := a.remote("ls", "List snapshots, oldest first", a.listSnapshots)
-	ls.Aliases = []string{"list"}
-	rm := a.remote("rm SNAP...", "Remove snapshots", func(ctx context.Context, c *client.Client, names []string) error {
-		return a.removeEach(names, func(name string) error { return c.RemoveSnapshot(ctx, name) })
-	})
-	rm.Aliases = []string{"remove", "delete"}
 	cmd := group("snapshot", "Store a running sandbox, and carry it to other machines",
 		a.onSandbox("create NAME SNAP", "Store a sandbox's memory, processes and disk under a name", a.createSnapshot),
-		a.restoreCommand(), ls, completing(rm, snapshotNames),
+		a.restoreCommand(),
+		a.remote("ls", "List snapshots, oldest first", a.listSnapshots),
+		completing(a.removal("rm SNAP...", "Remove snapshots", (*client.Client).RemoveSnapshot), snapshotNames),
 		completing(a.remote("export SNAP FILE", "Write a snapshot to a file; - is standard output", a.exportSnapshot), snapshotNames, nil),
 		completing(a.remote("import FILE SNAP", "Read a snapshot from a file; - is standard input", a.importSnapshot), nil),
 		completing(a.remote("push SNAP REF", "Upload a snapshot to a registry", a.pushSnapshot), snapshotNames),

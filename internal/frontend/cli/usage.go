@@ -1,16 +1,22 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/cobra/doc"
 	"github.com/spf13/pflag"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/version"
 )
 
 // A usageError says that the command line itself is wrong.
@@ -22,10 +28,13 @@ func usagef(format string, args ...any) error {
 	return usageError{fault.New(fault.Invalid, format, args...)}
 }
 
+// aliases are the other names of each command that has one of these.
+var aliases = map[string][]string{"ls": {"list"}, "rm": {"remove", "delete"}}
+
 // command makes a command whose arguments are checked against its use line, where [X] is optional and X... repeats.
 func command(use, short string, run func(ctx context.Context, args []string) error) *cobra.Command {
 	return &cobra.Command{
-		Use: use, Short: short, Args: checkArgs,
+		Use: use, Aliases: aliases[strings.Fields(use)[0]], Short: short, Args: checkArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, args []string) error { return run(cmd.Context(), args) },
 	}
@@ -145,4 +154,78 @@ func takesNextWord(flags *pflag.FlagSet, word string) bool {
 		}
 	}
 	return false
+}
+
+// unknownCommand prefers a command that has that very name, in any group, to one that is only spelt like it.
+func unknownCommand(parent *cobra.Command, name string) error {
+	guesses := commandsNamed(parent.Root(), name)
+	if guesses == nil {
+		for _, similar := range parent.SuggestionsFor(name) {
+			guesses = append(guesses, parent.CommandPath()+" "+similar)
+		}
+	}
+	return usagef("unknown command %q%s", name, didYouMean(guesses))
+}
+
+func commandsNamed(group *cobra.Command, name string) (paths []string) {
+	for _, sub := range group.Commands() {
+		if sub.Name() == name || sub.HasAlias(name) {
+			paths = append(paths, sub.CommandPath())
+		}
+		paths = append(paths, commandsNamed(sub, name)...)
+	}
+	// Sandboxes are what most commands are about.
+	slices.SortStableFunc(paths, func(a, b string) int {
+		return cmp.Compare(strings.Count(b, " sandbox "), strings.Count(a, " sandbox "))
+	})
+	return paths
+}
+
+// flagError blames a wrong command, if there is one, and not the flags that were meant for the right one.
+func flagError(cmd *cobra.Command, err error) error {
+	if words := cmd.Flags().Args(); cmd.HasSubCommands() && len(words) > 0 {
+		return unknownCommand(cmd, words[0])
+	}
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return usagef("%w", err)
+	}
+	return usagef("%w%s", err, didYouMean(similarFlags(cmd, cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()))))
+}
+
+// similarFlags has cobra judge flags as it does commands.
+func similarFlags(cmd *cobra.Command, name string) (guesses []string) {
+	names := &cobra.Command{SuggestionsMinimumDistance: min(2, len(name)/3)}
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			names.AddCommand(&cobra.Command{Use: flag.Name, Run: func(*cobra.Command, []string) {}})
+		}
+	})
+	for _, similar := range names.SuggestionsFor(name) {
+		guesses = append(guesses, "--"+similar)
+	}
+	return guesses
+}
+
+func didYouMean(guesses []string) string {
+	if guesses == nil {
+		return ""
+	}
+	for i, guess := range guesses {
+		guesses[i] = strconv.Quote(guess)
+	}
+	return "; did you mean " + strings.Join(guesses, " or ") + "?"
+}
+
+// manCommand is for packagers.
+func (a *app) manCommand() *cobra.Command {
+	cmd := command("man DIR", "Write a manual page for each command", nil)
+	cmd.Hidden = true
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := os.MkdirAll(args[0], 0o755); err != nil {
+			return fileError(err)
+		}
+		return doc.GenManTree(cmd.Root(), &doc.GenManHeader{Source: "kosa8 " + version.String(), Manual: "kosa8 manual"}, args[0])
+	}
+	return cmd
 }

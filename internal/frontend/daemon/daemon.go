@@ -97,7 +97,17 @@ func stopSignals() []os.Signal {
 }
 
 func (s *server) run(ctx context.Context, home *home, listeners []net.Listener, ready func()) error {
-	web := s.httpServer()
+	web := &http.Server{
+		Handler:           s,
+		ReadHeaderTimeout: s.timeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+		BaseContext:       func(net.Listener) context.Context { return s.open },
+		ConnContext:       withPeer,
+
+		DisableGeneralOptionsHandler: true,
+	}
 	failed := make(chan error, len(listeners))
 	for _, listener := range listeners {
 		go func() { failed <- web.Serve(listener) }()
@@ -137,18 +147,4 @@ func (s *server) run(ctx context.Context, home *home, listeners []net.Listener, 
 	go func() { s.streams.Drain(); cancel() }()
 	<-grace.Done()
 	return errors.Join(err, s.saveErr)
-}
-
-func (s *server) httpServer() *http.Server {
-	return &http.Server{
-		Handler:           s,
-		ReadHeaderTimeout: s.timeout,
-		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
-		BaseContext:       func(net.Listener) context.Context { return s.open },
-		ConnContext:       withPeer,
-
-		DisableGeneralOptionsHandler: true,
-	}
 }

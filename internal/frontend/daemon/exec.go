@@ -12,20 +12,20 @@ import (
 // plainOutput is how much of each stream a plain call returns.
 const plainOutput = 1 << 20
 
-func exec(c *call, box *sandbox.Sandbox, r wire.ExecRequest) (wire.ExecResult, error) {
+func exec(c *call, r wire.ExecRequest) (wire.ExecResult, error) {
 	if err := c.prepareRegistry(r.Image, &r.Registry); err != nil {
 		return wire.ExecResult{}, err
 	}
 	r.Timeout = r.TimeoutMillis.Duration()
 	st := c.stream
 	if st == nil {
-		return execPlain(c, box, r)
+		return execPlain(c, r)
 	}
 	if r.HasStdin {
 		r.Stdin = st.input.part(0)
 	}
 	r.Stdout, r.Stderr = st.commandOutput(wire.KindOutput), st.commandOutput(wire.KindStderr)
-	process, err := box.Spawn(c.ctx, r.Command)
+	process, err := c.box.Spawn(c.ctx, r.Command)
 	if err != nil {
 		return wire.ExecResult{}, err
 	}
@@ -38,13 +38,13 @@ func exec(c *call, box *sandbox.Sandbox, r wire.ExecRequest) (wire.ExecResult, e
 	return wire.ExecResult{Exit: exit}, err
 }
 
-func execPlain(c *call, box *sandbox.Sandbox, r wire.ExecRequest) (wire.ExecResult, error) {
+func execPlain(c *call, r wire.ExecRequest) (wire.ExecResult, error) {
 	if r.HasStdin {
 		return wire.ExecResult{}, errNeedsStream("stdin")
 	}
 	stdout, stderr := termtext.NewTail(plainOutput), termtext.NewTail(plainOutput)
 	r.Stdout, r.Stderr = stdout, stderr
-	exit, err := box.Exec(c.ctx, r.Command)
+	exit, err := c.box.Exec(c.ctx, r.Command)
 	return wire.ExecResult{
 		Exit: exit, Stdout: new(stdout.String()), Stderr: new(stderr.String()), Truncated: new(stdout.Truncated() || stderr.Truncated()),
 	}, err

@@ -18,7 +18,7 @@ import (
 // maxReplyError is how many characters of a callback's error are kept.
 const maxReplyError = 16 << 10
 
-func explore(c *call, box *sandbox.Sandbox, r wire.ExploreRequest) (sandbox.ExploreResult, error) {
+func explore(c *call, r wire.ExploreRequest) (sandbox.ExploreResult, error) {
 	if err := c.prepareRegistry(r.Image, &r.Registry); err != nil {
 		return sandbox.ExploreResult{}, err
 	}
@@ -44,7 +44,7 @@ func explore(c *call, box *sandbox.Sandbox, r wire.ExploreRequest) (sandbox.Expl
 		}
 		candidates[i] = candidate.Candidate
 	}
-	return value(box.Explore(c.ctx, candidates, r.ExploreOptions))
+	return value(c.box.Explore(c.ctx, candidates, r.ExploreOptions))
 }
 
 // callbacks runs functions in the client, any number at once.

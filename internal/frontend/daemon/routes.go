@@ -37,40 +37,38 @@ func (s *server) daemonRoutes() {
 func (s *server) sandboxRoutes() {
 	handle(s, wire.List, func(*call, none) ([]sandbox.Info, error) { return s.manager.List(), nil })
 	handle(s, wire.Create, s.create)
-	handleSandbox(s, wire.Get, func(_ *call, box *sandbox.Sandbox, _ none) (sandbox.Info, error) { return describe(box, nil) })
-	handleSandbox(s, wire.Inspect, func(c *call, box *sandbox.Sandbox, _ none) (sandbox.Details, error) { return box.Inspect(c.ctx) })
-	handleSandbox(s, wire.Remove, func(c *call, box *sandbox.Sandbox, _ none) (none, error) { return none{}, box.Remove(c.ctx) })
+	handle(s, wire.Get, func(c *call, _ none) (sandbox.Info, error) { return describe(c.box, nil) })
+	handle(s, wire.Inspect, func(c *call, _ none) (sandbox.Details, error) { return c.box.Inspect(c.ctx) })
+	handle(s, wire.Remove, func(c *call, _ none) (none, error) { return none{}, c.box.Remove(c.ctx) })
 	for route, change := range map[wire.Call[none, sandbox.Info]]func(*sandbox.Sandbox, context.Context) error{
 		wire.Pause: (*sandbox.Sandbox).Pause, wire.Resume: (*sandbox.Sandbox).Resume,
 		wire.Stop: (*sandbox.Sandbox).Stop, wire.Start: (*sandbox.Sandbox).Start,
 	} {
-		handleSandbox(s, route, func(c *call, box *sandbox.Sandbox, _ none) (sandbox.Info, error) {
-			return describe(box, change(box, c.ctx))
+		handle(s, route, func(c *call, _ none) (sandbox.Info, error) {
+			return describe(c.box, change(c.box, c.ctx))
 		})
 	}
-	handleSandbox(s, wire.Rename, func(c *call, box *sandbox.Sandbox, r wire.NameRequest) (sandbox.Info, error) {
-		return describe(box, box.Rename(c.ctx, r.Name))
+	handle(s, wire.Rename, func(c *call, r wire.NameRequest) (sandbox.Info, error) {
+		return describe(c.box, c.box.Rename(c.ctx, r.Name))
 	})
-	handleSandbox(s, wire.SetTTL, func(c *call, box *sandbox.Sandbox, r wire.TTLRequest) (sandbox.Info, error) {
-		return describe(box, box.SetTTL(c.ctx, r.TTLMillis.Duration()))
+	handle(s, wire.SetTTL, func(c *call, r wire.TTLRequest) (sandbox.Info, error) {
+		return describe(c.box, c.box.SetTTL(c.ctx, r.TTLMillis.Duration()))
 	})
-	handleSandbox(s, wire.Publish, func(c *call, box *sandbox.Sandbox, port sandbox.Port) (sandbox.Port, error) {
-		return box.Publish(c.ctx, port)
+	handle(s, wire.Publish, func(c *call, port sandbox.Port) (sandbox.Port, error) {
+		return c.box.Publish(c.ctx, port)
 	})
-	handleSandbox(s, wire.Fork, func(c *call, box *sandbox.Sandbox, r wire.ForkRequest) (sandbox.ForkResult, error) {
+	handle(s, wire.Fork, func(c *call, r wire.ForkRequest) (sandbox.ForkResult, error) {
 		r.TTL = r.TTLMillis.Duration()
-		return value(box.Fork(c.ctx, r.ForkOptions))
+		return value(c.box.Fork(c.ctx, r.ForkOptions))
 	})
-	handleSandbox(s, wire.Explore, explore)
-	handleSandbox(s, wire.Exec, exec)
-	handleSandbox(s, wire.Containers, func(c *call, box *sandbox.Sandbox, _ none) ([]sandbox.Container, error) {
-		return box.Containers(c.ctx)
+	handle(s, wire.Explore, explore)
+	handle(s, wire.Exec, exec)
+	handle(s, wire.Containers, func(c *call, _ none) ([]sandbox.Container, error) { return c.box.Containers(c.ctx) })
+	handle(s, wire.Logs, func(c *call, r wire.LogsRequest) (none, error) {
+		return none{}, c.box.Logs(c.ctx, r.ID, r.Follow, c.stream.output(wire.KindOutput), c.stream.output(wire.KindStderr))
 	})
-	handleSandbox(s, wire.Logs, func(c *call, box *sandbox.Sandbox, r wire.LogsRequest) (none, error) {
-		return none{}, box.Logs(c.ctx, r.ID, r.Follow, c.stream.output(wire.KindOutput), c.stream.output(wire.KindStderr))
-	})
-	handleSandbox(s, wire.Kill, func(c *call, box *sandbox.Sandbox, r wire.KillRequest) (none, error) {
-		return none{}, box.Kill(c.ctx, r.ID, r.Signal)
+	handle(s, wire.Kill, func(c *call, r wire.KillRequest) (none, error) {
+		return none{}, c.box.Kill(c.ctx, r.ID, r.Signal)
 	})
 }
 
@@ -92,45 +90,43 @@ func (s *server) create(c *call, r wire.CreateRequest) (sandbox.Info, error) {
 }
 
 func (s *server) fileRoutes() {
-	handleSandbox(s, wire.Stat, func(c *call, box *sandbox.Sandbox, r wire.PathRequest) (sandbox.FileInfo, error) {
-		return box.Stat(c.ctx, r.Path)
+	handle(s, wire.Stat, func(c *call, r wire.PathRequest) (sandbox.FileInfo, error) {
+		return c.box.Stat(c.ctx, r.Path)
 	})
-	handleSandbox(s, wire.ReadFile, func(c *call, box *sandbox.Sandbox, r wire.PathRequest) (none, error) {
-		return c.produce(func(w io.Writer) error { return box.ReadFile(c.ctx, r.Path, w) })
+	handle(s, wire.ReadFile, func(c *call, r wire.PathRequest) (none, error) {
+		return c.produce(func(w io.Writer) error { return c.box.ReadFile(c.ctx, r.Path, w) })
 	})
-	handleSandbox(s, wire.WriteFile, func(c *call, box *sandbox.Sandbox, r wire.WriteRequest) (none, error) {
-		return none{}, box.WriteFile(c.ctx, r.Path, c.stream.input.part(0), r.Mode)
+	handle(s, wire.WriteFile, func(c *call, r wire.WriteRequest) (none, error) {
+		return none{}, c.box.WriteFile(c.ctx, r.Path, c.stream.input.part(0), r.Mode)
 	})
-	handleSandbox(s, wire.Upload, func(c *call, box *sandbox.Sandbox, r wire.PathRequest) (none, error) {
-		return none{}, box.Upload(c.ctx, r.Path, c.stream.input.part(0))
+	handle(s, wire.Upload, func(c *call, r wire.PathRequest) (none, error) {
+		return none{}, c.box.Upload(c.ctx, r.Path, c.stream.input.part(0))
 	})
-	handleSandbox(s, wire.Download, func(c *call, box *sandbox.Sandbox, r wire.PathRequest) (none, error) {
-		return c.produce(func(w io.Writer) error { return box.Download(c.ctx, r.Path, w) })
+	handle(s, wire.Download, func(c *call, r wire.PathRequest) (none, error) {
+		return c.produce(func(w io.Writer) error { return c.box.Download(c.ctx, r.Path, w) })
 	})
-	handleSandbox(s, wire.Diff, func(c *call, box *sandbox.Sandbox, o sandbox.DiffOptions) ([]sandbox.Change, error) {
-		return box.Diff(c.ctx, o)
+	handle(s, wire.Diff, func(c *call, o sandbox.DiffOptions) ([]sandbox.Change, error) {
+		return c.box.Diff(c.ctx, o)
 	})
-	handleSandbox(s, wire.Patch, func(c *call, box *sandbox.Sandbox, o sandbox.DiffOptions) (none, error) {
-		return c.produce(func(w io.Writer) error { return box.Patch(c.ctx, o, w) })
+	handle(s, wire.Patch, func(c *call, o sandbox.DiffOptions) (none, error) {
+		return c.produce(func(w io.Writer) error { return c.box.Patch(c.ctx, o, w) })
 	})
-	handleSandbox(s, wire.Changes, func(c *call, box *sandbox.Sandbox, o sandbox.DiffOptions) (none, error) {
-		return c.produce(func(w io.Writer) error { return box.ExportChanges(c.ctx, o, w) })
+	handle(s, wire.Changes, func(c *call, o sandbox.DiffOptions) (none, error) {
+		return c.produce(func(w io.Writer) error { return c.box.ExportChanges(c.ctx, o, w) })
 	})
 }
 
 func (s *server) storeRoutes() {
 	m := s.manager
-	handleSandbox(s, wire.Checkpoints, func(_ *call, box *sandbox.Sandbox, _ none) ([]sandbox.Checkpoint, error) {
-		return box.Checkpoints()
+	handle(s, wire.Checkpoints, func(c *call, _ none) ([]sandbox.Checkpoint, error) { return c.box.Checkpoints() })
+	handle(s, wire.Checkpoint, func(c *call, o sandbox.CheckpointOptions) (sandbox.Checkpoint, error) {
+		return c.box.Checkpoint(c.ctx, o)
 	})
-	handleSandbox(s, wire.Checkpoint, func(c *call, box *sandbox.Sandbox, o sandbox.CheckpointOptions) (sandbox.Checkpoint, error) {
-		return box.Checkpoint(c.ctx, o)
+	handle(s, wire.Rewind, func(c *call, r wire.RewindRequest) (sandbox.Checkpoint, error) {
+		return c.box.Rewind(c.ctx, r.To)
 	})
-	handleSandbox(s, wire.Rewind, func(c *call, box *sandbox.Sandbox, r wire.RewindRequest) (sandbox.Checkpoint, error) {
-		return box.Rewind(c.ctx, r.To)
-	})
-	handleSandbox(s, wire.Snapshot, func(c *call, box *sandbox.Sandbox, r wire.NameRequest) (sandbox.Snapshot, error) {
-		return box.Snapshot(c.ctx, r.Name)
+	handle(s, wire.Snapshot, func(c *call, r wire.NameRequest) (sandbox.Snapshot, error) {
+		return c.box.Snapshot(c.ctx, r.Name)
 	})
 	handle(s, wire.Snapshots, func(*call, none) ([]sandbox.Snapshot, error) { return m.Snapshots() })
 	handle(s, wire.RemoveSnapshot, func(c *call, _ none) (none, error) { return none{}, m.RemoveSnapshot(c.name) })

@@ -161,13 +161,14 @@ func (s *server) respond(w http.ResponseWriter, status int, value any) {
 // A call is one request that has reached its route.
 type call struct {
 	ctx    context.Context
-	name   string  // from the path
-	stream *stream // nil for a plain call
+	name   string           // from the path
+	box    *sandbox.Sandbox // that has the name, for a route under wire.SandboxPath
+	stream *stream          // nil for a plain call
 }
 
 // handle serves a route in each of its modes.
 func handle[Request, Result any](s *server, route wire.Call[Request, Result], do func(*call, Request) (Result, error)) {
-	run := func(c *call, body []byte) (any, error) {
+	run := func(c *call, body []byte) (result any, err error) {
 		var request Request
 		if err := decode(body, &request); err != nil {
 			return nil, err
@@ -175,7 +176,12 @@ func handle[Request, Result any](s *server, route wire.Call[Request, Result], do
 		if s.stopping.Err() != nil && route.Route != wire.StopDaemon.Route && route.Route != wire.GetStatus.Route {
 			return nil, errStopping
 		}
-		result, err := do(c, request)
+		if strings.HasPrefix(route.Path, wire.SandboxPath) {
+			c.box, err = s.manager.Get(c.name)
+		}
+		if err == nil {
+			result, err = do(c, request)
+		}
 		if err != nil && c.ctx.Err() != nil {
 			// Whatever failed, it did so because its input or output was cut off.
 			err = context.Cause(c.ctx)
@@ -188,17 +194,6 @@ func handle[Request, Result any](s *server, route wire.Call[Request, Result], do
 			serve = s.serveStream
 		}
 		s.record(route.Route, r, start, serve(w, r, route.Route, run))
-	})
-}
-
-// handleSandbox is handle for a route whose path names a sandbox.
-func handleSandbox[Request, Result any](s *server, route wire.Call[Request, Result], do func(*call, *sandbox.Sandbox, Request) (Result, error)) {
-	handle(s, route, func(c *call, request Request) (zero Result, _ error) {
-		box, err := s.manager.Get(c.name)
-		if err != nil {
-			return zero, err
-		}
-		return do(c, box, request)
 	})
 }
 

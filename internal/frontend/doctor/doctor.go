@@ -26,8 +26,8 @@ import (
 )
 
 const (
-	// patience bounds the wait for a hypervisor or a daemon that hangs.
-	patience = 1500 * time.Millisecond
+	// checkTimeout bounds the wait for a hypervisor or a daemon that hangs.
+	checkTimeout = 1500 * time.Millisecond
 
 	lowDiskSpace = 4 << 30
 	noDiskSpace  = 64 << 20
@@ -76,7 +76,7 @@ func Examine(ctx context.Context, c *client.Client, home string, remote bool) []
 		asking.Wait()
 		return []Check{daemon.check(true)}
 	}
-	hypervisor := promptly(vmm.Check, patience)
+	hypervisor := withTimeout(vmm.Check, checkTimeout)
 	guest := checkBundle(home)
 	asking.Wait()
 
@@ -90,7 +90,7 @@ func Examine(ctx context.Context, c *client.Client, home string, remote bool) []
 	return append(checks, checkHome(home), daemon.check(hypervisor == nil || daemon.inLab()))
 }
 
-func promptly(check func() error, limit time.Duration) error {
+func withTimeout(check func() error, limit time.Duration) error {
 	answer := make(chan error, 1)
 	go func() { answer <- check() }()
 	select {
@@ -166,8 +166,7 @@ func judgeSpace(name, home string, free int64) Check {
 	const advice = "free some, run `kosa8 prune`, or set KOSA8_HOME to a folder on another disk"
 	switch {
 	case free < noDiskSpace:
-		return failed(name, fault.New(fault.Exhausted, "only %s is free for %s: %s",
-			units.FormatSize(free), home, advice))
+		return failed(name, fault.New(fault.Exhausted, "only %s is free for %s: %s", units.FormatSize(free), home, advice))
 	case free < lowDiskSpace:
 		return warning(name, "only %s is free for %s: %s", units.FormatSize(free), home, advice)
 	}
@@ -180,7 +179,7 @@ type daemonState struct {
 }
 
 func askDaemon(ctx context.Context, c *client.Client) (d daemonState) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	if d.Status, d.err = c.Status(ctx); d.Running {
 		d.hypervisor = c.Check(ctx)

@@ -41,7 +41,7 @@ func TestKernelSettings(t *testing.T) {
 }
 
 func TestAHypervisorThatHangsIsReported(t *testing.T) {
-	err := promptly(func() error { <-t.Context().Done(); return nil }, time.Millisecond)
+	err := withTimeout(func() error { <-t.Context().Done(); return nil }, time.Millisecond)
 	expect(t, checkHypervisor(err, daemonState{}), Failed, "did not answer")
 }
 

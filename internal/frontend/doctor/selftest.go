@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	selfTestTTL     = 15 * time.Minute // in case this process is killed
-	commandPatience = time.Minute
+	selfTestTTL    = 15 * time.Minute // in case this process is killed
+	commandTimeout = time.Minute
 
 	// keeperScript leaves a process that holds one word in memory, and swaps it for each word that it is sent.
 	keeperScript = `set -e; mkfifo /tmp/ask /tmp/answer; echo original >owner
@@ -51,7 +51,7 @@ func SelfTest(ctx context.Context, c *client.Client, report func(Check)) {
 	}
 	_ = step(ctx, "exec", t.startKeeper) && step(ctx, "fork", t.fork) && step(ctx, "isolation", t.checkIsolation)
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commandPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commandTimeout)
 	defer cancel()
 	step(ctx, "remove", t.remove)
 }
@@ -124,7 +124,7 @@ func (t *selfTest) remove(ctx context.Context) (string, error) {
 
 func shell(ctx context.Context, s *client.Sandbox, script string, env ...string) (string, error) {
 	command, output := client.Shell(script), termtext.NewTail(1<<10)
-	command.Env, command.Timeout, command.Stdout, command.Stderr = env, commandPatience, output, output
+	command.Env, command.Timeout, command.Stdout, command.Stderr = env, commandTimeout, output, output
 	exit, err := s.Exec(ctx, command)
 	if err == nil && exit.Code != 0 {
 		err = fault.New(fault.GuestFailed, "a command in %s ended with status %d: %s", s.Name(), exit.Code, output)

@@ -3,7 +3,6 @@ package mcp
 import (
 	"errors"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
@@ -89,11 +89,8 @@ func fitChanges(changes []client.Change, budget int) (_ []client.Change, cut boo
 	return append([]client.Change{}, changes...), false
 }
 
-// seconds rounds away from zero, since 0 means no limit. The daemon refuses a negative duration.
-func seconds(s float64) time.Duration {
-	const century = 100 * 365 * 24 * 3600
-	return time.Duration(math.Copysign(math.Ceil(min(math.Abs(s), century)*float64(time.Second)), s))
-}
+// seconds never rounds to 0, which means no limit. The daemon refuses a negative duration.
+func seconds(s float64) time.Duration { return wire.Millis(s * 1000).Duration() }
 
 func environment(env map[string]string) (list []string, _ error) {
 	for _, key := range slices.Sorted(maps.Keys(env)) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
-	"io/fs"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -63,7 +62,7 @@ type fileInput struct {
 func (f fileInput) decode() (client.File, error) {
 	file := client.File{Path: f.Path, Data: []byte(f.Content)}
 	if f.Executable {
-		file.Mode = fs.FileMode(0o755)
+		file.Mode = 0o755
 	}
 	switch f.Encoding {
 	case "", "utf-8":

@@ -27,7 +27,10 @@ func newGrants(options Options) (*grants, error) {
 	g := &grants{Options: options, pathLock: semaphore.NewWeighted(1)}
 	g.Dirs = nil
 	for _, dir := range options.Dirs {
-		resolved, err := resolve(dir)
+		resolved, err := filepath.Abs(dir)
+		if err == nil {
+			resolved, err = filepath.EvalSymlinks(resolved)
+		}
 		if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() {
 			return nil, fault.New(fault.Invalid, "--allow-dir %q is not a folder", dir)
 		}
@@ -40,14 +43,6 @@ func newGrants(options Options) (*grants, error) {
 func (g *grants) describe() string {
 	return fmt.Sprintf("\nHost folders that you may use: %q. Host ports that a guest may reach: %v. "+
 		"Host ports that you may publish on, where 0 is any free one: %v.", g.Dirs, g.HostPorts, g.PublishPorts)
-}
-
-func resolve(path string) (string, error) {
-	absolute, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(absolute)
 }
 
 // hostPath returns path without links, if that is in a granted folder. It need not exist, and the error says

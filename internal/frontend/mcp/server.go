@@ -17,6 +17,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/version"
 )
@@ -161,11 +162,11 @@ func codeErrors(next mcp.MethodHandler) mcp.MethodHandler {
 		if !ok || call == nil || call.GetError() == nil {
 			return result, err
 		}
-		failure := client.Error{Code: string(fault.Invalid), Message: shorten(call.GetError().Error(), maxMessage)}
+		failure := wire.Cause{Code: fault.Invalid, Message: shorten(call.GetError().Error(), maxMessage)}
 		if cause, ok := errors.AsType[toolError](call.GetError()); ok {
-			failure.Code = string(fault.CodeOf(cause.error))
+			failure.Code = fault.CodeOf(cause.error)
 		}
-		text, err := json.Marshal(map[string]client.Error{"error": failure})
+		text, err := json.Marshal(wire.Failure{Error: failure})
 		call.Content = []mcp.Content{&mcp.TextContent{Text: string(text)}}
 		return call, err
 	}
