@@ -23,7 +23,8 @@ import (
 const readBuffer = 32 << 10
 
 // call makes a plain call. The name goes in the route's path.
-func call[Request, Result any](ctx context.Context, c *Client, route wire.Call[Request, Result], name string, request Request) (result Result, _ error) {
+func call[Request, Result any](ctx context.Context, c *Client, route wire.Call[Request, Result],
+	name string, request Request) (result Result, _ error) {
 	body, err := encode(request)
 	if err != nil {
 		return result, typed(err)
@@ -113,7 +114,8 @@ func (c *Client) exchange(ctx context.Context, route *wire.Route, name string, b
 	if x.body, err = io.ReadAll(io.LimitReader(response.Body, wire.MaxResult)); err != nil {
 		return nil, c.target.lost(ctx, err)
 	}
-	if body == nil && response.StatusCode == http.StatusSwitchingProtocols || body != nil && response.StatusCode == http.StatusOK {
+	if body == nil && response.StatusCode == http.StatusSwitchingProtocols ||
+		body != nil && response.StatusCode == http.StatusOK {
 		return x, nil
 	}
 	return nil, failure(x.body, fmt.Sprintf("status %d", response.StatusCode))
@@ -157,8 +159,9 @@ func (c *Client) compareVersions(theirs string) {
 		return
 	}
 	c.noticed.Do(func() {
-		c.options.Notice(fmt.Sprintf("the daemon is kosa8 %s, and this client is %s; after an upgrade, run `kosa8 daemon stop`, "+
-			"which saves the sandboxes for the next daemon", termtext.Line(theirs), version.String()))
+		c.options.Notice(fmt.Sprintf("the daemon is kosa8 %s, and this client is %s; after an upgrade, "+
+			"run `kosa8 daemon stop`, which saves the sandboxes for the next daemon",
+			termtext.Line(theirs), version.String()))
 	})
 }
 
@@ -166,7 +169,8 @@ func (c *Client) compareVersions(theirs string) {
 func failure(body []byte, context string) error {
 	var f wire.Failure
 	if json.Unmarshal(body, &f) != nil || f.Error.Code == "" {
-		return fault.New(fault.Unavailable, "what answered is not a kosa8 daemon (%s, %.100q); check KOSA8_HOST", context, body)
+		return fault.New(fault.Unavailable, "what answered is not a kosa8 daemon (%s, %.100q); check KOSA8_HOST",
+			context, body)
 	}
 	return &Error{Code: string(f.Error.Code), Message: f.Error.Message}
 }

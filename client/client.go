@@ -3,7 +3,8 @@
 //
 //	c, err := client.New(client.Options{})
 //	box, err := c.Create(ctx, "web", client.Config{Image: "node:22", Copy: []client.Copy{{Dir: "."}}})
-//	result, err := box.Explore(ctx, []client.Candidate{{Command: "npm test"}, {Command: "npm test -- --babel"}}, client.ExploreOptions{})
+//	candidates := []client.Candidate{{Command: "npm test"}, {Command: "npm test -- --babel"}}
+//	result, err := box.Explore(ctx, candidates, client.ExploreOptions{})
 //
 // Host paths and registry logins are this process's: the client reads them and streams them to the daemon. Every
 // method is safe for concurrent use, and every error is an *Error. Every mutex here is a leaf.
@@ -80,7 +81,8 @@ func (c *Client) StartDaemon(ctx context.Context, args ...string) (Status, error
 	}
 	status, err := call(ctx, c, wire.GetStatus, "", wire.None{})
 	if err == nil && len(args) > 0 && !started {
-		err = fault.New(fault.WrongState, "the daemon is running already, so the flags had no effect; run `kosa8 daemon stop` first")
+		err = fault.New(fault.WrongState,
+			"the daemon is running already, so the flags had no effect; run `kosa8 daemon stop` first")
 	}
 	return status, typed(err)
 }

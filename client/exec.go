@@ -75,12 +75,13 @@ func (p *Process) Resize(size TerminalSize) error {
 
 // Containers lists the sandbox's containers, oldest first.
 func (s *Sandbox) Containers(ctx context.Context) ([]Container, error) {
-	return call(ctx, s.client, wire.Containers, s.Name(), wire.None{})
+	return ask(ctx, s, wire.Containers)
 }
 
 // Logs writes the last few MiB of a detached container's output. With follow, it goes on until the container ends.
 func (s *Sandbox) Logs(ctx context.Context, id string, follow bool, stdout, stderr io.Writer) error {
-	return only(transfer(ctx, s.client, wire.Logs, s.Name(), wire.LogsRequest{ID: id, Follow: follow}, streams{stdout: stdout, stderr: stderr}))
+	request := wire.LogsRequest{ID: id, Follow: follow}
+	return only(transfer(ctx, s.client, wire.Logs, s.Name(), request, streams{stdout: stdout, stderr: stderr}))
 }
 
 // Kill sends a signal, in Linux's numbering, to every process of a container. Signal 0 means SIGKILL.

@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// defaultConcurrency is the client's own: in the API, 0 is all.
-	defaultConcurrency = 4
 	// exploreCancelTimeout is how long the daemon has to remove the branches of a canceled exploration.
 	exploreCancelTimeout = time.Minute
 	// maxErrorLength, in characters, keeps a function's error within a frame.
@@ -58,7 +56,7 @@ type ExploreOptions struct {
 	TTL     time.Duration // of the branches that are kept
 
 	Events func(ExploreEvent) // calls do not overlap
-	// Log opens a destination for a branch's whole "stdout", "stderr" or "patch". All are closed before Explore returns.
+	// Log opens a destination for a branch's whole "stdout", "stderr" or "patch". Explore closes them all.
 	Log func(branch, stream string) (io.WriteCloser, error)
 }
 
@@ -108,10 +106,11 @@ func exploreRequest(candidates []Candidate, o ExploreOptions) wire.ExploreReques
 	request := wire.ExploreRequest{
 		ExploreOptions: types.ExploreOptions{
 			Image: o.Image, Registry: o.Registry, Env: o.Env, Dir: o.Dir,
-			MaxConcurrency: max(cmp.Or(o.MaxConcurrency, defaultConcurrency), 0), FirstSuccess: o.FirstSuccess,
+			MaxConcurrency: wire.Concurrency(o.MaxConcurrency), FirstSuccess: o.FirstSuccess,
 			ScoreCommand: o.ScoreCommand, Keep: o.Keep, KeepAll: o.KeepAll, Promote: o.Promote,
 		},
-		TimeoutMillis: wire.ToMillis(o.Timeout), TTLMillis: wire.ToMillis(o.TTL), ScoreCallback: o.Score != nil, Logs: o.Log != nil,
+		TimeoutMillis: wire.ToMillis(o.Timeout), TTLMillis: wire.ToMillis(o.TTL),
+		ScoreCallback: o.Score != nil, Logs: o.Log != nil,
 	}
 	for _, c := range candidates {
 		request.Candidates = append(request.Candidates, wire.Candidate{
@@ -188,7 +187,8 @@ func (e *exploration) answer(ctx context.Context, callback wire.Callback) {
 func (e *exploration) run(ctx context.Context, callback wire.Callback) (float64, error) {
 	branch, index := e.client.Sandbox(callback.Branch), callback.Index
 	switch {
-	case callback.Kind == wire.RunCandidate && index >= 1 && index <= len(e.candidates) && e.candidates[index-1].Func != nil:
+	case callback.Kind == wire.RunCandidate && index >= 1 && index <= len(e.candidates) &&
+		e.candidates[index-1].Func != nil:
 		value, err := e.candidates[index-1].Func(ctx, branch)
 		e.values.Store(index, value)
 		return 0, err

@@ -33,7 +33,8 @@ func (s *Sandbox) Upload(ctx context.Context, path string, tar io.Reader) error 
 }
 
 func (s *Sandbox) upload(ctx context.Context, path string, tar producer) error {
-	return only(transfer(ctx, s.client, wire.Upload, s.Name(), wire.PathRequest{Path: path}, streams{inputs: []producer{tar}}))
+	with := streams{inputs: []producer{tar}}
+	return only(transfer(ctx, s.client, wire.Upload, s.Name(), wire.PathRequest{Path: path}, with))
 }
 
 // Download writes a tar archive of a file or folder. It comes from the guest, so unpack it with distrust.
@@ -44,7 +45,7 @@ func (s *Sandbox) Download(ctx context.Context, path string, tar io.Writer) erro
 // CopyIn copies a file or folder to the guest with its modes, links and times. As with docker cp, a source that
 // ends in "/." stands for its contents, and a destination that is a folder receives the source inside it.
 func (s *Sandbox) CopyIn(ctx context.Context, hostPath, guestPath string) error {
-	return s.upload(ctx, guestPath, buffered(func(w io.Writer) error { return workspace.Pack(w, hostPath) }))
+	return s.upload(ctx, guestPath, pack(hostPath))
 }
 
 // CopyOut is the reverse of CopyIn. It writes nothing outside hostPath, and returns the names of what it left out:
@@ -71,10 +72,10 @@ func (s *Sandbox) Patch(ctx context.Context, options DiffOptions, w io.Writer) e
 // Apply writes Diff's changes to a folder on this host, and returns those that it made. If any of those files has
 // also changed there, it fails with conflict, names them, and writes nothing.
 func (s *Sandbox) Apply(ctx context.Context, dir string, options ApplyOptions) ([]Change, error) {
-	result, err := local.Pipe(ctx,
-		func(ctx context.Context, w io.Writer) error {
-			return only(transfer(ctx, s.client, wire.Changes, s.Name(), DiffOptions{All: options.All}, streams{stdout: w}))
-		},
+	export := func(ctx context.Context, w io.Writer) error {
+		return only(transfer(ctx, s.client, wire.Changes, s.Name(), DiffOptions{All: options.All}, streams{stdout: w}))
+	}
+	result, err := local.Pipe(ctx, export,
 		func(r io.Reader) ([]Change, error) { return local.ApplyChanges(r, dir, options.DryRun) })
 	return result, typed(err)
 }

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"io"
 	"sync/atomic"
 	"time"
 
@@ -33,7 +32,11 @@ func (c *Client) Create(ctx context.Context, name string, config Config) (*Sandb
 		if err := local.CheckCopy(folder); err != nil {
 			return nil, typed(err)
 		}
-		with.inputs = append(with.inputs, pack(folder))
+		input := from(folder.Tar)
+		if folder.Tar == nil {
+			input = pack(workspace.Contents(folder.Dir))
+		}
+		with.inputs = append(with.inputs, input)
 		request.Targets = append(request.Targets, wire.CopyTarget{Guest: folder.Guest})
 	}
 	// Converting an image takes too long to spend before saying that no guest can run.
@@ -47,13 +50,6 @@ func (c *Client) Create(ctx context.Context, name string, config Config) (*Sandb
 	}))
 }
 
-func pack(folder Copy) producer {
-	if folder.Tar != nil {
-		return from(folder.Tar)
-	}
-	return buffered(func(w io.Writer) error { return workspace.Pack(w, workspace.Contents(folder.Dir)) })
-}
-
 func (c *Client) handle(info Info, err error) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
@@ -61,43 +57,34 @@ func (c *Client) handle(info Info, err error) (*Sandbox, error) {
 	return c.Sandbox(info.Name), nil
 }
 
+// ask makes a call that needs only the sandbox's name.
+func ask[Result any](ctx context.Context, s *Sandbox, route wire.Call[wire.None, Result]) (Result, error) {
+	return call(ctx, s.client, route, s.Name(), wire.None{})
+}
+
 // Name returns the sandbox's name.
 func (s *Sandbox) Name() string { return *s.name.Load() }
 
 // Info describes the sandbox briefly.
-func (s *Sandbox) Info(ctx context.Context) (Info, error) {
-	return call(ctx, s.client, wire.Get, s.Name(), wire.None{})
-}
+func (s *Sandbox) Info(ctx context.Context) (Info, error) { return ask(ctx, s, wire.Get) }
 
 // Inspect describes the sandbox in full.
-func (s *Sandbox) Inspect(ctx context.Context) (Details, error) {
-	return call(ctx, s.client, wire.Inspect, s.Name(), wire.None{})
-}
+func (s *Sandbox) Inspect(ctx context.Context) (Details, error) { return ask(ctx, s, wire.Inspect) }
 
 // Pause stops the sandbox's CPUs and keeps its memory.
-func (s *Sandbox) Pause(ctx context.Context) error {
-	return only(call(ctx, s.client, wire.Pause, s.Name(), wire.None{}))
-}
+func (s *Sandbox) Pause(ctx context.Context) error { return only(ask(ctx, s, wire.Pause)) }
 
 // Resume undoes Pause.
-func (s *Sandbox) Resume(ctx context.Context) error {
-	return only(call(ctx, s.client, wire.Resume, s.Name(), wire.None{}))
-}
+func (s *Sandbox) Resume(ctx context.Context) error { return only(ask(ctx, s, wire.Resume)) }
 
 // Stop ends the sandbox's processes. Its disk and checkpoints stay.
-func (s *Sandbox) Stop(ctx context.Context) error {
-	return only(call(ctx, s.client, wire.Stop, s.Name(), wire.None{}))
-}
+func (s *Sandbox) Stop(ctx context.Context) error { return only(ask(ctx, s, wire.Stop)) }
 
 // Start runs a stopped or failed sandbox again from its disk.
-func (s *Sandbox) Start(ctx context.Context) error {
-	return only(call(ctx, s.client, wire.Start, s.Name(), wire.None{}))
-}
+func (s *Sandbox) Start(ctx context.Context) error { return only(ask(ctx, s, wire.Start)) }
 
 // Remove deletes the sandbox with its disk and checkpoints. Its forks are not affected.
-func (s *Sandbox) Remove(ctx context.Context) error {
-	return only(call(ctx, s.client, wire.Remove, s.Name(), wire.None{}))
-}
+func (s *Sandbox) Remove(ctx context.Context) error { return only(ask(ctx, s, wire.Remove)) }
 
 // Rename changes the sandbox's name. This handle follows it, and others do not.
 func (s *Sandbox) Rename(ctx context.Context, name string) error {
@@ -137,15 +124,16 @@ type Child struct {
 
 // Fork makes running copies of the sandbox, all from the same instant. It makes all of them or none.
 func (s *Sandbox) Fork(ctx context.Context, options ForkOptions) (*ForkResult, error) {
-	forked, err := call(ctx, s.client, wire.Fork, s.Name(), wire.ForkRequest{ForkOptions: options, TTLMillis: wire.ToMillis(options.TTL)})
+	request := wire.ForkRequest{ForkOptions: options, TTLMillis: wire.ToMillis(options.TTL)}
+	forked, err := call(ctx, s.client, wire.Fork, s.Name(), request)
 	if err != nil {
 		return nil, err
 	}
-	result := &ForkResult{Parent: forked.Parent, PauseMS: forked.PauseMS, DurationMS: forked.DurationMS, Warning: forked.Warning}
+	var children []Child
 	for _, child := range forked.Sandboxes {
-		result.Sandboxes = append(result.Sandboxes, Child{child.Name, child.IP, child.Ports, s.client.Sandbox(child.Name)})
+		children = append(children, Child{child.Name, child.IP, child.Ports, s.client.Sandbox(child.Name)})
 	}
-	return result, nil
+	return &ForkResult{forked.Parent, forked.PauseMS, forked.DurationMS, children, forked.Warning}, nil
 }
 
 // Checkpoint records the sandbox as it is now, for the cost of a fork.
@@ -155,7 +143,7 @@ func (s *Sandbox) Checkpoint(ctx context.Context, options CheckpointOptions) (Ch
 
 // Checkpoints lists the sandbox's checkpoints, oldest first.
 func (s *Sandbox) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
-	return call(ctx, s.client, wire.Checkpoints, s.Name(), wire.None{})
+	return ask(ctx, s, wire.Checkpoints)
 }
 
 // Rewind puts the sandbox back to the checkpoint with that id or label, or to the latest if to is empty.

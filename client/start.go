@@ -44,6 +44,7 @@ func (c *Client) start(ctx context.Context, args []string) (launched bool, _ err
 	}
 	var lock *lockfile.Lock
 	var daemon *launch
+	var exited <-chan error
 	var exit error
 	for deadline := time.Now().Add(startTimeout); time.Now().Before(deadline); {
 		// Each of the steps below follows a look at the socket, since someone else may have started a daemon.
@@ -67,18 +68,20 @@ func (c *Client) start(ctx context.Context, args []string) (launched bool, _ err
 			if daemon, err = c.launch(args); err != nil {
 				return false, fault.New(fault.Unavailable, "cannot start the daemon: %w", err)
 			}
+			exited = daemon.exited
 		}
 		select {
 		case <-ctx.Done():
 			return false, ctx.Err()
-		case exit = <-daemon.exit():
+		case exit = <-exited:
 		case <-time.After(startInterval):
 		}
 	}
-	return false, fault.New(fault.Unavailable, "the daemon of %s did not answer within %s%s", home, startTimeout, daemon.stderrSuffix())
+	return false, fault.New(fault.Unavailable, "the daemon of %s did not answer within %s%s",
+		home, startTimeout, daemon.stderrSuffix())
 }
 
-// A launch is a daemon's process. Its methods accept nil.
+// A launch is a daemon's process.
 type launch struct {
 	exited chan error // gets one error, never nil
 	stderr string
@@ -148,14 +151,7 @@ func closeInherited() []*os.File {
 	return make([]*os.File, count)
 }
 
-func (l *launch) exit() <-chan error {
-	if l == nil {
-		return nil
-	}
-	return l.exited
-}
-
-// stderrSuffix returns the end of what the daemon printed, as the end of a sentence.
+// stderrSuffix returns the end of what the daemon printed, as the end of a sentence. It accepts nil.
 func (l *launch) stderrSuffix() string {
 	if l == nil {
 		return ""

@@ -40,7 +40,8 @@ func (c *Client) importImage(ctx context.Context, ref string, progress func(Prog
 }
 
 // withImage makes a call once the daemon can get its image: a local one is sent first and replaced by its digest.
-func withImage[T any](ctx context.Context, c *Client, ref *string, options *RegistryOptions, call func() (T, error)) (zero T, _ error) {
+func withImage[T any](ctx context.Context, c *Client, ref *string, options *RegistryOptions,
+	call func() (T, error)) (zero T, _ error) {
 	if source.IsLocal(*ref) {
 		stored, err := c.importImage(ctx, *ref, options.Progress)
 		if err != nil {
@@ -67,9 +68,11 @@ func withLogin[T any](ctx context.Context, ref string, options *RegistryOptions,
 	return result, typed(err)
 }
 
-func viaRegistry[T any](ctx context.Context, c *Client, route wire.Call[wire.RegistryRequest, T], name, ref string, options RegistryOptions) (T, error) {
+func viaRegistry[T any](ctx context.Context, c *Client, route wire.Call[wire.RegistryRequest, T],
+	name, ref string, options RegistryOptions) (T, error) {
 	return withLogin(ctx, ref, &options, func() (T, error) {
-		return transfer(ctx, c, route, name, wire.RegistryRequest{Ref: ref, Registry: options}, streams{progress: options.Progress})
+		request := wire.RegistryRequest{Ref: ref, Registry: options}
+		return transfer(ctx, c, route, name, request, streams{progress: options.Progress})
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
+	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 
 const (
@@ -49,7 +50,8 @@ type stream struct {
 }
 
 // transfer makes a whole call on a stream. It does not return while an input is being read, unless ctx has ended.
-func transfer[Request, Result any](ctx context.Context, c *Client, route wire.Call[Request, Result], name string, request Request, with streams) (result Result, _ error) {
+func transfer[Request, Result any](ctx context.Context, c *Client, route wire.Call[Request, Result],
+	name string, request Request, with streams) (result Result, _ error) {
 	s, err := open(ctx, c, route, name, request, with)
 	if err != nil {
 		return result, typed(err)
@@ -63,7 +65,8 @@ func transfer[Request, Result any](ctx context.Context, c *Client, route wire.Ca
 	return result, typed(err)
 }
 
-func open[Request, Result any](ctx context.Context, c *Client, route wire.Call[Request, Result], name string, request Request, with streams) (*stream, error) {
+func open[Request, Result any](ctx context.Context, c *Client, route wire.Call[Request, Result],
+	name string, request Request, with streams) (*stream, error) {
 	body, err := encode(request)
 	if err != nil {
 		return nil, err
@@ -72,7 +75,8 @@ func open[Request, Result any](ctx context.Context, c *Client, route wire.Call[R
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{streams: with, conn: x.conn, frames: wire.NewConn(x.reader, x.conn, wire.MaxResult), credit: wire.Window}
+	frames := wire.NewConn(x.reader, x.conn, wire.MaxResult)
+	s := &stream{streams: with, conn: x.conn, frames: frames, credit: wire.Window}
 	s.changed = sync.NewCond(&s.mu)
 	s.lost = func(err error) error { return c.target.lost(ctx, err) }
 	s.phase = func(name string) { phase.Begin(ctx, name) }
@@ -147,11 +151,11 @@ func from(r io.Reader) producer {
 	}
 }
 
-// buffered gathers a producer's small writes.
-func buffered(produce producer) producer {
+// pack sends a host path as a tar archive, and gathers its small writes.
+func pack(path string) producer {
 	return func(w io.Writer) error {
 		buffer := bufio.NewWriterSize(w, inputBuffer)
-		if err := produce(buffer); err != nil {
+		if err := workspace.Pack(buffer, path); err != nil {
 			return err
 		}
 		return buffer.Flush()

@@ -55,8 +55,10 @@ func findTarget(o Options) (t target, err error) {
 	// The value is never quoted, since it may hold a password.
 	u, err := url.Parse(strings.TrimSuffix(host, "/"))
 	switch {
-	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.Path+u.RawQuery != "":
-		return t, fault.New(fault.Invalid, "KOSA8_HOST must have the form http://127.0.0.1:PORT, https://HOST:PORT or unix:///PATH")
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" ||
+		u.Hostname() == "" || u.User != nil || u.Path+u.RawQuery != "":
+		return t, fault.New(fault.Invalid,
+			"KOSA8_HOST must have the form http://127.0.0.1:PORT, https://HOST:PORT or unix:///PATH")
 	case u.Scheme == "http" && !netrule.IsLoopback(u.Host):
 		return t, fault.New(fault.Invalid, "%s is not a loopback address, so KOSA8_HOST must use https", u.Hostname())
 	}
@@ -86,7 +88,8 @@ func tlsConfig(caCert string) (*tls.Config, error) {
 // connect starts the daemon if need be, unless the route only asks about it or stops it.
 func (c *Client) connect(ctx context.Context, route *wire.Route) (net.Conn, error) {
 	conn, err := c.target.dial(ctx)
-	if !errors.Is(err, errNotRunning) || c.options.NoStart || route == wire.GetStatus.Route || route == wire.StopDaemon.Route {
+	if !errors.Is(err, errNotRunning) || c.options.NoStart ||
+		route == wire.GetStatus.Route || route == wire.StopDaemon.Route {
 		return conn, err
 	}
 	if _, err := c.start(ctx, nil); err != nil {
@@ -114,9 +117,11 @@ func (t target) dial(ctx context.Context) (conn net.Conn, err error) {
 	case t.home != "" && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)):
 		return nil, cmp.Or(labstatus.Check(ctx, t.home), errNotRunning)
 	case errors.Is(err, fs.ErrPermission):
-		return nil, fault.New(fault.Forbidden, "cannot reach the daemon: %w; if it is another user's, set KOSA8_HOME to a folder of your own", err)
+		return nil, fault.New(fault.Forbidden,
+			"cannot reach the daemon: %w; if it is another user's, set KOSA8_HOME to a folder of your own", err)
 	case untrusted:
-		return nil, fault.New(fault.Unavailable, "cannot trust the daemon: %w; KOSA8_CA_CERT names the authority to trust", err)
+		return nil, fault.New(fault.Unavailable,
+			"cannot trust the daemon: %w; KOSA8_CA_CERT names the authority to trust", err)
 	case t.home != "":
 		return nil, fault.New(fault.Unavailable, "cannot reach the daemon of KOSA8_HOME: %w", err)
 	}
@@ -130,5 +135,6 @@ func (t target) lost(ctx context.Context, err error) error {
 			return err
 		}
 	}
-	return fault.New(fault.Unavailable, "lost the connection to the daemon (%v); if it crashed, %s in its home says why", err, stderrName)
+	return fault.New(fault.Unavailable,
+		"lost the connection to the daemon (%v); if it crashed, %s in its home says why", err, stderrName)
 }

@@ -20,7 +20,7 @@ type Config struct {
 	// Egress is "any" (the public internet) or "deny". The default is "any", or "deny" if EgressAllow has entries.
 	Egress      string   `json:"egress,omitempty"`
 	EgressAllow []string `json:"egress_allow,omitempty"` // NAME, *.NAME, address or CIDR, each with an optional :PORT
-	HostPorts   []int    `json:"host_ports,omitempty"`   // loopback ports that the guest may reach at host.kosa8.internal
+	HostPorts   []int    `json:"host_ports,omitempty"`   // loopback ports that the guest reaches at host.kosa8.internal
 	Ports       []Port   `json:"ports,omitempty"`        // guest ports to publish
 
 	TTL  time.Duration `json:"-"` // remove the sandbox after this long; 0 is never

@@ -134,7 +134,9 @@ func (r *ExploreResult) Best() *Outcome {
 
 // Table renders the branches in the candidates' order, with the winner starred. It is safe to show on a terminal.
 func (r *ExploreResult) Table() string {
-	rows := slices.SortedStableFunc(slices.Values(r.Branches), func(a, b Outcome) int { return cmp.Compare(a.Index, b.Index) })
+	rows := slices.SortedStableFunc(slices.Values(r.Branches), func(a, b Outcome) int {
+		return cmp.Compare(a.Index, b.Index)
+	})
 	scored := slices.ContainsFunc(rows, func(o Outcome) bool { return o.OK && o.Score != 1 || !o.OK && o.Score != 0 })
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
@@ -150,7 +152,8 @@ func (r *ExploreResult) Table() string {
 		if r.Winner != nil && o.Name == *r.Winner {
 			mark = "*"
 		}
-		line(mark+termtext.Line(o.Name), o.result(), fmt.Sprintf("%.6g", o.Score), fmt.Sprintf("%.0fms", o.DurationMS), o.title())
+		line(mark+termtext.Line(o.Name), o.result(),
+			fmt.Sprintf("%.6g", o.Score), fmt.Sprintf("%.0fms", o.DurationMS), o.title())
 	}
 	table.Flush()
 	return text.String()

@@ -27,7 +27,8 @@ func CheckCommand(c Command) error {
 	case len(c.Args) == 0 && c.Image == "":
 		return fault.New(fault.Invalid, "no command was given")
 	case c.Image != "" && c.Container != "":
-		return fault.New(fault.Invalid, "a command runs either in a given container or in a new one from an image, not both")
+		return fault.New(fault.Invalid,
+			"a command runs either in a given container or in a new one from an image, not both")
 	case c.Image != "" && c.Detach && (c.Timeout != 0 || c.Terminal != nil):
 		return fault.New(fault.Invalid, "a detached container can have neither a timeout nor a terminal")
 	case strings.ContainsRune(strings.Join(c.Args, "")+c.Dir+c.User, 0):

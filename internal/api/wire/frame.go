@@ -122,5 +122,6 @@ func (send ChunkWriter) Write(p []byte) (n int, _ error) {
 
 // TooLarge is the error for a message past its limit.
 func TooLarge(limit int64) error {
-	return fault.New(fault.Exhausted, "the message is over the API's limit of %s; send large files with cp or write", units.FormatSize(limit))
+	return fault.New(fault.Exhausted, "the message is over the API's limit of %s; send large files with cp or write",
+		units.FormatSize(limit))
 }

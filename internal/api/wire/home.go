@@ -15,7 +15,9 @@ const maxSocketPath = 100
 
 // DialSocket connects to a Unix socket, whose absolute path may have any length.
 func DialSocket(ctx context.Context, path string) (net.Conn, error) {
-	return viaShortPath(path, func(path string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", path) })
+	return viaShortPath(path, func(path string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", path)
+	})
 }
 
 // ListenSocket makes a Unix socket, whose absolute path may have any length. Closing it leaves the file.

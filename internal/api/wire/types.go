@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/json"
 	"io/fs"
 	"math"
@@ -203,3 +204,10 @@ type LogHeader struct {
 	Stream string `json:"stream"` // stdout, stderr or patch
 	End    bool   `json:"end"`    // this is the log's last frame
 }
+
+// Concurrency converts the MaxConcurrency of package client, and so of the command line and MCP, into that of the API
+// and package sandbox, where 0 is all. For a client 0 is 4, and a negative value such as AllAtOnce is all.
+func Concurrency(forClient int) int { return max(cmp.Or(forClient, 4), 0) }
+
+// AllAtOnce is the command line's default concurrency.
+const AllAtOnce = -1

@@ -12,15 +12,17 @@ import (
 
 func (a *app) checkpointCommand() *cobra.Command {
 	var options client.CheckpointOptions
-	cmd := a.onSandbox("checkpoint NAME", "Record a sandbox as it is now, to rewind to later", func(ctx context.Context, s *client.Sandbox, _ []string) error {
+	run := func(ctx context.Context, s *client.Sandbox, _ []string) error {
 		start := time.Now()
 		point, err := s.Checkpoint(ctx, options)
 		if err != nil {
 			return err
 		}
 		a.warn(point.Warning, point.Error)
-		return a.print(point, line("made checkpoint %s of %s in %.0fms", checkpointText(point), s.Name(), elapsed(start)))
-	})
+		text := line("made checkpoint %s of %s in %.0fms", checkpointText(point), s.Name(), elapsed(start))
+		return a.print(point, text)
+	}
+	cmd := a.onSandbox("checkpoint NAME", "Record a sandbox as it is now, to rewind to later", run)
 	cmd.Long = `Record a sandbox's memory, processes and disk, for the cost of a fork. The checkpoint can
 be rewound to at once, and is written to disk in the background. The last 10 are kept.`
 	cmd.Example = `  kosa8 checkpoint web --label before-upgrade
@@ -51,14 +53,15 @@ func (a *app) listCheckpoints(ctx context.Context, s *client.Sandbox, _ []string
 
 func (a *app) rewindCommand() *cobra.Command {
 	var to string
-	cmd := a.onSandbox("rewind NAME", "Put a sandbox back to a checkpoint", func(ctx context.Context, s *client.Sandbox, _ []string) error {
+	run := func(ctx context.Context, s *client.Sandbox, _ []string) error {
 		start := time.Now()
 		point, err := s.Rewind(ctx, to)
 		if err != nil {
 			return err
 		}
 		return a.print(point, line("rewound %s to %s in %.0fms", s.Name(), checkpointText(point), elapsed(start)))
-	})
+	}
+	cmd := a.onSandbox("rewind NAME", "Put a sandbox back to a checkpoint", run)
 	cmd.Long = `Put a sandbox back to a checkpoint. It keeps its name, its ports and all its checkpoints,
 later ones included. If the rewind fails, the sandbox is as it was.`
 	valueFlag(cmd.Flags(), &to, "to", "", "go to the checkpoint with this `ID|LABEL` (default the latest)", parseText)

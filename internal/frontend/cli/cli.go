@@ -62,15 +62,17 @@ The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 	needsCommand := root.RunE
 	root.RunE = func(cmd *cobra.Command, args []string) error {
 		if *showVersion {
-			return a.printVersion()
+			return a.printVersion(cmd.Context(), args)
 		}
 		return needsCommand(cmd, args)
 	}
 
-	section(root, "Sandboxes:", a.sandboxCommand(), a.forkCommand(), a.exploreCommand(), a.diffCommand(), a.applyCommand())
-	section(root, "Saved state:", a.checkpointCommand(), a.rewindCommand(), a.snapshotCommand(), a.imageCommand(), a.pruneCommand())
+	section(root, "Sandboxes:",
+		a.sandboxCommand(), a.forkCommand(), a.exploreCommand(), a.diffCommand(), a.applyCommand())
+	section(root, "Saved state:",
+		a.checkpointCommand(), a.rewindCommand(), a.snapshotCommand(), a.imageCommand(), a.pruneCommand())
 	section(root, "This machine:", a.doctorCommand(), a.setupCommand(), a.daemonCommand(), a.mcpCommand())
-	root.AddCommand(a.versionCommand(), a.completionCommand(), a.manCommand())
+	root.AddCommand(command("version", "Print the version", a.printVersion), a.completionCommand(), a.manCommand())
 	root.SetHelpCommand(helpCommand())
 	root.SetUsageFunc(plainUsage)
 	root.SetFlagErrorFunc(flagError)

@@ -45,7 +45,7 @@ type lister func(ctx context.Context, c *client.Client, args []string) []string
 
 // completing gives each argument a lister, or nil for a file name. The last serves a repeated argument.
 func completing(cmd *cobra.Command, listers ...lister) *cobra.Command {
-	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	cmd.ValidArgsFunction = func(c *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		at := len(args)
 		if strings.HasSuffix(cmd.Use, "...") {
 			at = min(at, len(listers)-1)
@@ -55,7 +55,7 @@ func completing(cmd *cobra.Command, listers ...lister) *cobra.Command {
 		} else if listers[at] == nil {
 			return nil, cobra.ShellCompDirectiveDefault
 		}
-		return completeWith(listers[at])(cmd, args, prefix)
+		return completeWith(listers[at])(c, args, prefix)
 	}
 	return cmd
 }
@@ -70,7 +70,8 @@ func completeWith(list lister) cobra.CompletionFunc {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		return slices.DeleteFunc(list(ctx, c, args), func(word string) bool {
-			return word == "" || !strings.HasPrefix(word, prefix) || slices.Contains(args, word) || word != termtext.Line(word)
+			return word == "" || !strings.HasPrefix(word, prefix) || slices.Contains(args, word) ||
+				word != termtext.Line(word)
 		}), cobra.ShellCompDirectiveNoFileComp
 	}
 }
@@ -109,7 +110,8 @@ func imageNames(ctx context.Context, c *client.Client, _ []string) (refs []strin
 // containerIDs come from the guest, so only plain words reach the shell.
 func containerIDs(ctx context.Context, c *client.Client, args []string) []string {
 	containers, _ := c.Sandbox(args[0]).Containers(ctx)
-	return slices.DeleteFunc(mapped(containers, func(container client.Container) string { return container.ID }), func(id string) bool {
+	ids := mapped(containers, func(container client.Container) string { return container.ID })
+	return slices.DeleteFunc(ids, func(id string) bool {
 		return strings.Trim(id, "abcdefghijklmnopqrstuvwxyz0123456789-") != ""
 	})
 }

@@ -26,33 +26,37 @@ func (a *app) listContainers(ctx context.Context, s *client.Sandbox, _ []string)
 		if state == "exited" {
 			state = fmt.Sprintf("exited (%d)", c.ExitCode)
 		}
-		rows.add(c.ID, termtext.Cell(c.Image, maxCellWidth), state, termtext.Cell(strings.Join(c.Args, " "), maxCellWidth))
+		command := strings.Join(c.Args, " ")
+		rows.add(c.ID, termtext.Cell(c.Image, maxCellWidth), state, termtext.Cell(command, maxCellWidth))
 	}
 	return a.print(list(containers), rows.String())
 }
 
 func (a *app) logsCommand() *cobra.Command {
 	var follow bool
-	cmd := a.onSandbox("logs NAME ID", "Print a detached container's output", func(ctx context.Context, s *client.Sandbox, args []string) error {
+	run := func(ctx context.Context, s *client.Sandbox, args []string) error {
 		stdout, stderr, output := a.guestOutput()
 		if err := s.Logs(ctx, args[0], follow, stdout, stderr); err != nil {
 			return err
 		}
 		return a.print(output(), "")
-	})
+	}
+	cmd := a.onSandbox("logs NAME ID", "Print a detached container's output", run)
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the container ends")
 	return completing(cmd, sandboxNames, containerIDs)
 }
 
 func (a *app) killCommand() *cobra.Command {
 	signal := linuxSignal("KILL")
-	cmd := a.onSandbox("kill NAME ID", "Kill a container, or send it a signal", func(ctx context.Context, s *client.Sandbox, args []string) error {
+	run := func(ctx context.Context, s *client.Sandbox, args []string) error {
 		if err := s.Kill(ctx, args[0], signal); err != nil {
 			return err
 		}
 		return a.print(map[string]any{"id": args[0], "signal": signal}, line("%s", args[0]))
-	})
-	valueFlag(cmd.Flags(), &signal, "signal", "s", "send `SIGNAL`, a name or Linux's number (default KILL)", parseSignal)
+	}
+	cmd := a.onSandbox("kill NAME ID", "Kill a container, or send it a signal", run)
+	valueFlag(cmd.Flags(), &signal, "signal", "s",
+		"send `SIGNAL`, a name or Linux's number (default KILL)", parseSignal)
 	return completing(cmd, sandboxNames, containerIDs)
 }
 

@@ -37,13 +37,19 @@ network. It reaches an allowed host port at host.kosa8.internal.`
 	valueFlag(flags, &c.config.Image, "image", "", "make the main container from `REF`", parseText)
 	valueFlag(flags, &c.config.CPUs, "cpus", "", "give the guest `N` CPUs (default 2)", parseCount)
 	valueFlag(flags, &c.config.Memory, "memory", "", "give the guest `SIZE` of memory (default 2G)", parseSize)
-	valueFlag(flags, &c.config.Disk, "disk", "", "give the guest `SIZE` of disk, allocated as it is written (default 16G)", parseSize)
-	listFlag(flags, &c.config.Copy, "copy", "", "copy the contents of `DIR[:GUEST]` to GUEST, or to /workspace", parseCopy)
+	valueFlag(flags, &c.config.Disk, "disk", "",
+		"give the guest `SIZE` of disk, allocated as it is written (default 16G)", parseSize)
+	listFlag(flags, &c.config.Copy, "copy", "",
+		"copy the contents of `DIR[:GUEST]` to GUEST, or to /workspace", parseCopy)
 	c.env.register(flags, "for every command")
-	valueFlag(flags, &c.config.Egress, "egress", "", "open or close the public internet: `any|deny` (default any, or deny with --egress-allow)", parseEgress)
-	listFlag(flags, &c.config.EgressAllow, "egress-allow", "", "let the guest reach `HOST[:PORT]`: a name, *.name, address or CIDR", parseText)
-	listFlag(flags, &c.config.HostPorts, "allow-host-port", "", "let the guest reach `PORT` on this machine's loopback", netrule.ParsePort)
-	listFlag(flags, &c.config.Ports, "publish", "p", "publish the guest's `[HOSTPORT:]PORT` on this machine's loopback", parsePublished)
+	valueFlag(flags, &c.config.Egress, "egress", "",
+		"open or close the public internet: `any|deny` (default any, or deny with --egress-allow)", parseEgress)
+	listFlag(flags, &c.config.EgressAllow, "egress-allow", "",
+		"let the guest reach `HOST[:PORT]`: a name, *.name, address or CIDR", parseText)
+	listFlag(flags, &c.config.HostPorts, "allow-host-port", "",
+		"let the guest reach `PORT` on this machine's loopback", netrule.ParsePort)
+	listFlag(flags, &c.config.Ports, "publish", "p",
+		"publish the guest's `[HOSTPORT:]PORT` on this machine's loopback", parsePublished)
 	valueFlag(flags, &c.config.TTL, "ttl", "", "remove the sandbox after `DURATION`", parseDuration)
 	completeFlag(cmd, "image", completeWith(imageNames))
 	completeFlag(cmd, "egress", cobra.FixedCompletions([]string{"any", "deny"}, cobra.ShellCompDirectiveNoFileComp))

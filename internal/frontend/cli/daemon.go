@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -30,8 +31,8 @@ func (a *app) daemonCommand() *cobra.Command {
 
 // daemonFlags are those that start and run share. A token is never a flag's value, which other users could read.
 type daemonFlags struct {
-	listen, tokenFile, certFile, keyFile string
-	level                                slog.Level
+	daemon.Options
+	tokenFile string
 }
 
 func (f *daemonFlags) register(flags *pflag.FlagSet) {
@@ -41,21 +42,23 @@ func (f *daemonFlags) register(flags *pflag.FlagSet) {
 		}
 		return filepath.Abs(text)
 	}
-	valueFlag(flags, &f.listen, "listen", "", "also listen on TCP at `HOST:PORT`", parseText)
+	valueFlag(flags, &f.Listen, "listen", "", "also listen on TCP at `HOST:PORT`", parseText)
 	valueFlag(flags, &f.tokenFile, "token-file", "", "read the token that TCP clients must send from `FILE`", file)
-	valueFlag(flags, &f.certFile, "tls-cert", "", "serve TLS with the PEM certificate in `FILE`", file)
-	valueFlag(flags, &f.keyFile, "tls-key", "", "read the certificate's PEM key from `FILE`", file)
-	valueFlag(flags, &f.level, "log-level", "", "log at `LEVEL` and above: debug, info, warn or error (default info)", func(text string) (level slog.Level, err error) {
+	valueFlag(flags, &f.TLSCert, "tls-cert", "", "serve TLS with the PEM certificate in `FILE`", file)
+	valueFlag(flags, &f.TLSKey, "tls-key", "", "read the certificate's PEM key from `FILE`", file)
+	level := func(text string) (level slog.Level, err error) {
 		err = level.UnmarshalText([]byte(text))
 		return level, err
-	})
+	}
+	valueFlag(flags, &f.LogLevel, "log-level", "",
+		"log at `LEVEL` and above: debug, info, warn or error (default info)", level)
 }
 
 func (f *daemonFlags) check() error {
 	switch {
-	case f.listen == "" && f.tokenFile+f.certFile+f.keyFile != "":
+	case f.Listen == "" && f.tokenFile+f.TLSCert+f.TLSKey != "":
 		return usagef("--token-file, --tls-cert and --tls-key need --listen")
-	case (f.certFile == "") != (f.keyFile == ""):
+	case (f.TLSCert == "") != (f.TLSKey == ""):
 		return usagef("give both --tls-cert and --tls-key")
 	}
 	return nil
@@ -63,45 +66,46 @@ func (f *daemonFlags) check() error {
 
 // args are the flags again, for 'daemon run'.
 func (f *daemonFlags) args() (args []string) {
-	for _, flag := range [][2]string{{"listen", f.listen}, {"token-file", f.tokenFile}, {"tls-cert", f.certFile}, {"tls-key", f.keyFile}} {
+	for _, flag := range [][2]string{
+		{"listen", f.Listen}, {"token-file", f.tokenFile}, {"tls-cert", f.TLSCert}, {"tls-key", f.TLSKey},
+	} {
 		if flag[1] != "" {
 			args = append(args, "--"+flag[0]+"="+flag[1])
 		}
 	}
-	if f.level != slog.LevelInfo {
-		args = append(args, "--log-level="+f.level.String())
+	if f.LogLevel != slog.LevelInfo {
+		args = append(args, "--log-level="+f.LogLevel.String())
 	}
 	return args
 }
 
-func (f *daemonFlags) options() (daemon.Options, error) {
-	options := daemon.Options{Listen: f.listen, TLSCert: f.certFile, TLSKey: f.keyFile, LogLevel: f.level}
+func (f *daemonFlags) readToken() error {
 	if f.tokenFile != "" {
 		token, err := os.ReadFile(f.tokenFile)
 		if err != nil {
-			return options, fileError(err)
+			return fileError(err)
 		}
-		options.Token = strings.TrimSpace(string(token))
-	} else if f.listen != "" {
-		options.Token = os.Getenv("KOSA8_TOKEN")
+		f.Token = strings.TrimSpace(string(token))
+	} else if f.Listen != "" {
+		f.Token = os.Getenv("KOSA8_TOKEN")
 	}
-	return options, f.check()
+	return nil
 }
 
 func (a *app) runDaemonCommand() *cobra.Command {
 	var flags daemonFlags
 	var verbose bool
 	cmd := command("run", "Run the daemon in the foreground", func(ctx context.Context, _ []string) error {
-		options, err := flags.options()
-		if err != nil {
+		if err := cmp.Or(flags.readToken(), flags.check()); err != nil {
 			return err
 		}
 		if verbose {
-			options.LogTo = a.Stderr
+			flags.LogTo = a.Stderr
 		}
-		return daemon.Run(ctx, options)
+		return daemon.Run(ctx, flags.Options)
 	})
-	cmd.Long = "Run the daemon in the foreground, as a service manager would. SIGTERM and SIGINT make it save\nthe running sandboxes and exit. It logs to daemon.log in KOSA8_HOME.\n\n" + listenHelp
+	cmd.Long = `Run the daemon in the foreground, as a service manager would. SIGTERM and SIGINT make it save
+the running sandboxes and exit. It logs to daemon.log in KOSA8_HOME.` + "\n\n" + listenHelp
 	flags.register(cmd.Flags())
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "copy the log to standard error")
 	return cmd
@@ -109,13 +113,15 @@ func (a *app) runDaemonCommand() *cobra.Command {
 
 func (a *app) startDaemonCommand() *cobra.Command {
 	var flags daemonFlags
-	cmd := a.remote("start", "Start the daemon in the background", func(ctx context.Context, c *client.Client, _ []string) error {
+	run := func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := flags.check(); err != nil {
 			return err
 		}
 		return a.printStatus(c.StartDaemon(ctx, flags.args()...))
-	})
-	cmd.Long = "Start the daemon in the background, unless it is running. Other commands do so when they\nneed it.\n\n" + listenHelp
+	}
+	cmd := a.remote("start", "Start the daemon in the background", run)
+	cmd.Long = `Start the daemon in the background, unless it is running. Other commands do so when they
+need it.` + "\n\n" + listenHelp
 	flags.register(cmd.Flags())
 	return cmd
 }
@@ -146,11 +152,8 @@ func (a *app) stopDaemon(ctx context.Context, c *client.Client, _ []string) erro
 	return a.print(client.Status{}, "the daemon is stopped\n")
 }
 
-func (a *app) versionCommand() *cobra.Command {
-	return command("version", "Print the version", func(context.Context, []string) error { return a.printVersion() })
-}
-
-func (a *app) printVersion() error {
-	about := map[string]string{"version": version.String(), "os": runtime.GOOS, "arch": runtime.GOARCH, "go": runtime.Version()}
+func (a *app) printVersion(context.Context, []string) error {
+	about := map[string]string{"version": version.String(), "os": runtime.GOOS,
+		"arch": runtime.GOARCH, "go": runtime.Version()}
 	return a.print(about, line("kosa8 %s %s/%s", version.String(), runtime.GOOS, runtime.GOARCH))
 }

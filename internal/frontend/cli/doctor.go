@@ -32,7 +32,8 @@ func (a *app) doctorCommand() *cobra.Command {
 and say what to do about each problem. The exit status is 1 if sandboxes cannot run.
 
 Without --self-test it changes nothing, and starts no daemon.`
-	cmd.Flags().BoolVar(&c.selfTest, "self-test", false, "also boot a guest, fork it, check the copies' isolation, and print timings")
+	cmd.Flags().BoolVar(&c.selfTest, "self-test", false,
+		"also boot a guest, fork it, check the copies' isolation, and print timings")
 	return cmd
 }
 

@@ -35,23 +35,28 @@ type execCommand struct {
 func (a *app) execCommand() *cobra.Command {
 	c := &execCommand{app: a}
 	cmd := c.define("exec [flags] NAME [--] CMD [ARG...]", "Run a command in a sandbox")
-	cmd.Long = "Run a command in a sandbox's main container. What it installs or leaves running stays,\nand is part of every later fork.\n\n" + guestCommandHelp
+	cmd.Long = `Run a command in a sandbox's main container. What it installs or leaves running stays,
+and is part of every later fork.` + "\n\n" + guestCommandHelp
 	cmd.Example = `  kosa8 sandbox exec web npm install
   kosa8 sandbox exec -d web npm run dev
   kosa8 sandbox exec -it web sh`
-	cmd.Flags().BoolVarP(&c.command.Detach, "detach", "d", false, "return once the command has started, and drop its output")
-	valueFlag(cmd.Flags(), &c.command.Container, "container", "", "run in container `ID` instead of the main one", parseText)
+	cmd.Flags().BoolVarP(&c.command.Detach, "detach", "d", false,
+		"return once the command has started, and drop its output")
+	valueFlag(cmd.Flags(), &c.command.Container, "container", "",
+		"run in container `ID` instead of the main one", parseText)
 	return cmd
 }
 
 func (a *app) runCommand() *cobra.Command {
 	c := &execCommand{app: a, newContainer: true}
 	cmd := c.define("run [flags] NAME [--] [CMD [ARG...]]", "Run another container in a sandbox")
-	cmd.Long = "Run another container in a sandbox, from the image that --image names. It shares /workspace\nand localhost with the others. CMD follows the image's Entrypoint, and defaults to its Cmd.\n\n" + guestCommandHelp
+	cmd.Long = `Run another container in a sandbox, from the image that --image names. It shares /workspace
+and localhost with the others. CMD follows the image's Entrypoint, and defaults to its Cmd.` + "\n\n" + guestCommandHelp
 	cmd.Example = `  kosa8 sandbox run -d --image redis:7 web
   kosa8 sandbox run --image python:3.13 web python -m unittest`
 	cmd.Flags().BoolVarP(&c.command.Detach, "detach", "d", false, "print the container's id, and leave it running")
-	valueFlag(cmd.Flags(), &c.command.Image, "image", "", "make the container from `REF` (required): "+imageForms, parseText)
+	valueFlag(cmd.Flags(), &c.command.Image, "image", "",
+		"make the container from `REF` (required): "+imageForms, parseText)
 	completeFlag(cmd, "image", completeWith(imageNames))
 	return cmd
 }
@@ -67,7 +72,8 @@ func (c *execCommand) define(use, short string) *cobra.Command {
 	c.env.register(flags, "for the command")
 	valueFlag(flags, &c.command.Dir, "workdir", "w", "start in `DIR` (default /workspace, or the image's)", parseText)
 	valueFlag(flags, &c.command.User, "user", "u", "run as `USER`: a name or uid, with an optional :GROUP", parseText)
-	valueFlag(flags, &c.command.Timeout, "timeout", "", "kill the command and its descendants after `DURATION`", parseDuration)
+	valueFlag(flags, &c.command.Timeout, "timeout", "",
+		"kill the command and its descendants after `DURATION`", parseDuration)
 	return cmd
 }
 

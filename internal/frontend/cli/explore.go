@@ -13,6 +13,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
+	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/base/textfile"
 )
@@ -29,7 +30,7 @@ type exploreCommand struct {
 }
 
 func (a *app) exploreCommand() *cobra.Command {
-	c := &exploreCommand{app: a, options: client.ExploreOptions{MaxConcurrency: -1}} // all at once
+	c := &exploreCommand{app: a, options: client.ExploreOptions{MaxConcurrency: wire.AllAtOnce}}
 	cmd := a.onSandbox("explore NAME", "Try each variant in its own fork, and keep the winner", c.run)
 	cmd.Long = `Fork a sandbox once for each variant, all from the same instant, and run each variant
 once, as sh -c CMD. The winner is the fastest branch that exited with 0, or with --score
@@ -45,20 +46,26 @@ The exit status is 1 if there is no winner. Ctrl-C removes every branch.`
   kosa8 explore web --variants-file ideas.txt --score ./measure.sh --promote`
 	flags, o := cmd.Flags(), &c.options
 	listFlag(flags, &c.variants, "variant", "", "try the shell command `CMD`; two or more are needed", parseText)
-	listFlag(flags, &c.variantFiles, "variants-file", "", "also try each line of `FILE`; - is standard input", parseText)
+	listFlag(flags, &c.variantFiles, "variants-file", "",
+		"also try each line of `FILE`; - is standard input", parseText)
 	listFlag(flags, &c.labels, "label", "", "label the variants in order: the first `L` goes to the first", parseText)
-	valueFlag(flags, &o.Image, "image", "", "run each variant in a fresh container from `REF`, which hides what was installed outside /workspace", parseText)
+	valueFlag(flags, &o.Image, "image", "", "run each variant in a fresh container from `REF`, "+
+		"which hides what was installed outside /workspace", parseText)
 	valueFlag(flags, &o.Timeout, "timeout", "", "give each variant `DURATION` (default 2m)", parseDuration)
-	valueFlag(flags, &o.ScoreCommand, "score", "", "run `CMD` in each successful branch; its last line is the score, and one above 0 can win", parseText)
-	valueFlag(flags, &o.Keep, "keep", "", "keep the branch with this `NAME|LABEL|INDEX` instead of the winner; indexes start at 1", parseText)
+	valueFlag(flags, &o.ScoreCommand, "score", "",
+		"run `CMD` in each successful branch; its last line is the score, and one above 0 can win", parseText)
+	valueFlag(flags, &o.Keep, "keep", "",
+		"keep the branch with this `NAME|LABEL|INDEX` instead of the winner; indexes start at 1", parseText)
 	flags.BoolVar(&o.KeepAll, "keep-all", false, "keep every branch")
 	flags.BoolVar(&o.Promote, "promote", false, "checkpoint the parent, then give the winner its name and ports")
-	valueFlag(flags, &o.MaxConcurrency, "max-concurrency", "", "run at most `N` branches at once; the others wait, paused (default all)", parseCount)
+	valueFlag(flags, &o.MaxConcurrency, "max-concurrency", "",
+		"run at most `N` branches at once; the others wait, paused (default all)", parseCount)
 	c.env.register(flags, "for every variant")
 	valueFlag(flags, &o.Dir, "workdir", "w", "start every variant in `DIR`", parseText)
 	flags.BoolVar(&o.FirstSuccess, "first-success", false, "stop the other branches once one passes")
 	valueFlag(flags, &c.logDir, "log-dir", "", "write every branch's whole output and patch to `DIR`", parseText)
-	valueFlag(flags, &o.TTL, "ttl", "", "remove the kept branches after `DURATION` (default: with the parent's TTL)", parseDuration)
+	valueFlag(flags, &o.TTL, "ttl", "",
+		"remove the kept branches after `DURATION` (default: with the parent's TTL)", parseDuration)
 	completeFlag(cmd, "image", completeWith(imageNames))
 	return cmd
 }
@@ -114,7 +121,8 @@ func (c *exploreCommand) candidates() ([]client.Candidate, error) {
 	}
 	switch count := len(c.variants); {
 	case count < 2:
-		return nil, usagef("explore needs at least two variants, and was given %d; use --variant or --variants-file", count)
+		return nil, usagef("explore needs at least two variants, and was given %d; use --variant or --variants-file",
+			count)
 	case count > types.MaxChildren:
 		return nil, usagef("explore takes at most %d variants, and was given %d", types.MaxChildren, count)
 	case count < len(c.labels):
@@ -137,7 +145,8 @@ func openLogDir(dir string) (*os.Root, error) {
 }
 
 // explore shows the image's download and then the branches, while it waits for the result.
-func (c *exploreCommand) explore(ctx context.Context, s *client.Sandbox, candidates []client.Candidate) (*client.ExploreResult, error) {
+func (c *exploreCommand) explore(ctx context.Context, s *client.Sandbox,
+	candidates []client.Candidate) (*client.ExploreResult, error) {
 	bars, live := c.transfers(), c.liveDisplay()
 	defer bars.close()
 	defer live.close()
@@ -157,7 +166,9 @@ func (c *exploreCommand) explore(ctx context.Context, s *client.Sandbox, candida
 }
 
 func inVariantOrder(result *client.ExploreResult) []client.Outcome {
-	return slices.SortedFunc(slices.Values(result.Branches), func(a, b client.Outcome) int { return cmp.Compare(a.Index, b.Index) })
+	return slices.SortedFunc(slices.Values(result.Branches), func(a, b client.Outcome) int {
+		return cmp.Compare(a.Index, b.Index)
+	})
 }
 
 func summary(result *client.ExploreResult) string {

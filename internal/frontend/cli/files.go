@@ -65,7 +65,7 @@ const allHelp = "include the files that git ignores"
 func (a *app) diffCommand() *cobra.Command {
 	var options client.DiffOptions
 	var patch bool
-	cmd := a.onSandbox("diff NAME", "List what a sandbox changed in the folder that was copied in", func(ctx context.Context, s *client.Sandbox, _ []string) error {
+	run := func(ctx context.Context, s *client.Sandbox, _ []string) error {
 		if patch {
 			return a.printPatch(ctx, s, options)
 		}
@@ -74,7 +74,8 @@ func (a *app) diffCommand() *cobra.Command {
 			return err
 		}
 		return a.printChanges(changes)
-	})
+	}
+	cmd := a.onSandbox("diff NAME", "List what a sandbox changed in the folder that was copied in", run)
 	cmd.Flags().BoolVar(&patch, "patch", false, "print a patch that git apply takes")
 	cmd.Flags().BoolVar(&options.All, "all", false, allHelp)
 	return cmd
@@ -93,7 +94,8 @@ func (a *app) printPatch(ctx context.Context, s *client.Sandbox, options client.
 		return fault.New(fault.Invalid, "the patch is not UTF-8, which JSON needs; leave out --json")
 	}
 	// Block would drop an escape sequence, and whoever reviews a patch should see that it is there.
-	return a.print(map[string]string{"patch": patch.text.String()}, termtext.Block(strings.ReplaceAll(patch.text.String(), "\x1b", `\x1b`)))
+	shown := termtext.Block(strings.ReplaceAll(patch.text.String(), "\x1b", `\x1b`))
+	return a.print(map[string]string{"patch": patch.text.String()}, shown)
 }
 
 type boundedText struct{ text strings.Builder }
@@ -108,7 +110,7 @@ func (b *boundedText) Write(p []byte) (int, error) {
 
 func (a *app) applyCommand() *cobra.Command {
 	var options client.ApplyOptions
-	cmd := a.onSandbox("apply NAME DIR", "Write a sandbox's changes to a folder on this machine", func(ctx context.Context, s *client.Sandbox, args []string) error {
+	run := func(ctx context.Context, s *client.Sandbox, args []string) error {
 		if args[0] == "" {
 			return usagef("DIR is empty")
 		}
@@ -120,7 +122,8 @@ func (a *app) applyCommand() *cobra.Command {
 			a.notice("dry run: nothing was written")
 		}
 		return a.printChanges(changes)
-	})
+	}
+	cmd := a.onSandbox("apply NAME DIR", "Write a sandbox's changes to a folder on this machine", run)
 	cmd.Long = `Write the changes that 'kosa8 diff' lists to a folder on this machine: all of them or none.
 If one of those files has also changed here, the conflicts are named and nothing is written.`
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "check and list the changes, but write nothing")

@@ -21,22 +21,18 @@ const (
 
 func (a *app) listCommand() *cobra.Command {
 	var asTree, quiet bool
-	cmd := a.remote("ls", "List sandboxes, oldest first", func(ctx context.Context, c *client.Client, _ []string) error {
+	run := func(ctx context.Context, c *client.Client, _ []string) error {
 		infos, err := c.List(ctx)
 		if err != nil {
 			return err
 		}
 		rows := table{{"NAME", "STATE", "PARENT", "IMAGE", "CPUS", "MEMORY", "CREATED", "PORTS"}}
-		if quiet {
-			rows = nil
-		}
+		var names []string
 		add := func(prefix string, info client.Info) {
-			if quiet {
-				rows.add(info.Name)
-				return
-			}
-			rows.add(prefix+info.Name, string(info.State), cmp.Or(info.Parent, "-"), termtext.Cell(info.Image, maxCellWidth),
-				strconv.Itoa(info.CPUs), size(info.Memory), age(info.Created), portsCell(info.Ports))
+			names = append(names, info.Name)
+			rows.add(prefix+info.Name, string(info.State), cmp.Or(info.Parent, "-"),
+				termtext.Cell(info.Image, maxCellWidth), strconv.Itoa(info.CPUs), size(info.Memory), age(info.Created),
+				portsCell(info.Ports))
 		}
 		if asTree {
 			walkTree(infos, add)
@@ -45,8 +41,12 @@ func (a *app) listCommand() *cobra.Command {
 				add("", info)
 			}
 		}
+		if quiet {
+			return a.print(list(infos), lines("%s", names))
+		}
 		return a.print(list(infos), rows.String())
-	})
+	}
+	cmd := a.remote("ls", "List sandboxes, oldest first", run)
 	cmd.Flags().BoolVar(&asTree, "tree", false, "show each fork under its parent")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the names")
 	return cmd

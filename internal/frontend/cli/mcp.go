@@ -12,23 +12,31 @@ import (
 
 func (a *app) mcpCommand() *cobra.Command {
 	var options mcp.Options
-	serve := a.remote("serve", "Serve the Model Context Protocol on standard input and output", func(ctx context.Context, c *client.Client, _ []string) error {
+	run := func(ctx context.Context, c *client.Client, _ []string) error {
 		return mcp.Serve(ctx, c, options, a.Stdin, a.Stdout)
-	})
-	serve.PreRun = func(*cobra.Command, []string) { a.json = false } // standard output is the protocol's, even after a failure
+	}
+	serve := a.remote("serve", "Serve the Model Context Protocol on standard input and output", run)
+	// Standard output is the protocol's, even after a failure.
+	serve.PreRun = func(*cobra.Command, []string) { a.json = false }
 	serve.Long = `Serve the Model Context Protocol on standard input and output, for an agent to start.
 The agent reaches no file and no port on this machine unless a flag allows it.`
 	serve.Example = "  kosa8 mcp serve --allow-dir ."
 	flags := serve.Flags()
-	listFlag(flags, &options.Dirs, "allow-dir", "", "let the agent copy from `DIR`, apply changes to it, and read images in it", parseText)
-	listFlag(flags, &options.HostPorts, "allow-host-port", "", "let the agent open this machine's `PORT` to a guest", netrule.ParsePort)
-	listFlag(flags, &options.PublishPorts, "allow-publish", "", "let the agent publish a guest's port on this machine's `PORT`; 0 is any free one", func(text string) (int, error) {
-		if text == "0" {
-			return 0, nil
-		}
-		return netrule.ParsePort(text)
-	})
-	return group("mcp", "Offer sandboxes to an agent through MCP", serve, command("tools", "List the tools that serve offers", a.listTools))
+	listFlag(flags, &options.Dirs, "allow-dir", "",
+		"let the agent copy from `DIR`, apply changes to it, and read images in it", parseText)
+	listFlag(flags, &options.HostPorts, "allow-host-port", "",
+		"let the agent open this machine's `PORT` to a guest", netrule.ParsePort)
+	listFlag(flags, &options.PublishPorts, "allow-publish", "",
+		"let the agent publish a guest's port on this machine's `PORT`; 0 is any free one", parsePublishPort)
+	tools := command("tools", "List the tools that serve offers", a.listTools)
+	return group("mcp", "Offer sandboxes to an agent through MCP", serve, tools)
+}
+
+func parsePublishPort(text string) (int, error) {
+	if text == "0" {
+		return 0, nil
+	}
+	return netrule.ParsePort(text)
 }
 
 func (a *app) listTools(context.Context, []string) error {

@@ -13,7 +13,8 @@ import (
 )
 
 func (a *app) portCommand() *cobra.Command {
-	cmd := a.onSandbox("port NAME [[HOSTPORT:]PORT]", "Publish a guest's TCP port, or list those that are published", a.port)
+	cmd := a.onSandbox("port NAME [[HOSTPORT:]PORT]",
+		"Publish a guest's TCP port, or list those that are published", a.port)
 	cmd.Long = `Publish a guest's TCP port on this machine's loopback address, or list those that are
 published. Without HOSTPORT a free one is chosen. Each fork gets host ports of its own.`
 	return cmd

@@ -121,7 +121,8 @@ func (t *transfers) phases(ctx context.Context) context.Context {
 	}
 	ctx, _ = phase.Listen(ctx, func(name string) {
 		start := time.Now()
-		t.set("", func() string { return fmt.Sprintf("%s %.0fs", name, time.Since(start).Seconds()) }, mpb.NopStyle(), decor.Name(""))
+		status := func() string { return fmt.Sprintf("%s %.0fs", name, time.Since(start).Seconds()) }
+		t.set("", status, mpb.NopStyle(), decor.Name(""))
 	})
 	return ctx
 }
@@ -129,7 +130,9 @@ func (t *transfers) phases(ctx context.Context) context.Context {
 func (t *transfers) update(p client.Progress) {
 	name := shortDigest(p.ID)
 	if t.animated() {
-		counters := decor.Any(func(s decor.Statistics) string { return size(s.Current) + " of " + size(max(s.Total, s.Current)) })
+		counters := decor.Any(func(s decor.Statistics) string {
+			return size(s.Current) + " of " + size(max(s.Total, s.Current))
+		})
 		if bar := t.set(name, fixed(p.Stage), mpb.BarStyle(), counters); bar != nil {
 			bar.SetTotal(p.Total, false)
 			bar.SetCurrent(p.Done)

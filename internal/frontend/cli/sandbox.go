@@ -24,12 +24,14 @@ func (a *app) sandboxCommand() *cobra.Command {
 		a.stateCommand("pause", "paused", "Stop sandboxes' CPUs, and keep their memory", (*client.Sandbox).Pause),
 		a.stateCommand("resume", "resumed", "Let paused sandboxes run again", (*client.Sandbox).Resume),
 		a.stateCommand("stop", "stopped", "End sandboxes' processes, and keep their disks", (*client.Sandbox).Stop),
-		a.stateCommand("start", "started", "Run stopped or failed sandboxes again from their disks", (*client.Sandbox).Start),
+		a.stateCommand("start", "started", "Run stopped or failed sandboxes again from their disks",
+			(*client.Sandbox).Start),
 	)
 }
 
-func (a *app) stateCommand(verb, done, short string, change func(*client.Sandbox, context.Context) error) *cobra.Command {
-	return completing(a.remote(verb+" NAME...", short, func(ctx context.Context, c *client.Client, names []string) error {
+func (a *app) stateCommand(verb, done, short string,
+	change func(*client.Sandbox, context.Context) error) *cobra.Command {
+	run := func(ctx context.Context, c *client.Client, names []string) error {
 		changed, err := a.forEach(names, done, func(name string) error { return change(c.Sandbox(name), ctx) })
 		if err != nil || !a.json {
 			return err
@@ -41,7 +43,8 @@ func (a *app) stateCommand(verb, done, short string, change func(*client.Sandbox
 			}
 		}
 		return a.printJSON(infos)
-	}), sandboxNames)
+	}
+	return completing(a.remote(verb+" NAME...", short, run), sandboxNames)
 }
 
 func (a *app) removeCommand() *cobra.Command {
@@ -122,14 +125,16 @@ func (a *app) printInfo(ctx context.Context, s *client.Sandbox, text string) err
 
 func (a *app) pruneCommand() *cobra.Command {
 	var options client.PruneOptions
-	cmd := a.remote("prune", "Remove unused images, templates and stored data", func(ctx context.Context, c *client.Client, _ []string) error {
+	run := func(ctx context.Context, c *client.Client, _ []string) error {
 		result, err := c.Prune(ctx, options)
 		if err != nil {
 			return err
 		}
 		text := lines("removed sandbox %s", result.Sandboxes) + lines("removed image %s", result.Images)
 		return a.print(result, text+line("freed %s", size(result.FreedBytes)))
-	})
-	cmd.Flags().BoolVarP(&options.All, "all", "a", false, "also remove stopped and failed sandboxes, with their disks and checkpoints")
+	}
+	cmd := a.remote("prune", "Remove unused images, templates and stored data", run)
+	cmd.Flags().BoolVarP(&options.All, "all", "a", false,
+		"also remove stopped and failed sandboxes, with their disks and checkpoints")
 	return cmd
 }

@@ -31,9 +31,12 @@ already, setup with no flags leaves it alone.`
 	flags := cmd.Flags()
 	valueFlag(flags, &c.options.Mirror, "mirror", "",
 		"take the packages from the Debian mirror at `URL`, such as https://HOST/debian", parseText)
-	listFlag(flags, &c.options.Kernel, "kernel", "", "take the kernel and its modules from `SOURCE`: a .deb file, its URL, or an unpacked folder", parseText)
-	valueFlag(flags, &c.options.Busybox, "busybox", "", "take a static BusyBox from `SOURCE`: the program, a .deb file or its URL", parseText)
-	valueFlag(flags, &c.options.Agent, "agent", "", "take the agent from `FILE` (default kosa8-guest, beside kosa8)", parseText)
+	listFlag(flags, &c.options.Kernel, "kernel", "",
+		"take the kernel and its modules from `SOURCE`: a .deb file, its URL, or an unpacked folder", parseText)
+	valueFlag(flags, &c.options.Busybox, "busybox", "",
+		"take a static BusyBox from `SOURCE`: the program, a .deb file or its URL", parseText)
+	valueFlag(flags, &c.options.Agent, "agent", "",
+		"take the agent from `FILE` (default kosa8-guest, beside kosa8)", parseText)
 	flags.BoolVar(&c.force, "force", false, "assemble a new bundle even if there is a sound one")
 	return cmd
 }

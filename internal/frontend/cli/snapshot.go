@@ -24,8 +24,10 @@ func (a *app) snapshotCommand() *cobra.Command {
 		a.restoreCommand(),
 		a.remote("ls", "List snapshots, oldest first", a.listSnapshots),
 		completing(a.removal("rm SNAP...", "Remove snapshots", (*client.Client).RemoveSnapshot), snapshotNames),
-		completing(a.remote("export SNAP FILE", "Write a snapshot to a file; - is standard output", a.exportSnapshot), snapshotNames, nil),
-		completing(a.remote("import FILE SNAP", "Read a snapshot from a file; - is standard input", a.importSnapshot), nil),
+		completing(a.remote("export SNAP FILE", "Write a snapshot to a file; - is standard output", a.exportSnapshot),
+			snapshotNames, nil),
+		completing(a.remote("import FILE SNAP", "Read a snapshot from a file; - is standard input", a.importSnapshot),
+			nil),
 		completing(a.remote("push SNAP REF", "Upload a snapshot to a registry", a.pushSnapshot), snapshotNames),
 		a.remote("pull REF SNAP", "Download a snapshot from a registry", a.pullSnapshot),
 	)
@@ -47,12 +49,13 @@ func (a *app) printSnapshot(done string, snapshot client.Snapshot, err error) er
 		return err
 	}
 	a.warn(snapshot.Warning)
-	return a.print(snapshot, line("%s snapshot %s (%s, for which %s was stored)", done, snapshot.Name, size(snapshot.Size), size(snapshot.Stored)))
+	return a.print(snapshot, line("%s snapshot %s (%s, for which %s was stored)",
+		done, snapshot.Name, size(snapshot.Size), size(snapshot.Stored)))
 }
 
 func (a *app) restoreCommand() *cobra.Command {
 	var options client.RestoreOptions
-	cmd := a.remote("restore SNAP NAME", "Make a running sandbox from a snapshot", func(ctx context.Context, c *client.Client, args []string) error {
+	run := func(ctx context.Context, c *client.Client, args []string) error {
 		if args[1] == "" { // the daemon would make a name up
 			return usagef("NAME is empty")
 		}
@@ -63,8 +66,10 @@ func (a *app) restoreCommand() *cobra.Command {
 			return err
 		}
 		return a.printInfo(ctx, s, line("restored %s as %s in %.0fms", args[0], s.Name(), elapsed(start)))
-	})
-	listFlag(cmd.Flags(), &options.HostPorts, "allow-host-port", "", "let the guest reach `PORT` on this machine's loopback", netrule.ParsePort)
+	}
+	cmd := a.remote("restore SNAP NAME", "Make a running sandbox from a snapshot", run)
+	listFlag(cmd.Flags(), &options.HostPorts, "allow-host-port", "",
+		"let the guest reach `PORT` on this machine's loopback", netrule.ParsePort)
 	valueFlag(cmd.Flags(), &options.TTL, "ttl", "", "remove the sandbox after `DURATION`", parseDuration)
 	return completing(cmd, snapshotNames)
 }
@@ -76,7 +81,8 @@ func (a *app) listSnapshots(ctx context.Context, c *client.Client, _ []string) e
 	}
 	rows := table{{"NAME", "IMAGE", "CPUS", "MEMORY", "SIZE", "CREATED"}}
 	for _, s := range snapshots {
-		rows.add(s.Name, termtext.Cell(s.Image, maxCellWidth), strconv.Itoa(s.CPUs), size(s.Memory), size(s.Size), age(s.Created))
+		rows.add(s.Name, termtext.Cell(s.Image, maxCellWidth),
+			strconv.Itoa(s.CPUs), size(s.Memory), size(s.Size), age(s.Created))
 		if s.Error != "" {
 			a.warn(s.Name + " cannot be restored: " + s.Error)
 		}

@@ -190,7 +190,8 @@ func flagError(cmd *cobra.Command, err error) error {
 	if !ok {
 		return usagef("%w", err)
 	}
-	return usagef("%w%s", err, didYouMean(similarFlags(cmd, cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()))))
+	name := cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName())
+	return usagef("%w%s", err, didYouMean(similarFlags(cmd, name)))
 }
 
 // similarFlags has cobra judge flags as it does commands.
@@ -225,7 +226,8 @@ func (a *app) manCommand() *cobra.Command {
 		if err := os.MkdirAll(args[0], 0o755); err != nil {
 			return fileError(err)
 		}
-		return doc.GenManTree(cmd.Root(), &doc.GenManHeader{Source: "kosa8 " + version.String(), Manual: "kosa8 manual"}, args[0])
+		header := &doc.GenManHeader{Source: "kosa8 " + version.String(), Manual: "kosa8 manual"}
+		return doc.GenManTree(cmd.Root(), header, args[0])
 	}
 	return cmd
 }

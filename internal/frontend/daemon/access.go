@@ -29,13 +29,16 @@ func (o Options) checkTCP() (*tls.Config, error) {
 	}
 	switch _, _, err := net.SplitHostPort(o.Listen); {
 	case err != nil:
-		return nil, fault.New(fault.Invalid, "the address to listen on is %q; it must have the form HOST:PORT", o.Listen)
+		return nil, fault.New(fault.Invalid,
+			"the address to listen on is %q; it must have the form HOST:PORT", o.Listen)
 	case len(o.Token) < minToken || strings.ContainsFunc(o.Token, func(r rune) bool { return r <= ' ' || r > '~' }):
-		return nil, fault.New(fault.Invalid, "listening on TCP needs KOSA8_TOKEN, of at least %d printable ASCII characters and no spaces", minToken)
+		return nil, fault.New(fault.Invalid,
+			"listening on TCP needs KOSA8_TOKEN, of at least %d printable ASCII characters and no spaces", minToken)
 	case !secure && netrule.IsLoopback(o.Listen):
 		return nil, nil
 	case !secure:
-		return nil, fault.New(fault.Invalid, "%s is not a loopback address, so it needs a TLS certificate and key", o.Listen)
+		return nil, fault.New(fault.Invalid,
+			"%s is not a loopback address, so it needs a TLS certificate and key", o.Listen)
 	case o.TLSCert == "" || o.TLSKey == "":
 		return nil, fault.New(fault.Invalid, "TLS needs both a certificate and a key")
 	}
@@ -60,7 +63,8 @@ func listenTCP(address string, config *tls.Config) (net.Listener, string, error)
 		return tls.NewListener(listener, config), "https://" + bound, nil
 	case !netrule.IsLoopback(bound):
 		listener.Close()
-		return nil, "", fault.New(fault.Invalid, "%s resolves to %s, so it needs a TLS certificate and key", address, bound)
+		return nil, "", fault.New(fault.Invalid, "%s resolves to %s, so it needs a TLS certificate and key",
+			address, bound)
 	}
 	return listener, "http://" + bound, nil
 }
@@ -88,7 +92,8 @@ func (s *server) admit(r *http.Request) error {
 	}
 	if uid, local := r.Context().Value(peerKey{}).(int); local {
 		if uid != s.owner {
-			return fault.New(fault.Forbidden, "this daemon belongs to user %d; set KOSA8_HOME to a folder of your own", s.owner)
+			return fault.New(fault.Forbidden,
+				"this daemon belongs to user %d; set KOSA8_HOME to a folder of your own", s.owner)
 		}
 		return nil
 	}

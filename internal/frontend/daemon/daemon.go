@@ -64,7 +64,8 @@ func Run(ctx context.Context, options Options) error {
 
 	file := &lumberjack.Logger{Filename: filepath.Join(home.dir, logName), MaxSize: logMegabytes, MaxBackups: oldLogs}
 	defer file.Close()
-	log := slog.New(slog.NewJSONHandler(io.MultiWriter(file, cmp.Or(options.LogTo, io.Discard)), &slog.HandlerOptions{Level: options.LogLevel}))
+	logTo := io.MultiWriter(file, cmp.Or(options.LogTo, io.Discard))
+	log := slog.New(slog.NewJSONHandler(logTo, &slog.HandlerOptions{Level: options.LogLevel}))
 
 	var listeners []net.Listener
 	var address string

@@ -46,7 +46,8 @@ func execPlain(c *call, r wire.ExecRequest) (wire.ExecResult, error) {
 	r.Stdout, r.Stderr = stdout, stderr
 	exit, err := c.box.Exec(c.ctx, r.Command)
 	return wire.ExecResult{
-		Exit: exit, Stdout: new(stdout.String()), Stderr: new(stderr.String()), Truncated: new(stdout.Truncated() || stderr.Truncated()),
+		Exit: exit, Stdout: new(stdout.String()), Stderr: new(stderr.String()),
+		Truncated: new(stdout.Truncated() || stderr.Truncated()),
 	}, err
 }
 

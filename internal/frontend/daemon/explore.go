@@ -24,10 +24,11 @@ func explore(c *call, r wire.ExploreRequest) (sandbox.ExploreResult, error) {
 	}
 	r.Timeout, r.TTL = r.TimeoutMillis.Duration(), r.TTLMillis.Duration()
 	client := &callbacks{stream: c.stream}
+	isCallback := func(c wire.Candidate) bool { return c.Callback }
 	if st := c.stream; st != nil {
 		st.onControl(client.deliver)
 		r.Events = func(event sandbox.ExploreEvent) { st.notify(wire.KindEvent, event) }
-	} else if r.Logs || r.ScoreCallback || slices.ContainsFunc(r.Candidates, func(c wire.Candidate) bool { return c.Callback }) {
+	} else if r.Logs || r.ScoreCallback || slices.ContainsFunc(r.Candidates, isCallback) {
 		return sandbox.ExploreResult{}, errNeedsStream("an explore with callbacks or logs")
 	}
 	if r.Logs {
@@ -40,7 +41,9 @@ func explore(c *call, r wire.ExploreRequest) (sandbox.ExploreResult, error) {
 	for i, candidate := range r.Candidates {
 		candidate.Timeout = candidate.TimeoutMillis.Duration()
 		if candidate.Callback {
-			candidate.Func = func(ctx context.Context, branch *sandbox.Sandbox) (any, error) { return client.run(ctx, i+1, branch) }
+			candidate.Func = func(ctx context.Context, branch *sandbox.Sandbox) (any, error) {
+				return client.run(ctx, i+1, branch)
+			}
 		}
 		candidates[i] = candidate.Candidate
 	}
@@ -66,7 +69,8 @@ func (c *callbacks) run(ctx context.Context, index int, branch *sandbox.Sandbox)
 }
 
 func (c *callbacks) score(ctx context.Context, branch *sandbox.Sandbox, outcome sandbox.Outcome) (float64, error) {
-	reply, err := c.ask(ctx, wire.Callback{Kind: wire.RunScorer, Index: outcome.Index, Branch: branch.Name(), Outcome: &outcome})
+	callback := wire.Callback{Kind: wire.RunScorer, Index: outcome.Index, Branch: branch.Name(), Outcome: &outcome}
+	reply, err := c.ask(ctx, callback)
 	return reply.Score, err
 }
 

@@ -45,7 +45,8 @@ func claim(ctx context.Context, dir string) (_ *home, err error) {
 		// What answers need not hold the lock: kosa8-lab forwards the socket to a daemon elsewhere.
 		if conn, err := wire.DialSocket(ctx, h.socketPath()); err == nil {
 			conn.Close()
-			return nil, fault.New(fault.Exists, "a daemon serves %s already; stop it first with `kosa8 daemon stop`", h.dir)
+			return nil, fault.New(fault.Exists,
+				"a daemon serves %s already; stop it first with `kosa8 daemon stop`", h.dir)
 		}
 		if err := labstatus.Check(ctx, h.dir); err != nil {
 			return nil, err
@@ -69,7 +70,8 @@ func claim(ctx context.Context, dir string) (_ *home, err error) {
 		case <-time.After(claimInterval):
 		}
 	}
-	return nil, fault.New(fault.WrongState, "another daemon has locked %s but does not answer; %s there gives its pid", h.dir, logName)
+	return nil, fault.New(fault.WrongState, "another daemon has locked %s but does not answer; %s there gives its pid",
+		h.dir, logName)
 }
 
 func (h *home) socketPath() string { return filepath.Join(h.dir, wire.SocketName) }

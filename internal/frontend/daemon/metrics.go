@@ -36,10 +36,13 @@ func newMetrics() *metrics {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	m := &metrics{
-		operations: histogram("kosa8_operation_duration_seconds", "Time that a fork, create, checkpoint, rewind or restore took.", "op"),
-		phases:     histogram("kosa8_operation_phase_duration_seconds", "Time that one step of an operation took.", "op", "phase"),
-		failures:   counter("kosa8_operation_failures_total", "Operations that failed, by error code.", "op", "code"),
-		requests:   counter("kosa8_requests_total", "API calls that have ended, by route and error code.", "route", "code"),
+		operations: histogram("kosa8_operation_duration_seconds",
+			"Time that a fork, create, checkpoint, rewind or restore took.", "op"),
+		phases: histogram("kosa8_operation_phase_duration_seconds",
+			"Time that one step of an operation took.", "op", "phase"),
+		failures: counter("kosa8_operation_failures_total", "Operations that failed, by error code.", "op", "code"),
+		requests: counter("kosa8_requests_total",
+			"API calls that have ended, by route and error code.", "route", "code"),
 	}
 	// A series that first appears with a count of 1 has no rate.
 	m.operations.WithLabelValues("fork")
@@ -87,7 +90,8 @@ func (c sandboxCollector) Collect(out chan<- prometheus.Metric) {
 			continue
 		}
 		usage := details.Usage
-		for kind, size := range map[string]int64{"shared": usage.Shared, "private": usage.Private, "page_tables": usage.PageTables} {
+		sizes := map[string]int64{"shared": usage.Shared, "private": usage.Private, "page_tables": usage.PageTables}
+		for kind, size := range sizes {
 			out <- prometheus.MustNewConstMetric(memoryDesc, prometheus.GaugeValue, float64(size), info.Name, kind)
 		}
 	}

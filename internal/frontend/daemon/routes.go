@@ -31,7 +31,9 @@ func (s *server) daemonRoutes() {
 		<-s.stopped
 		return none{}, s.saveErr
 	})
-	handle(s, wire.Prune, func(c *call, o sandbox.PruneOptions) (sandbox.PruneResult, error) { return s.manager.Prune(c.ctx, o) })
+	handle(s, wire.Prune, func(c *call, o sandbox.PruneOptions) (sandbox.PruneResult, error) {
+		return s.manager.Prune(c.ctx, o)
+	})
 }
 
 func (s *server) sandboxRoutes() {
@@ -65,7 +67,8 @@ func (s *server) sandboxRoutes() {
 	handle(s, wire.Exec, exec)
 	handle(s, wire.Containers, func(c *call, _ none) ([]sandbox.Container, error) { return c.box.Containers(c.ctx) })
 	handle(s, wire.Logs, func(c *call, r wire.LogsRequest) (none, error) {
-		return none{}, c.box.Logs(c.ctx, r.ID, r.Follow, c.stream.output(wire.KindOutput), c.stream.output(wire.KindStderr))
+		return none{}, c.box.Logs(c.ctx, r.ID, r.Follow,
+			c.stream.output(wire.KindOutput), c.stream.output(wire.KindStderr))
 	})
 	handle(s, wire.Kill, func(c *call, r wire.KillRequest) (none, error) {
 		return none{}, c.box.Kill(c.ctx, r.ID, r.Signal)
@@ -156,7 +159,8 @@ func (s *server) storeRoutes() {
 	handle(s, wire.RemoveImage, func(_ *call, r wire.RefRequest) (none, error) { return none{}, m.RemoveImage(r.Ref) })
 }
 
-func handleRegistry[Result any](s *server, route wire.Call[wire.RegistryRequest, Result], do func(*call, wire.RegistryRequest) (Result, error)) {
+func handleRegistry[Result any](s *server, route wire.Call[wire.RegistryRequest, Result],
+	do func(*call, wire.RegistryRequest) (Result, error)) {
 	handle(s, route, func(c *call, r wire.RegistryRequest) (zero Result, _ error) {
 		if err := c.prepareRegistry(r.Ref, &r.Registry); err != nil {
 			return zero, err

@@ -32,7 +32,8 @@ const (
 
 var (
 	errStopping = fault.New(fault.Unavailable, "the daemon is stopping")
-	errStopped  = fault.New(fault.Unavailable, "the daemon was stopped; a command that was running goes on when the next one resumes its sandbox")
+	errStopped  = fault.New(fault.Unavailable,
+		"the daemon was stopped; a command that was running goes on when the next one resumes its sandbox")
 )
 
 // A server answers requests for one Manager.
@@ -89,9 +90,9 @@ func (s *server) close() error {
 }
 
 func errNoRoute(r *http.Request) error {
-	return fault.New(fault.Incompatible, "this daemon (kosa8 %s, API version %d) has no route %.20s %.200s; if the client is newer, "+
-		"install its release and run `kosa8 daemon stop`, which saves the sandboxes for the next daemon",
-		version.String(), wire.API, r.Method, r.URL.EscapedPath())
+	return fault.New(fault.Incompatible, "this daemon (kosa8 %s, API version %d) has no route %.20s %.200s; "+
+		"if the client is newer, install its release and run `kosa8 daemon stop`, "+
+		"which saves the sandboxes for the next daemon", version.String(), wire.API, r.Method, r.URL.EscapedPath())
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -203,12 +204,11 @@ type runner func(c *call, body []byte) (result any, err error)
 func (s *server) servePlain(w http.ResponseWriter, r *http.Request, route *wire.Route, run runner) error {
 	var result any
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, wire.MaxRequest))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case tooLarge:
 		err = wire.TooLarge(wire.MaxRequest)
 		s.respond(w, http.StatusRequestEntityTooLarge, wire.Fail(err))
 		return err
-	}
-	switch {
 	case err != nil:
 		err = fault.New(fault.Invalid, "cannot read the request: %w", err)
 	case route.Mode&wire.Plain == 0:
@@ -259,11 +259,12 @@ func decode(body []byte, value any) error {
 	}
 	problem := strings.TrimPrefix(err.Error(), "json: ")
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		problem = fmt.Sprintf("%s cannot be this %s", cmp.Or(wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], "it"), wrong.Value)
+		field := cmp.Or(wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], "it")
+		problem = fmt.Sprintf("%s cannot be this %s", field, wrong.Value)
 	}
 	if strings.HasPrefix(problem, "unknown field") {
-		return fault.New(fault.Invalid, "the request has an %.200s; if the client is newer than this daemon (kosa8 %s), "+
-			"install its release and run `kosa8 daemon stop`", problem, version.String())
+		return fault.New(fault.Invalid, "the request has an %.200s; if the client is newer than this daemon "+
+			"(kosa8 %s), install its release and run `kosa8 daemon stop`", problem, version.String())
 	}
 	return fault.New(fault.Invalid, "the request is not valid: %.200s", problem)
 }

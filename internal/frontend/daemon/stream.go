@@ -101,13 +101,14 @@ func (s *server) serveStream(w http.ResponseWriter, r *http.Request, route *wire
 func (st *stream) begin(timeout time.Duration) ([]byte, error) {
 	_ = st.conn.SetReadDeadline(time.Now().Add(timeout))
 	defer func() { _ = st.conn.SetReadDeadline(time.Time{}) }()
-	_, _ = fmt.Fprintf(st.conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n%s: %s\r\n\r\n",
-		wire.Protocol, wire.VersionHeader, version.String())
+	_, _ = fmt.Fprintf(st.conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n"+
+		"%s: %s\r\n\r\n", wire.Protocol, wire.VersionHeader, version.String())
 	switch kind, payload, err := st.frames.Receive(); {
 	case fault.CodeOf(err) == fault.Exhausted:
 		return nil, err
 	case err != nil || kind != wire.KindRequest:
-		return nil, fault.New(fault.Invalid, "a stream must begin with its request, in a frame of kind %c", wire.KindRequest)
+		return nil, fault.New(fault.Invalid, "a stream must begin with its request, in a frame of kind %c",
+			wire.KindRequest)
 	default:
 		return bytes.Clone(payload), nil
 	}

@@ -157,7 +157,8 @@ func checkHome(home string) Check {
 		err = errors.Join(unix.Access(dir, unix.W_OK|unix.X_OK), unix.Statfs(dir, &space))
 	}
 	if err != nil {
-		return failed(name, fault.New(fault.Unavailable, "cannot keep state in %s: %w; set KOSA8_HOME to a folder of your own", home, err))
+		return failed(name, fault.New(fault.Unavailable,
+			"cannot keep state in %s: %w; set KOSA8_HOME to a folder of your own", home, err))
 	}
 	return judgeSpace(name, home, int64(space.Bavail*uint64(space.Bsize)))
 }
@@ -166,7 +167,8 @@ func judgeSpace(name, home string, free int64) Check {
 	const advice = "free some, run `kosa8 prune`, or set KOSA8_HOME to a folder on another disk"
 	switch {
 	case free < noDiskSpace:
-		return failed(name, fault.New(fault.Exhausted, "only %s is free for %s: %s", units.FormatSize(free), home, advice))
+		return failed(name, fault.New(fault.Exhausted, "only %s is free for %s: %s",
+			units.FormatSize(free), home, advice))
 	case free < lowDiskSpace:
 		return warning(name, "only %s is free for %s: %s", units.FormatSize(free), home, advice)
 	}
@@ -202,9 +204,11 @@ func (d daemonState) check(withHypervisor bool) Check {
 	case !d.Running:
 		return passed(name, "not running; the first command that needs it starts it")
 	case d.hypervisor != nil && withHypervisor:
-		return failed(name, fmt.Errorf("%s, but it cannot run sandboxes: %w. Once that is fixed, restart it", where, d.hypervisor))
+		return failed(name, fmt.Errorf("%s, but it cannot run sandboxes: %w. Once that is fixed, restart it",
+			where, d.hypervisor))
 	case d.Version != version.String():
-		return warning(name, "%s, with version %s, and this kosa8 is %s: restart it", where, d.Version, version.String())
+		return warning(name, "%s, with version %s, and this kosa8 is %s: restart it",
+			where, d.Version, version.String())
 	}
 	return passed(name, "%s: pid %d, version %s", where, d.PID, d.Version)
 }

@@ -19,7 +19,8 @@ const (
 
 	// keeperScript leaves a process that holds one word in memory, and swaps it for each word that it is sent.
 	keeperScript = `set -e; mkfifo /tmp/ask /tmp/answer; echo original >owner
-(word=original; while read -r next <&3; do echo "$word" >&4; word=$next; done) 3<>/tmp/ask 4<>/tmp/answer >/dev/null 2>&1 &`
+(word=original; while read -r next <&3; do echo "$word" >&4; word=$next; done) ` +
+		`3<>/tmp/ask 4<>/tmp/answer >/dev/null 2>&1 &`
 	// swapScript prints the words in memory and on disk, and random bytes, and then makes both words $WORD.
 	swapScript = `set -e; read -r random </proc/sys/kernel/random/uuid; read -r file <owner
 echo "$WORD" >/tmp/ask; read -r memory </tmp/answer; echo "$WORD" >owner; echo "$memory $file $random"`
@@ -75,7 +76,8 @@ func (t *selfTest) fork(ctx context.Context) (string, error) {
 	for _, child := range result.Sandboxes {
 		t.sandboxes = append(t.sandboxes, child.Sandbox)
 	}
-	detail := fmt.Sprintf("two copies took commands after %.1fms, and the parent paused for %.1fms", result.DurationMS, result.PauseMS)
+	detail := fmt.Sprintf("two copies took commands after %.1fms, and the parent paused for %.1fms",
+		result.DurationMS, result.PauseMS)
 	if result.Warning != "" {
 		detail += "; " + result.Warning
 	}
@@ -87,8 +89,8 @@ func (t *selfTest) checkIsolation(ctx context.Context) (string, error) {
 	for i, s := range t.sandboxes {
 		names[i] = s.Name()
 	}
-	return "each copy has the parent's process and files, and its own writes and random numbers",
-		isolated(names, func(i int, word string) (string, error) { return shell(ctx, t.sandboxes[i], swapScript, "WORD="+word) })
+	swap := func(i int, word string) (string, error) { return shell(ctx, t.sandboxes[i], swapScript, "WORD="+word) }
+	return "each copy has the parent's process and files, and its own writes and random numbers", isolated(names, swap)
 }
 
 // isolated has every copy write its own name, and then checks that each still has it.
@@ -103,7 +105,8 @@ func isolated(names []string, swap func(i int, word string) (string, error)) err
 			want := []string{"original", name}[round]
 			words := strings.Fields(output)
 			if len(words) != 3 || words[0] != want || words[1] != want {
-				return fault.New(fault.GuestFailed, "%s should have %q in memory and in a file, and printed %q", name, want, output)
+				return fault.New(fault.GuestFailed, "%s should have %q in memory and in a file, and printed %q",
+					name, want, output)
 			}
 			if drawn[words[2]] {
 				return fault.New(fault.GuestFailed, "%s drew the same random numbers as another copy", name)

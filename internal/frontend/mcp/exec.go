@@ -20,9 +20,17 @@ type execInput struct {
 	Dir      string            `json:"cwd,omitempty" jsonschema:"default /workspace"`
 	User     string            `json:"user,omitempty"`
 	Stdin    string            `json:"stdin,omitempty"`
-	Timeout  float64           `json:"timeout_seconds,omitempty" jsonschema:"kill the command after this long; default 120, or never with detach"`
-	Detach   bool              `json:"detach,omitempty" jsonschema:"return once it has started, and drop its output; for servers"`
-	MaxBytes int               `json:"max_bytes,omitempty" jsonschema:"how much of the end of each stream to return; default 16384, at most 262144"`
+	Timeout  float64           `json:"timeout_seconds,omitempty"`
+	Detach   bool              `json:"detach,omitempty"`
+	MaxBytes int               `json:"max_bytes,omitempty"`
+}
+
+func (execInput) descriptions() map[string]string {
+	return map[string]string{
+		"timeout_seconds": "kill the command after this long; default 120, or never with detach",
+		"detach":          "return once it has started, and drop its output; for servers",
+		"max_bytes":       "how much of the end of each stream to return; default 16384, at most 262144",
+	}
 }
 
 type execOutput struct {
@@ -52,5 +60,6 @@ func (s *server) exec(ctx context.Context, _ *reporter, in execInput) (execOutpu
 		command.Stdin = strings.NewReader(in.Stdin)
 	}
 	exit, err := s.client.Sandbox(in.Name).Exec(ctx, command)
-	return execOutput{exit.Code, exit.TimedOut, stdout.String(), stderr.String(), stdout.Truncated(), stderr.Truncated(), exit.DurationMS}, err
+	return execOutput{exit.Code, exit.TimedOut, stdout.String(), stderr.String(),
+		stdout.Truncated(), stderr.Truncated(), exit.DurationMS}, err
 }

@@ -22,33 +22,45 @@ type variant struct {
 type exploreInput struct {
 	target
 	Variants       []variant         `json:"variants" jsonschema:"from 2 to 256"`
-	ScoreCommand   string            `json:"score_command,omitempty" jsonschema:"runs in each branch that is ok, and the last line that it prints is the score; by default ok scores 1"`
+	ScoreCommand   string            `json:"score_command,omitempty"`
 	Env            map[string]string `json:"env,omitempty" jsonschema:"for every variant"`
 	Dir            string            `json:"cwd,omitempty" jsonschema:"default /workspace"`
 	Timeout        float64           `json:"timeout_seconds,omitempty" jsonschema:"for each variant; default 120"`
-	MaxConcurrency uint16            `json:"max_concurrency,omitempty" jsonschema:"how many branches run at once; default 4"`
+	MaxConcurrency uint16            `json:"max_concurrency,omitempty"`
 	FirstSuccess   bool              `json:"first_success,omitempty" jsonschema:"stop the others once one passes"`
 	KeepAll        bool              `json:"keep_all,omitempty" jsonschema:"keep the losers too"`
-	Promote        bool              `json:"promote,omitempty" jsonschema:"checkpoint the parent, and put the winner in its place, under its name"`
-	TTL            float64           `json:"ttl_seconds,omitempty" jsonschema:"delete the kept branches after this long"`
+	Promote        bool              `json:"promote,omitempty"`
+	TTL            float64           `json:"ttl_seconds,omitempty"`
+}
+
+func (exploreInput) descriptions() map[string]string {
+	return map[string]string{
+		"score_command": "runs in each branch that is ok, and the last line that it prints is the score; " +
+			"by default ok scores 1",
+		"max_concurrency": "how many branches run at once; default 4",
+		"promote":         "checkpoint the parent, and put the winner in its place, under its name",
+		"ttl_seconds":     "delete the kept branches after this long",
+	}
 }
 
 type branchOutput struct {
-	Index           int             `json:"index" jsonschema:"the variant's place, from 1"`
-	Name            string          `json:"name"`
-	Label           string          `json:"label"`
-	OK              bool            `json:"ok"`
-	Score           float64         `json:"score"`
-	ExitCode        *int            `json:"exit_code"`
-	TimedOut        bool            `json:"timed_out"`
-	DurationMS      float64         `json:"duration_ms"`
-	StdoutTail      string          `json:"stdout_tail"`
-	StderrTail      string          `json:"stderr_tail"`
-	OutputTruncated bool            `json:"output_truncated" jsonschema:"a tail reached its limit, so earlier output is missing"`
-	FilesChanged    []client.Change `json:"files_changed" jsonschema:"since the fork, with those that git ignores last"`
-	FilesTruncated  bool            `json:"files_truncated"`
-	Error           string          `json:"error,omitempty" jsonschema:"why it failed, other than by its exit code"`
-	Kept            bool            `json:"kept" jsonschema:"it is now a sandbox"`
+	Index      int     `json:"index" jsonschema:"the variant's place, from 1"`
+	Name       string  `json:"name"`
+	Label      string  `json:"label"`
+	OK         bool    `json:"ok"`
+	Score      float64 `json:"score"`
+	ExitCode   *int    `json:"exit_code"`
+	TimedOut   bool    `json:"timed_out"`
+	DurationMS float64 `json:"duration_ms"`
+
+	StdoutTail      string `json:"stdout_tail"`
+	StderrTail      string `json:"stderr_tail"`
+	OutputTruncated bool   `json:"output_truncated" jsonschema:"a tail reached its limit, so earlier output is missing"`
+
+	FilesChanged   []client.Change `json:"files_changed" jsonschema:"since the fork, with those that git ignores last"`
+	FilesTruncated bool            `json:"files_truncated"`
+	Error          string          `json:"error,omitempty" jsonschema:"why it failed, other than by its exit code"`
+	Kept           bool            `json:"kept" jsonschema:"it is now a sandbox"`
 }
 
 type exploreOutput struct {
@@ -88,8 +100,9 @@ func (s *server) explore(ctx context.Context, progress *reporter, in exploreInpu
 	}
 	finished := 0
 	result, err := s.client.Sandbox(in.Name).Explore(ctx, candidates, client.ExploreOptions{
-		Env: env, Dir: in.Dir, Timeout: seconds(in.Timeout), MaxConcurrency: int(in.MaxConcurrency), ScoreCommand: in.ScoreCommand,
-		FirstSuccess: in.FirstSuccess, KeepAll: in.KeepAll, Promote: in.Promote, TTL: seconds(in.TTL),
+		Env: env, Dir: in.Dir, Timeout: seconds(in.Timeout), TTL: seconds(in.TTL),
+		KeepAll: in.KeepAll, Promote: in.Promote,
+		MaxConcurrency: int(in.MaxConcurrency), FirstSuccess: in.FirstSuccess, ScoreCommand: in.ScoreCommand,
 		Events: func(event client.ExploreEvent) {
 			switch event.Kind {
 			case "forked":
@@ -103,11 +116,11 @@ func (s *server) explore(ctx context.Context, progress *reporter, in exploreInpu
 	if err != nil {
 		return exploreOutput{}, err
 	}
-	out := exploreOutput{Winner: result.Winner, Promoted: result.Promoted, ForkMS: result.ForkMS, Warnings: fitWarnings(result.Warnings)}
+	var branches []branchOutput
 	for _, outcome := range result.Branches {
-		out.Branches = append(out.Branches, summarize(outcome, len(result.Branches)))
+		branches = append(branches, summarize(outcome, len(result.Branches)))
 	}
-	return out, nil
+	return exploreOutput{result.Winner, result.Promoted, result.ForkMS, branches, fitWarnings(result.Warnings)}, nil
 }
 
 // summarize gives an outcome its share of the limits.
@@ -118,9 +131,10 @@ func summarize(o client.Outcome, branches int) branchOutput {
 	daemonCut := max(len(o.StdoutTail), len(o.StderrTail)) > daemonTail-utf8.UTFMax
 	files, filesCut := fitChanges(o.FilesChanged, maxChanges/branches)
 	return branchOutput{
-		Index: o.Index, Name: o.Name, Label: o.Label, OK: o.OK, Score: o.Score, ExitCode: o.ExitCode, TimedOut: o.TimedOut,
-		DurationMS: o.DurationMS, StdoutTail: stdout, StderrTail: stderr, OutputTruncated: stdoutCut || stderrCut || daemonCut,
-		FilesChanged: files, FilesTruncated: o.FilesTruncated || filesCut, Error: shorten(o.Error, min(share, maxMessage)), Kept: o.Kept,
+		Index: o.Index, Name: o.Name, Label: o.Label, OK: o.OK, Score: o.Score, ExitCode: o.ExitCode,
+		TimedOut: o.TimedOut, DurationMS: o.DurationMS, Error: shorten(o.Error, min(share, maxMessage)), Kept: o.Kept,
+		StdoutTail: stdout, StderrTail: stderr, OutputTruncated: stdoutCut || stderrCut || daemonCut,
+		FilesChanged: files, FilesTruncated: o.FilesTruncated || filesCut,
 	}
 }
 

@@ -91,7 +91,8 @@ func (s *server) writeFile(ctx context.Context, _ *reporter, in writeInput) (wri
 	if err != nil {
 		return writeOutput{}, err
 	}
-	return writeOutput{len(file.Data)}, s.client.Sandbox(in.Name).WriteFile(ctx, file.Path, bytes.NewReader(file.Data), file.Mode)
+	box := s.client.Sandbox(in.Name)
+	return writeOutput{len(file.Data)}, box.WriteFile(ctx, file.Path, bytes.NewReader(file.Data), file.Mode)
 }
 
 type changesOutput struct {
@@ -152,7 +153,8 @@ func (s *server) apply(ctx context.Context, _ *reporter, in applyInput) (changes
 		return changesOutput{}, err
 	}
 	if slices.Contains(strings.Split(strings.ToLower(dir), "/"), ".git") {
-		return changesOutput{}, fault.New(fault.Forbidden, "%q is part of a .git folder, whose hooks the host would run", in.Dir)
+		return changesOutput{}, fault.New(fault.Forbidden,
+			"%q is part of a .git folder, whose hooks the host would run", in.Dir)
 	}
 	changes, err := s.client.Sandbox(in.Name).Apply(ctx, dir, client.ApplyOptions{All: in.All, DryRun: in.DryRun})
 	return listChanges(changes), err

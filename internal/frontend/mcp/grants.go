@@ -65,7 +65,8 @@ func (g *grants) hostPath(path string) (string, error) {
 		return err == nil && filepath.IsLocal(relative)
 	}
 	if err != nil || !slices.ContainsFunc(g.Dirs, holds) {
-		return "", fault.New(fault.Forbidden, "%q is not in a folder that this server may use; its user can allow one with kosa8 mcp serve --allow-dir DIR", path)
+		return "", fault.New(fault.Forbidden, "%q is not in a folder that this server may use; "+
+			"its user can allow one with kosa8 mcp serve --allow-dir DIR", path)
 	}
 	return filepath.Join(resolved, absolute[len(existing):]), nil
 }
@@ -88,7 +89,8 @@ func (g *grants) checkHostPorts(ports []int) error {
 			return err
 		}
 		if !slices.Contains(g.HostPorts, port) {
-			return fault.New(fault.Forbidden, "this server may not open host port %d to a guest; its user can allow that with kosa8 mcp serve --allow-host-port %[1]d", port)
+			return fault.New(fault.Forbidden, "this server may not open host port %d to a guest; "+
+				"its user can allow that with kosa8 mcp serve --allow-host-port %[1]d", port)
 		}
 	}
 	return nil
@@ -99,7 +101,8 @@ func (g *grants) checkPublish(port int) error {
 		return err
 	}
 	if !slices.Contains(g.PublishPorts, port) {
-		return fault.New(fault.Forbidden, "this server may not publish on host port %d; its user can allow that with kosa8 mcp serve --allow-publish %[1]d", port)
+		return fault.New(fault.Forbidden, "this server may not publish on host port %d; "+
+			"its user can allow that with kosa8 mcp serve --allow-publish %[1]d", port)
 	}
 	return nil
 }
@@ -108,7 +111,8 @@ func (g *grants) checkPublish(port int) error {
 func checkEgress(rules []string) error {
 	for _, rule := range rules {
 		if netrule.IsAddress(rule) {
-			return fault.New(fault.Forbidden, "the rule %q is not a host name; this server takes no address rules, since they can open the host and its network", rule)
+			return fault.New(fault.Forbidden, "the rule %q is not a host name; "+
+				"this server takes no address rules, since they can open the host and its network", rule)
 		}
 	}
 	return nil

@@ -27,22 +27,35 @@ type sandboxInfo struct {
 
 func describe(info client.Info) sandboxInfo {
 	const maxReason = 200
-	return sandboxInfo{info.Name, string(info.State), shorten(info.Reason, maxReason), info.Parent, info.Image, info.Ports}
+	reason := shorten(info.Reason, maxReason)
+	return sandboxInfo{info.Name, string(info.State), reason, info.Parent, info.Image, info.Ports}
 }
 
 type createInput struct {
 	Name        string            `json:"name,omitempty" jsonschema:"by default one is made up"`
-	Image       string            `json:"image,omitempty" jsonschema:"an OCI image, such as python:3.13; by default the built-in one"`
-	Snapshot    string            `json:"snapshot,omitempty" jsonschema:"restore this snapshot instead; only name, host_ports and ttl_seconds can go with it"`
+	Image       string            `json:"image,omitempty"`
+	Snapshot    string            `json:"snapshot,omitempty"`
 	CPUs        int               `json:"cpus,omitempty" jsonschema:"default 2"`
 	Memory      string            `json:"memory,omitempty" jsonschema:"default 2G"`
 	Disk        string            `json:"disk,omitempty" jsonschema:"default 16G"`
 	Env         map[string]string `json:"env,omitempty" jsonschema:"variables for every command"`
-	Copy        string            `json:"copy,omitempty" jsonschema:"a host folder to copy to /workspace; the server must have been given it"`
-	Egress      string            `json:"egress,omitempty" jsonschema:"any (the public internet, and the default) or deny"`
-	EgressAllow []string          `json:"egress_allow,omitempty" jsonschema:"reach only these hosts, each NAME or *.NAME with an optional :PORT"`
-	HostPorts   []int             `json:"host_ports,omitempty" jsonschema:"host ports that the guest may reach at host.kosa8.internal; the server must have been given them"`
+	Copy        string            `json:"copy,omitempty"`
+	Egress      string            `json:"egress,omitempty"`
+	EgressAllow []string          `json:"egress_allow,omitempty"`
+	HostPorts   []int             `json:"host_ports,omitempty"`
 	TTL         float64           `json:"ttl_seconds,omitempty" jsonschema:"delete the sandbox after this long"`
+}
+
+func (createInput) descriptions() map[string]string {
+	return map[string]string{
+		"image":        "an OCI image, such as python:3.13; by default the built-in one",
+		"snapshot":     "restore this snapshot instead; only name, host_ports and ttl_seconds can go with it",
+		"copy":         "a host folder to copy to /workspace; the server must have been given it",
+		"egress":       "any (the public internet, and the default) or deny",
+		"egress_allow": "reach only these hosts, each NAME or *.NAME with an optional :PORT",
+		"host_ports": "host ports that the guest may reach at host.kosa8.internal; " +
+			"the server must have been given them",
+	}
 }
 
 func (s *server) create(ctx context.Context, progress *reporter, in createInput) (sandboxInfo, error) {
@@ -63,9 +76,11 @@ func (s *server) create(ctx context.Context, progress *reporter, in createInput)
 
 func (s *server) fromSnapshot(ctx context.Context, _ *reporter, in createInput) (*client.Sandbox, error) {
 	if !reflect.DeepEqual(in, createInput{Name: in.Name, Snapshot: in.Snapshot, HostPorts: in.HostPorts, TTL: in.TTL}) {
-		return nil, fault.New(fault.Invalid, "a snapshot has its own settings; give only name, host_ports and ttl_seconds with it")
+		return nil, fault.New(fault.Invalid,
+			"a snapshot has its own settings; give only name, host_ports and ttl_seconds with it")
 	}
-	return s.client.Restore(ctx, in.Snapshot, in.Name, client.RestoreOptions{HostPorts: in.HostPorts, TTL: seconds(in.TTL)})
+	options := client.RestoreOptions{HostPorts: in.HostPorts, TTL: seconds(in.TTL)}
+	return s.client.Restore(ctx, in.Snapshot, in.Name, options)
 }
 
 func (s *server) fromImage(ctx context.Context, progress *reporter, in createInput) (*client.Sandbox, error) {
@@ -144,7 +159,8 @@ type forkOutput struct {
 }
 
 func (s *server) fork(ctx context.Context, _ *reporter, in forkInput) (forkOutput, error) {
-	result, err := s.client.Sandbox(in.Name).Fork(ctx, client.ForkOptions{Count: in.Count, Prefix: in.Prefix, TTL: seconds(in.TTL)})
+	options := client.ForkOptions{Count: in.Count, Prefix: in.Prefix, TTL: seconds(in.TTL)}
+	result, err := s.client.Sandbox(in.Name).Fork(ctx, options)
 	if err != nil {
 		return forkOutput{}, err
 	}

@@ -32,7 +32,9 @@ func newReporter(ctx context.Context, request *mcp.CallToolRequest) *reporter {
 	if request.Params.GetProgressToken() != nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.timer = time.AfterFunc(heartbeat, func() { r.say("still working after %s", time.Since(r.started).Round(time.Second)) })
+		r.timer = time.AfterFunc(heartbeat, func() {
+			r.say("still working after %s", time.Since(r.started).Round(time.Second))
+		})
 	}
 	return r
 }

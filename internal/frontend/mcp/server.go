@@ -108,23 +108,24 @@ type tool struct {
 	addTo func(*mcp.Server)
 }
 
-func newTool[In, Out any](name string, h hints, handle func(context.Context, *reporter, In) (Out, error), description string) tool {
+func newTool[In, Out any](name string, h hints, handle func(context.Context, *reporter, In) (Out, error),
+	description string) tool {
 	t := Tool{name, description, h&readOnly != 0, h&destructive != 0, schemaOf[In](), schemaOf[Out]()}
 	spec := &mcp.Tool{
 		Name: name, Description: description, InputSchema: t.InputSchema, OutputSchema: t.OutputSchema,
-		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.ReadOnly, DestructiveHint: &t.Destructive, OpenWorldHint: new(h&openWorld != 0)},
+		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.ReadOnly, DestructiveHint: &t.Destructive,
+			OpenWorldHint: new(h&openWorld != 0)},
 	}
-	return tool{t, func(protocol *mcp.Server) {
-		mcp.AddTool(protocol, spec, func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, Out, error) {
-			progress := newReporter(ctx, request)
-			defer progress.stop()
-			out, err := handle(ctx, progress, in)
-			if err != nil {
-				return nil, out, toolError{err}
-			}
-			return nil, out, nil
-		})
-	}}
+	run := func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, Out, error) {
+		progress := newReporter(ctx, request)
+		defer progress.stop()
+		out, err := handle(ctx, progress, in)
+		if err != nil {
+			return nil, out, toolError{err}
+		}
+		return nil, out, nil
+	}
+	return tool{t, func(protocol *mcp.Server) { mcp.AddTool(protocol, spec, run) }}
 }
 
 // schemaOf describes one of this package's structs, whose slices and maps are never null.
@@ -132,6 +133,12 @@ func schemaOf[T any]() *jsonschema.Schema {
 	schema, err := jsonschema.For[T](nil)
 	if err != nil {
 		panic(reflect.TypeFor[T]().Name() + " has no schema: " + err.Error())
+	}
+	// A struct tag cannot be wrapped, so long descriptions come from a method.
+	if long, ok := any(new(T)).(interface{ descriptions() map[string]string }); ok {
+		for name, text := range long.descriptions() {
+			schema.Properties[name].Description = text
+		}
 	}
 	simplify(schema)
 	return schema

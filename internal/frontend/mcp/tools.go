@@ -7,8 +7,8 @@ func (s *server) tools() []tool {
 		newTool("sandbox_list", readOnly, s.list,
 			"List the sandboxes and snapshots."),
 		newTool("sandbox_exec", destructive|openWorld, s.exec,
-			"Run a shell command in a sandbox. What it installs or writes stays, and so do servers started with detach. "+
-				"A command that fails is not an error: see exit_code."),
+			"Run a shell command in a sandbox. What it installs or writes stays, and so do servers started with "+
+				"detach. A command that fails is not an error: see exit_code."),
 		newTool("sandbox_read_file", readOnly, s.readFile,
 			"Read a file in a sandbox. If the result is truncated, call again with next_offset."),
 		newTool("sandbox_write_file", destructive, s.writeFile,
@@ -19,11 +19,13 @@ func (s *server) tools() []tool {
 			"Write a sandbox's changes to a folder on the host. The server must have been given that folder. "+
 				"If one of the files has changed on the host too, nothing is written."),
 		newTool("sandbox_fork", 0, s.fork,
-			"Make independent copies of a sandbox. Each has its memory, running processes and disk, from the same instant."),
+			"Make independent copies of a sandbox. Each has its memory, "+
+				"running processes and disk, from the same instant."),
 		newTool("sandbox_explore", destructive|openWorld, s.explore,
-			"Try several variants at once, each in its own fork, and keep the best. A variant is a shell command, with "+
-				"files to write first, such as a candidate fix. Branches come back best first: by score, and then by speed. "+
-				"The winner stays as a new sandbox, the other branches are deleted, and the parent is unchanged unless promote is set."),
+			"Try several variants at once, each in its own fork, and keep the best. A variant is a shell command, "+
+				"with files to write first, such as a candidate fix. Branches come back best first: by score, and "+
+				"then by speed. The winner stays as a new sandbox, the other branches are deleted, and the parent "+
+				"is unchanged unless promote is set."),
 		newTool("sandbox_checkpoint", 0, s.checkpoint,
 			"Record a sandbox as it is now, to rewind to later. It takes milliseconds. A sandbox keeps its last 10."),
 		newTool("sandbox_rewind", destructive, s.rewind,
