@@ -22,8 +22,8 @@ type bareGuest interface {
 	work(count, stride uint64) error
 	// fork makes children that have each added one to the first byte.
 	fork(count int) (bareFork, error)
-	memory() cow.RAM
-	close()
+	Memory() cow.RAM
+	Close() error
 }
 
 // bareFork has times from the request.
@@ -42,10 +42,11 @@ func newVMMGuest(m *vmm.Machine) *vmmGuest { return &vmmGuest{m, make(chan time.
 
 func bootBare(ctx context.Context, kernel string, size int64, strategy cow.Strategy) (bareGuest, error) {
 	g := newVMMGuest(nil)
-	var err error
-	if g.Machine, err = vmm.Boot(ctx, vmm.Config{Kernel: kernel, Memory: size, Strategy: strategy, Console: g}); err != nil {
+	m, err := vmm.Boot(ctx, vmm.Config{Kernel: kernel, Memory: size, Strategy: strategy, Console: g})
+	if err != nil {
 		return nil, err
 	}
+	g.Machine = m
 	_, err = g.await()
 	return g, err
 }
@@ -104,12 +105,9 @@ func (g *vmmGuest) fork(count int) (f bareFork, err error) {
 	return f, errors.Join(err, resumed)
 }
 
-func (g *vmmGuest) memory() cow.RAM { return g.Memory() }
-func (g *vmmGuest) close()          { g.Close() }
-
 func firstByte(g bareGuest) (byte, error) {
 	data := []byte{0}
-	_, err := g.memory().ReadAt(data, bare.DataAddress)
+	_, err := g.Memory().ReadAt(data, bare.DataAddress)
 	return data[0], err
 }
 
@@ -133,6 +131,6 @@ func checkedFork(parent bareGuest, count int) (f bareFork, err error) {
 
 func (f bareFork) close() {
 	for _, child := range f.children {
-		child.close()
+		child.Close()
 	}
 }

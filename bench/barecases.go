@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/dev/bare"
@@ -55,12 +54,7 @@ var bareCases = []bareCase{
 }
 
 func runBare(ctx context.Context, o options, results *Results) error {
-	dir, err := os.MkdirTemp("", "kosa8-bench")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	kernel, err := bare.WriteKernel(dir)
+	kernel, err := bare.WriteKernel(o.dir)
 	if err != nil {
 		return err
 	}
@@ -69,13 +63,18 @@ func runBare(ctx context.Context, o options, results *Results) error {
 			continue
 		}
 		size := max(c.dirty, 1<<30) + bare.DataAddress
-		contenders := []contender{
-			{suiteBare, func() (bareGuest, error) { return bootBare(ctx, kernel, size, cow.Spaces) }},
-			{suiteLimit, func() (bareGuest, error) { return bootLimit(size) }},
+		boot := func(suite string) (bareGuest, error) {
+			switch suite {
+			case suiteLimit:
+				return bootLimit(size)
+			case suiteFile:
+				return bootBare(ctx, kernel, size, cow.Files)
+			}
+			return bootBare(ctx, kernel, size, cow.Spaces)
 		}
-		err := c.run(results, max(o.samples/c.children, min(o.samples, minAlternating)), contenders)
+		err := c.run(results, max(o.samples/c.children, min(o.samples, minAlternating)), boot, suiteBare, suiteLimit)
 		if err == nil && c.withFile && o.wants(suiteFile, c.String()) {
-			err = c.run(results, 5, []contender{{suiteFile, func() (bareGuest, error) { return bootBare(ctx, kernel, size, cow.Files) }}})
+			err = c.run(results, 5, boot, suiteFile)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", c, err)
@@ -84,29 +83,24 @@ func runBare(ctx context.Context, o options, results *Results) error {
 	return nil
 }
 
-type contender struct {
-	suite string
-	boot  func() (bareGuest, error)
-}
-
-// run samples the contenders in turn, so that the host's changing load hits all of them alike.
-func (c bareCase) run(results *Results, samples int, contenders []contender) error {
-	parents := make([]bareGuest, len(contenders))
-	for i, contender := range contenders {
-		parent, err := contender.boot()
+// run alternates between the suites, so that the host's changing load hits all of them alike.
+func (c bareCase) run(results *Results, samples int, boot func(string) (bareGuest, error), suites ...string) error {
+	parents := make([]bareGuest, len(suites))
+	for i, suite := range suites {
+		parent, err := boot(suite)
 		if err == nil {
 			parent, err = c.prepare(parent)
 		}
 		if err != nil {
 			return err
 		}
-		defer parent.close()
+		defer parent.Close()
 		parents[i] = parent
 	}
 	for range samples {
 		for i, parent := range parents {
 			// A file fork writes what changed since the last one, so each needs fresh work.
-			if contenders[i].suite == suiteFile {
+			if suites[i] == suiteFile {
 				if err := c.dirtyAgain(parent); err != nil {
 					return err
 				}
@@ -116,7 +110,7 @@ func (c bareCase) run(results *Results, samples int, contenders []contender) err
 			if err != nil {
 				return err
 			}
-			r := recorder{results, contenders[i].suite, c.String()}
+			r := recorder{results, suites[i], c.String()}
 			r.time(measurePause, f.pause)
 			r.time(measureMade, f.made)
 			r.time(measureRuns, f.ran)
@@ -139,7 +133,7 @@ func (c bareCase) dirtyAgain(g bareGuest) error {
 func (c bareCase) prepare(g bareGuest) (_ bareGuest, err error) {
 	defer func() {
 		if err != nil {
-			g.close()
+			g.Close()
 		}
 	}()
 	if err := g.work(uint64(max(c.dirty/page, 1)), page); err != nil {
@@ -152,7 +146,7 @@ func (c bareCase) prepare(g bareGuest) (_ bareGuest, err error) {
 		}
 		old := g
 		g, err = f.children[0], f.children[0].work(64<<20/page, page)
-		if old.close(); err != nil {
+		if old.Close(); err != nil {
 			return nil, err
 		}
 	}

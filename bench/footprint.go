@@ -38,7 +38,8 @@ func measureFootprint() (footprint, error) {
 		}
 	}
 	for _, pid := range pids {
-		f.memory += (numberAfter("/proc/"+pid+"/smaps_rollup", "\nPss:") + numberAfter("/proc/"+pid+"/status", "\nVmPTE:")) << 10
+		f.memory += numberAfter("/proc/"+pid+"/smaps_rollup", "\nPss:") << 10
+		f.memory += numberAfter("/proc/"+pid+"/status", "\nVmPTE:") << 10
 	}
 	return f, err
 }

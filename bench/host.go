@@ -32,8 +32,9 @@ func thisHost() Host {
 		return text
 	}
 	h := Host{
-		CPU: between(read("/proc/cpuinfo"), "model name\t: ", "\n"), Cores: runtime.NumCPU(), Kernel: read("/proc/sys/kernel/osrelease"),
-		HugePages: between(read("/sys/kernel/mm/transparent_hugepage/enabled"), "[", "]"), Emulated: os.Getenv("KOSA8_LAB") != "",
+		CPU: between(read("/proc/cpuinfo"), "model name\t: ", "\n"), Cores: runtime.NumCPU(),
+		Kernel: read("/proc/sys/kernel/osrelease"), Emulated: os.Getenv("KOSA8_LAB") != "",
+		HugePages: between(read("/sys/kernel/mm/transparent_hugepage/enabled"), "[", "]"),
 	}
 	if h.Emulated {
 		h.SlowClock = cmp.Or(os.Getenv("KOSA8_LAB_SLOW_CLOCK"), "1")
@@ -51,5 +52,6 @@ func (h Host) String() string {
 	if h.Emulated {
 		kind = "EMULATED, clock slowed " + h.SlowClock + "x: compare only ratios"
 	}
-	return fmt.Sprintf("%s, %d cores, Linux %s, %s, huge pages %s (%s)", h.CPU, h.Cores, h.Kernel, h.Hypervisor, h.HugePages, kind)
+	return fmt.Sprintf("%s, %d cores, Linux %s, %s, huge pages %s (%s)",
+		h.CPU, h.Cores, h.Kernel, h.Hypervisor, h.HugePages, kind)
 }

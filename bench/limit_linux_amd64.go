@@ -63,7 +63,7 @@ func bootLimit(size int64) (bareGuest, error) {
 		_, err = g.start(regs, userSregs())
 	}
 	if err != nil {
-		g.close()
+		g.Close()
 		return nil, err
 	}
 	return g, nil
@@ -89,10 +89,11 @@ func userSregs() []byte {
 	for n := range 6 {
 		copy(sregs[24*n+8:], []byte{0xff, 0xff, 0xff, 0xff, 0x2b, 0, 3, 1, 3, 1, 1, 0, 1})
 	}
-	copy(sregs[12:], []byte{0x33, 0, 0xb, 1, 3, 0, 1, 1})                                                 // CS
-	copy(sregs[24*6+8:], []byte{0xff, 0xff, 0, 0, 0, 0, 0xb, 1})                                          // TR
-	sregs[24*7+22] = 1                                                                                    // no LDT
-	for offset, value := range map[int]uint64{224: 0x80010033, 240: limitTables, 248: 0x20, 264: 0x500} { // CR0, CR3, CR4, EFER
+	copy(sregs[12:], []byte{0x33, 0, 0xb, 1, 3, 0, 1, 1})        // CS
+	copy(sregs[24*6+8:], []byte{0xff, 0xff, 0, 0, 0, 0, 0xb, 1}) // TR
+	sregs[24*7+22] = 1                                           // no LDT
+	const cr0, cr3, cr4, efer = 224, 240, 248, 264
+	for offset, value := range map[int]uint64{cr0: 0x80010033, cr3: limitTables, cr4: 0x20, efer: 0x500} {
 		le.PutUint64(sregs[offset:], value)
 	}
 	return sregs
@@ -104,8 +105,10 @@ func (g *limitGuest) start(regs, sregs []byte) (made time.Time, err error) {
 	g.host, base = space.Locate(g.ram.Mapping())
 	b := new(space.Batch)
 	vm := ioctl(b, g.host.Device(), kvmCreateVM, space.Int(0))
-	for slot, offset, size := uint64(0), uint64(0), uint64(g.ram.Size()); offset < size; slot, offset = slot+1, offset+3<<30 {
-		ioctl(b, vm, kvmSetMemory, b.Words(slot, limitAddress(offset), min(size-offset, 3<<30), base+offset))
+	const slotSize = 3 << 30
+	for offset, size := uint64(0), uint64(g.ram.Size()); offset < size; offset += slotSize {
+		slot := b.Words(offset/slotSize, limitAddress(offset), min(size-offset, slotSize), base+offset)
+		ioctl(b, vm, kvmSetMemory, slot)
 	}
 	vcpu := ioctl(b, vm, kvmCreateVCPU, space.Int(0))
 	ioctl(b, vcpu, kvmSetCPUID, b.Put(g.cpuid))
@@ -151,5 +154,5 @@ func (g *limitGuest) fork(count int) (f bareFork, err error) {
 	return f, nil
 }
 
-func (g *limitGuest) memory() cow.RAM { return g.ram }
-func (g *limitGuest) close()          { g.ram.Close() }
+func (g *limitGuest) Memory() cow.RAM { return g.ram }
+func (g *limitGuest) Close() error    { return g.ram.Close() }

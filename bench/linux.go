@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,22 +28,19 @@ const (
 // linuxRun measures sandboxes with the built-in image, through package sandbox.
 type linuxRun struct {
 	options
-	ctx     context.Context
-	results *Results
-	manager *sandbox.Manager
-	serial  int // makes marks and names unique
-
-	mu       sync.Mutex
-	lastFork sandbox.Timing
+	ctx      context.Context
+	results  *Results
+	manager  *sandbox.Manager
+	port     int // of the traffic server, on loopback
+	serial   int // makes marks and names unique
+	lastFork atomic.Pointer[sandbox.Timing]
 }
 
 func (l *linuxRun) record(name string) recorder { return recorder{l.results, suiteLinux, name} }
 
 func (l *linuxRun) observe(t sandbox.Timing) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	if t.Op == "fork" {
-		l.lastFork = t
+		l.lastFork.Store(&t)
 	}
 }
 
@@ -151,18 +149,12 @@ func (l *linuxRun) fork(r recorder, parent *sandbox.Sandbox, count int) ([]*sand
 	if err := group.Wait(); err != nil || r.results == nil {
 		return children, err
 	}
-	var slowest time.Duration
-	for _, at := range outputs {
-		slowest = max(slowest, at.Sub(start))
-	}
 	r.add(measurePause, "ms", forked.PauseMS)
 	r.add(measureRuns, "ms", forked.DurationMS)
-	r.time(measureOutput, slowest)
-	l.mu.Lock()
-	for _, phase := range l.lastFork.Phases {
+	r.time(measureOutput, slices.MaxFunc(outputs, time.Time.Compare).Sub(start))
+	for _, phase := range cmp.Or(l.lastFork.Load(), new(sandbox.Timing)).Phases {
 		r.time("phase: "+phase.Name, phase.Duration)
 	}
-	l.mu.Unlock()
 	start = time.Now()
 	at, err := l.check(parent, mark)
 	r.time(measureParent, at.Sub(start))
@@ -198,7 +190,7 @@ type sampler struct {
 	sample func(recorder) error
 }
 
-// alternate samples the wanted cases in turn, so that a host whose speed drifts favours none.
+// alternate interleaves the wanted cases, so that a host whose speed drifts favours none.
 func (l *linuxRun) alternate(cases ...sampler) error {
 	cases = slices.DeleteFunc(cases, func(c sampler) bool { return !l.wants(suiteLinux, c.name) })
 	for range max(l.samples, minAlternating) {
@@ -212,7 +204,8 @@ func (l *linuxRun) alternate(cases ...sampler) error {
 }
 
 // timeToOutput samples an operation that leads to a sandbox with a known mark. That is removed, unless it is keep.
-func (l *linuxRun) timeToOutput(measure string, prepare func() (mark string, err error), operate func() (*sandbox.Sandbox, error), keep *sandbox.Sandbox) func(recorder) error {
+func (l *linuxRun) timeToOutput(measure string, prepare func() (mark string, err error),
+	operate func() (*sandbox.Sandbox, error), keep *sandbox.Sandbox) func(recorder) error {
 	return func(r recorder) error {
 		mark, err := prepare()
 		if err = errors.Join(err, awaitIdle()); err != nil {

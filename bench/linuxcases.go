@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"net"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -28,23 +29,29 @@ const (
 )
 
 func runLinux(ctx context.Context, o options, results *Results) (err error) {
-	home, err := os.MkdirTemp("", "kosa8-bench")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(home)
+	home := filepath.Join(o.dir, "home")
 	l := &linuxRun{options: o, ctx: ctx, results: results}
 	if l.manager, err = sandbox.Open(sandbox.Options{Home: home, Observer: l.observe}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.manager.Close()) }()
-	server, err := startTrafficServer()
+	server, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return err
 	}
 	defer server.Close()
+	go func() {
+		for conn, err := server.Accept(); err == nil; conn, err = server.Accept() {
+			serveTraffic(conn)
+		}
+	}()
+	l.port = server.Addr().(*net.TCPAddr).Port
 
-	usual := sandbox.Config{Egress: "deny", HostPorts: []int{server.port()}}
+	usual := sandbox.Config{Egress: "deny", HostPorts: []int{l.port}}
+	forks := func(name string) func(*sandbox.Sandbox) error {
+		return func(s *sandbox.Sandbox) error { return l.forks(name, s, 1, nil) }
+	}
+	huge := func(s *sandbox.Sandbox) error { return l.withDirty(s, 4096) }
 	for _, group := range []struct {
 		config sandbox.Config
 		cases  []string
@@ -53,12 +60,12 @@ func runLinux(ctx context.Context, o options, results *Results) (err error) {
 		{usual, []string{caseWarm, caseIdle, caseCreate, caseRewind}, l.firstOutputs},
 		{usual, []string{"explore", "checkpoint", "restore"}, l.wholeCalls},
 		{usual, []string{"fork/dirty=256MiB", caseDirty, caseAged, "slowdown"}, l.dirty},
-		{usual, []string{caseIO, "fork/depth=10", caseDeep, caseDeepIO}, func(s *sandbox.Sandbox) error { return l.deep(s, server.port()) }},
+		{usual, []string{caseIO, "fork/depth=10", caseDeep, caseDeepIO}, l.deep},
 		{usual, []string{"fork/children=3", "fork/children=16", "fork/children=100", caseCrowd}, l.crowds},
 		{usual, []string{caseOld}, l.old},
-		{sandbox.Config{CPUs: 1}, []string{"fork/cpus=1"}, func(s *sandbox.Sandbox) error { return l.forks("fork/cpus=1", s, 1, nil) }},
-		{sandbox.Config{CPUs: 4}, []string{"fork/cpus=4"}, func(s *sandbox.Sandbox) error { return l.forks("fork/cpus=4", s, 1, nil) }},
-		{sandbox.Config{Memory: 5 << 30}, []string{"fork/dirty=4096MiB"}, func(s *sandbox.Sandbox) error { return l.withDirty(s, 4096) }},
+		{sandbox.Config{CPUs: 1}, []string{"fork/cpus=1"}, forks("fork/cpus=1")},
+		{sandbox.Config{CPUs: 4}, []string{"fork/cpus=4"}, forks("fork/cpus=4")},
+		{sandbox.Config{Memory: 5 << 30}, []string{"fork/dirty=4096MiB"}, huge},
 	} {
 		if !o.matchesAny(suiteLinux, group.cases...) {
 			continue
@@ -113,12 +120,13 @@ func (l *linuxRun) firstOutputs(parent *sandbox.Sandbox) error {
 	}
 	marked := func() (string, error) { return l.mark(warm) }
 	unmarked := func() (string, error) { return "\n", nil }
+	reuse := func() (*sandbox.Sandbox, error) { return warm, nil }
 	checkpointed := l.storedMark(rewound, func() error {
 		_, err := rewound.Checkpoint(l.ctx, sandbox.CheckpointOptions{Wait: true})
 		return err
 	})
 	return l.alternate(
-		sampler{caseWarm, l.timeToOutput(measureWarm, marked, func() (*sandbox.Sandbox, error) { return warm, nil }, warm)},
+		sampler{caseWarm, l.timeToOutput(measureWarm, marked, reuse, warm)},
 		sampler{caseIdle, func(r recorder) error {
 			children, err := l.fork(r, parent, 1)
 			return errors.Join(err, l.remove(children...))
@@ -141,14 +149,13 @@ func (l *linuxRun) wholeCalls(s *sandbox.Sandbox) error {
 	restore := l.timeToOutput(measureOutput, snapshotted, func() (*sandbox.Sandbox, error) {
 		return l.manager.Restore(l.ctx, "stored", l.unique("restored"), sandbox.RestoreOptions{})
 	}, nil)
+	checkpoint := func() error {
+		_, err := s.Checkpoint(l.ctx, sandbox.CheckpointOptions{})
+		return err
+	}
 	return runSteps(
 		func() error { return l.timeCall("explore", func() error { return l.explore(s) }) },
-		func() error {
-			return l.timeCall("checkpoint", func() error {
-				_, err := s.Checkpoint(l.ctx, sandbox.CheckpointOptions{})
-				return err
-			})
-		},
+		func() error { return l.timeCall("checkpoint", checkpoint) },
 		func() error { return l.alternate(sampler{"restore", restore}) },
 	)
 }
@@ -171,7 +178,8 @@ func (l *linuxRun) timeCall(name string, call func() error) error {
 }
 
 func (l *linuxRun) explore(s *sandbox.Sandbox) error {
-	result, err := s.Explore(l.ctx, []sandbox.Candidate{{Command: "false"}, {Command: "true"}, {Command: "exit 2"}}, sandbox.ExploreOptions{})
+	candidates := []sandbox.Candidate{{Command: "false"}, {Command: "true"}, {Command: "exit 2"}}
+	result, err := s.Explore(l.ctx, candidates, sandbox.ExploreOptions{})
 	if err != nil {
 		return err
 	}
@@ -216,7 +224,8 @@ func (l *linuxRun) slowdown(s *sandbox.Sandbox) error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(rewrite("child", children[0]), rewrite("parent", s), rewrite("steady", s), l.remove(children...)); err != nil {
+		err = errors.Join(rewrite("child", children[0]), rewrite("parent", s), rewrite("steady", s))
+		if err = errors.Join(err, l.remove(children...)); err != nil {
 			return err
 		}
 	}
@@ -224,28 +233,30 @@ func (l *linuxRun) slowdown(s *sandbox.Sandbox) error {
 }
 
 // deep makes a chain whose every link has written to the disk, and is still alive.
-func (l *linuxRun) deep(s *sandbox.Sandbox, port int) error {
+func (l *linuxRun) deep(s *sandbox.Sandbox) error {
 	if _, err := l.workload(s, "write", ioMebibytes, ioFile); err != nil {
 		return err
 	}
-	if err := l.throughput(caseIO, s, port); err != nil || !l.matchesAny(suiteLinux, "fork/depth=10", caseDeep, caseDeepIO) {
+	err := l.throughput(caseIO, s, l.port)
+	if err != nil || !l.matchesAny(suiteLinux, "fork/depth=10", caseDeep, caseDeepIO) {
 		return err
 	}
-	var chain []*sandbox.Sandbox
 	for depth := 2; depth <= 50; depth++ {
 		children, err := l.fork(recorder{}, s, 1)
 		if err != nil {
 			return err
 		}
-		s, chain = children[0], append(chain, children[0])
-		if _, err = l.exec(s, "dd", "if=/bin/workload", "of="+ioFile, "bs=64k", "count=1", fmt.Sprint("seek=", depth*16), "oflag=direct", "conv=notrunc"); err == nil && depth%40 == 10 {
+		s = children[0]
+		_, err = l.exec(s, "dd", "if=/bin/workload", "of="+ioFile, "bs=64k", "count=1", fmt.Sprint("seek=", depth*16),
+			"oflag=direct", "conv=notrunc")
+		if err == nil && depth%40 == 10 {
 			err = l.forks(fmt.Sprint("fork/depth=", depth), s, 1, nil)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return errors.Join(l.throughput(caseDeepIO, s, 0), l.remove(chain...))
+	return l.throughput(caseDeepIO, s, 0)
 }
 
 func (l *linuxRun) crowds(s *sandbox.Sandbox) error {
@@ -262,8 +273,7 @@ func (l *linuxRun) crowds(s *sandbox.Sandbox) error {
 	if err != nil {
 		return err
 	}
-	forked, err := s.Fork(l.ctx, sandbox.ForkOptions{Count: count})
-	if err != nil {
+	if _, err := s.Fork(l.ctx, sandbox.ForkOptions{Count: count}); err != nil {
 		return err
 	}
 	time.Sleep(watched) // what a new child does once is not its idle cost
@@ -273,11 +283,7 @@ func (l *linuxRun) crowds(s *sandbox.Sandbox) error {
 	r := l.record(caseCrowd)
 	r.add(measureMemory, "MiB", float64(last.memory-alone.memory)/count/(1<<20))
 	r.add(measureCPU, "%", 100*(last.cpu-first.cpu).Seconds()/last.at.Sub(first.at).Seconds()/count)
-	var children []*sandbox.Sandbox
-	for _, child := range forked.Sandboxes {
-		children = append(children, child.Sandbox)
-	}
-	return errors.Join(firstErr, lastErr, l.remove(children...))
+	return errors.Join(firstErr, lastErr)
 }
 
 func (l *linuxRun) old(s *sandbox.Sandbox) error {

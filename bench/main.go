@@ -1,5 +1,5 @@
 // Command bench measures kosa8, beside the limit that the host kernel sets and beside QEMU.
-// `make bench` builds and runs it, and docs/performance.md gives the method. Its one mutex is a leaf.
+// `make bench` builds and runs it, and docs/performance.md gives the method. It holds no locks.
 package main
 
 import (
@@ -31,6 +31,7 @@ type options struct {
 	only, skip   *regexp.Regexp
 	samples      int
 	workloadPath string
+	dir          string // for temporary files
 }
 
 func (o options) matchesAny(suite string, names ...string) bool {
@@ -75,6 +76,10 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if o.dir, err = os.MkdirTemp("", "kosa8-bench"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(o.dir)
 	here := &Results{Host: thisHost()}
 	o.workloadPath = filepath.Join(filepath.Dir(self), "workload")
 	o.samples = cmp.Or(o.samples, map[bool]int{false: 101, true: 7}[here.Host.Emulated])
@@ -104,11 +109,13 @@ func run(ctx context.Context) error {
 		err = runInLab(ctx, self, inLab[i], runs[len(runs)-1])
 	}
 	// What was measured before a failure still counts.
-	return errors.Join(err, report(os.Stdout, *out, slices.DeleteFunc(runs, func(r *Results) bool { return r.Series == nil })))
+	runs = slices.DeleteFunc(runs, func(r *Results) bool { return r.Series == nil })
+	return errors.Join(err, report(os.Stdout, *out, runs))
 }
 
 func runInLab(ctx context.Context, self, guest string, results *Results) error {
-	lab := exec.CommandContext(ctx, "kosa8-lab", slices.Concat([]string{"run", "--memory", "10G", "--", self}, os.Args[1:], []string{"-raw", "-guest", guest})...)
+	args := append([]string{"run", "--memory", "10G", "--", self}, os.Args[1:]...)
+	lab := exec.CommandContext(ctx, "kosa8-lab", append(args, "-raw", "-guest", guest)...)
 	lab.Stderr = os.Stderr
 	output, err := lab.Output()
 	if decodeErr := json.Unmarshal(output, results); err == nil {

@@ -48,9 +48,10 @@ func (s qemuSetup) start(ctx context.Context, extra ...string) (_ *qemu, err err
 	defer far.Close()
 	q := &qemu{process: exec.CommandContext(ctx, qemuProgram, append([]string{
 		"-M", "microvm,acpi=on,pit=off,pic=off,rtc=off", "-accel", "kvm", "-cpu", "host", "-smp", "2", "-m", "2G",
-		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio", "-global", "virtio-mmio.force-legacy=false",
+		"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-global", "virtio-mmio.force-legacy=false", "-kernel", s.kernel, "-initrd", s.initramfs,
 		"-chardev", "socket,id=monitor,fd=3", "-mon", "chardev=monitor,mode=control",
-		"-kernel", s.kernel, "-initrd", s.initramfs, "-append", "console=ttyS0 quiet panic=-1 cryptomgr.notests tsc=nowatchdog reboot=t workload_init=1",
+		"-append", "console=ttyS0 quiet panic=-1 cryptomgr.notests tsc=nowatchdog reboot=t workload_init=1",
 	}, extra...)...)}
 	q.process.ExtraFiles, q.process.Stderr = []*os.File{far}, os.Stderr
 	keyboard, inErr := q.process.StdinPipe()
@@ -64,10 +65,8 @@ func (s qemuSetup) start(ctx context.Context, extra ...string) (_ *qemu, err err
 	}
 	far.Close() // so that QEMU's end is the monitor's
 	q.keyboard, q.console, q.replies = keyboard, bufio.NewReader(console), json.NewDecoder(q.monitor)
-	err = errors.Join(
-		q.command(`"qmp_capabilities"`),
-		q.command(`"migrate-set-capabilities", "arguments": {"capabilities": [{"capability": "events", "state": true}]}`),
-	)
+	const events = `"arguments": {"capabilities": [{"capability": "events", "state": true}]}`
+	err = errors.Join(q.command(`"qmp_capabilities"`), q.command(`"migrate-set-capabilities", `+events))
 	if err != nil {
 		q.close()
 		return nil, err
@@ -203,13 +202,28 @@ func (o options) wantsQEMU(name string) bool {
 	return err == nil
 }
 
+// withQEMU appends the workload to the bundle's initramfs, where it replaces the agent.
 func withQEMU(ctx context.Context, o options, use func(context.Context, qemuSetup) error) error {
 	// A guest that hangs must not take the other results with it.
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute+time.Duration(o.samples)*time.Second)
 	defer cancel()
-	s, err := newQEMUSetup(o.workloadPath)
-	defer os.RemoveAll(s.dir)
+	b, err := bundle.Find("")
 	if err != nil {
+		return err
+	}
+	original, readErr := os.ReadFile(b.Initramfs())
+	program, err := os.ReadFile(o.workloadPath)
+	if err = errors.Join(readErr, err); err != nil {
+		return err
+	}
+	addition, err := initramfs.Build(map[string][]byte{"/init": program}, nil)
+	if err != nil {
+		return err
+	}
+	s := qemuSetup{o.dir, b.Kernel(), filepath.Join(o.dir, "initramfs")}
+	// QEMU's microvm loads this over the ACPI tables at the very end of RAM, unless it stops early in its last page.
+	joined := append(original, addition...)
+	if err := os.WriteFile(s.initramfs, append(joined, make([]byte, page-len(joined)%page+4)...), 0o600); err != nil {
 		return err
 	}
 	return use(ctx, s)
@@ -240,30 +254,7 @@ func (s qemuSetup) bootWithDevices(ctx context.Context, use func(*qemu) error) e
 		return err
 	}
 	return s.boot(ctx, use,
-		"-drive", "if=none,id=disk,format=raw,file="+strings.ReplaceAll(disk.Name(), ",", ",,"), "-device", "virtio-blk-device,drive=disk",
+		"-drive", "if=none,id=disk,format=raw,file="+strings.ReplaceAll(disk.Name(), ",", ",,"),
+		"-device", "virtio-blk-device,drive=disk",
 		"-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-device,netdev=net")
-}
-
-// newQEMUSetup appends the workload to the bundle's initramfs, where it replaces the agent.
-func newQEMUSetup(workloadPath string) (s qemuSetup, err error) {
-	b, err := bundle.Find("")
-	if err != nil {
-		return s, err
-	}
-	original, readErr := os.ReadFile(b.Initramfs())
-	program, err := os.ReadFile(workloadPath)
-	if err = errors.Join(readErr, err); err != nil {
-		return s, err
-	}
-	addition, err := initramfs.Build(map[string][]byte{"/init": program}, nil)
-	if err != nil {
-		return s, err
-	}
-	if s.dir, err = os.MkdirTemp("", "kosa8-bench"); err != nil {
-		return s, err
-	}
-	s.kernel, s.initramfs = b.Kernel(), filepath.Join(s.dir, "initramfs")
-	// QEMU's microvm loads this over the ACPI tables at the very end of RAM, unless it stops early in its last page.
-	joined := append(original, addition...)
-	return s, os.WriteFile(s.initramfs, append(joined, make([]byte, page-len(joined)%page+4)...), 0o600)
 }

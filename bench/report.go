@@ -42,7 +42,8 @@ func benchstat(runs []*Results) []byte {
 				if unit == "ms" {
 					value, unit = value*1e6, "ns/op"
 				}
-				fmt.Fprintf(&text, "BenchmarkKosa8/%s/%s/%s 1 %.3f %s\n", s.Suite, s.Case, word.Replace(s.Measure), value, unit)
+				fmt.Fprintf(&text, "BenchmarkKosa8/%s/%s/%s 1 %.3f %s\n",
+					s.Suite, s.Case, word.Replace(s.Measure), value, unit)
 			}
 		}
 	}

@@ -12,36 +12,44 @@ type figure struct{ suite, name, measure string }
 type target struct {
 	title   string
 	of, per figure
+	rule    string
 	bound   float64
-	atLeast bool
 }
+
+const atMost, atLeast = "at most", "at least"
 
 func bareFigure(suite string, c bareCase, measure string) figure {
 	return figure{suite, c.String(), measure}
 }
 
 func targets() []target {
-	fresh, aged, hundred := bareCase{dirty: 1 << 30, children: 1, depth: 1}, bareCase{dirty: 1 << 30, children: 1, depth: 1, aged: true}, bareCase{dirty: 1 << 30, children: 100, depth: 1}
+	fresh := bareCase{dirty: 1 << 30, children: 1, depth: 1}
+	aged, hundred := fresh, fresh
+	aged.aged, hundred.children = true, 100
+	runs := func(suite string, c bareCase) figure { return bareFigure(suite, c, measureRuns) }
+	pause := func(c bareCase) figure { return bareFigure(suiteBare, c, measurePause) }
 	output := func(name string) figure { return figure{suiteLinux, name, measureOutput} }
 	warm := figure{suiteLinux, caseWarm, measureWarm}
+	qemuOutput := figure{suiteQEMU, caseDirty, measureOutput}
 	list := []target{
-		{title: "bare, 1 GiB dirty: child runs / the limit", of: bareFigure(suiteBare, fresh, measureRuns), per: bareFigure(suiteLimit, fresh, measureRuns), bound: 1.5},
-		{title: "bare, aged: child runs / the limit", of: bareFigure(suiteBare, aged, measureRuns), per: bareFigure(suiteLimit, aged, measureRuns), bound: 1.5},
-		{title: "bare: pause for 100 children / for one", of: bareFigure(suiteBare, hundred, measurePause), per: bareFigure(suiteBare, fresh, measurePause), bound: 1.5},
-		{title: "bare: 100 children run / one runs", of: bareFigure(suiteBare, hundred, measureRuns), per: bareFigure(suiteBare, fresh, measureRuns), bound: 60},
-		{title: "first output, 1 GiB dirty: QEMU / kosa8", of: figure{suiteQEMU, caseDirty, measureOutput}, per: output(caseDirty), bound: 100, atLeast: true},
-		{title: "first output: 1 GiB dirty / idle", of: output(caseDirty), per: output(caseIdle), bound: 1.5},
-		{title: "first output: depth 50 / first fork", of: output(caseDeep), per: output(caseIdle), bound: 1.5},
-		{title: "first output: 500th fork / first fork", of: output(caseOld), per: output(caseIdle), bound: 1.5},
-		{title: "first output: fork / warm command", of: output(caseIdle), per: warm, bound: 4},
-		{title: "first output: create / warm command", of: output(caseCreate), per: warm, bound: 4},
-		{title: "first output: rewind / warm command", of: output(caseRewind), per: warm, bound: 4},
-		{title: "MiB per idle child", of: figure{suiteLinux, caseCrowd, measureMemory}, bound: 8},
-		{title: "% of a core per idle child", of: figure{suiteLinux, caseCrowd, measureCPU}, bound: 1},
+		{"bare, 1 GiB dirty: child runs / the limit", runs(suiteBare, fresh), runs(suiteLimit, fresh), atMost, 1.5},
+		{"bare, aged: child runs / the limit", runs(suiteBare, aged), runs(suiteLimit, aged), atMost, 1.5},
+		{"bare: pause for 100 children / for one", pause(hundred), pause(fresh), atMost, 1.5},
+		{"bare: 100 children run / one runs", runs(suiteBare, hundred), runs(suiteBare, fresh), atMost, 60},
+		{"first output, 1 GiB dirty: QEMU / kosa8", qemuOutput, output(caseDirty), atLeast, 100},
+		{"first output: 1 GiB dirty / idle", output(caseDirty), output(caseIdle), atMost, 1.5},
+		{"first output: depth 50 / first fork", output(caseDeep), output(caseIdle), atMost, 1.5},
+		{"first output: 500th fork / first fork", output(caseOld), output(caseIdle), atMost, 1.5},
+		{"first output: fork / warm command", output(caseIdle), warm, atMost, 4},
+		{"first output: create / warm command", output(caseCreate), warm, atMost, 4},
+		{"first output: rewind / warm command", output(caseRewind), warm, atMost, 4},
+		{"MiB per idle child", figure{suiteLinux, caseCrowd, measureMemory}, figure{}, atMost, 8},
+		{"% of a core per idle child", figure{suiteLinux, caseCrowd, measureCPU}, figure{}, atMost, 1},
 	}
 	for _, name := range []string{caseIO, caseDeepIO} {
 		for _, t := range throughputs {
-			list = append(list, target{name + ", " + t.measure + ": kosa8 / QEMU", figure{suiteLinux, name, t.measure}, figure{suiteQEMU, name, t.measure}, 1, true})
+			ours, theirs := figure{suiteLinux, name, t.measure}, figure{suiteQEMU, name, t.measure}
+			list = append(list, target{name + ", " + t.measure + ": kosa8 / QEMU", ours, theirs, atLeast, 1})
 		}
 	}
 	return list
@@ -66,11 +74,11 @@ func writeTargets(w io.Writer, r *Results) error {
 		if !haveOf || !havePer {
 			continue
 		}
-		rule, met := "at most", of/per <= t.bound
-		if t.atLeast {
-			rule, met = "at least", of/per >= t.bound
+		verdict := "MISSED"
+		if t.rule == atMost && of/per <= t.bound || t.rule == atLeast && of/per >= t.bound {
+			verdict = "met"
 		}
-		fmt.Fprintf(table, "%s\t%.2f\t%s %g\t%s\n", t.title, of/per, rule, t.bound, map[bool]string{true: "met", false: "MISSED"}[met])
+		fmt.Fprintf(table, "%s\t%.2f\t%s %g\t%s\n", t.title, of/per, t.rule, t.bound, verdict)
 	}
 	return table.Flush()
 }

@@ -31,7 +31,7 @@ type ioGuest struct {
 	server string // the traffic server, as the guest reaches it; empty leaves the network out
 }
 
-// measureThroughput has the guests take turns, so that a host whose speed drifts favours none.
+// measureThroughput alternates between the guests, so that a host whose speed drifts favours none.
 func measureThroughput(guests ...ioGuest) error {
 	for _, t := range throughputs {
 		for n := range t.samples * len(guests) {
@@ -81,28 +81,8 @@ func (l *linuxRun) throughput(name string, s *sandbox.Sandbox, port int) error {
 	})
 }
 
-// trafficServer is the host's end, on loopback, of the workload's send and receive.
-type trafficServer struct{ net.Listener }
-
-func startTrafficServer() (trafficServer, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return trafficServer{}, err
-	}
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			serveTraffic(conn)
-		}
-	}()
-	return trafficServer{listener}, nil
-}
-
-func (s trafficServer) port() int {
-	address, _ := s.Addr().(*net.TCPAddr)
-	return address.Port
-}
-
-// serveTraffic sends its closing byte only if all went well, so the guest reports any failure.
+// serveTraffic is the host's end of the workload's send and receive. It sends its closing byte only if all went
+// well, so the guest reports any failure.
 func serveTraffic(conn net.Conn) {
 	defer conn.Close()
 	var in, out int

@@ -123,13 +123,16 @@ func exchange(address string, block []byte, send, receive int) error {
 }
 
 func serve() error {
-	err := errors.Join(os.MkdirAll("/dev", 0o755), os.Mkdir("/workspace", 0o755), unix.Mount("dev", "/dev", "devtmpfs", 0, ""), initramfs.LoadModules())
+	err := errors.Join(os.MkdirAll("/dev", 0o755), os.Mkdir("/workspace", 0o755),
+		unix.Mount("dev", "/dev", "devtmpfs", 0, ""), initramfs.LoadModules())
 	if err != nil {
 		return err
 	}
 	if card, err := netlink.LinkByName("eth0"); err == nil {
 		address := &netlink.Addr{IPNet: &net.IPNet{IP: net.IPv4(10, 0, 2, 15), Mask: net.CIDRMask(24, 32)}}
-		if err := errors.Join(netlink.AddrAdd(card, address), netlink.LinkSetUp(card), unix.Mount("/dev/vda", "/workspace", "ext4", 0, "no_prefetch_block_bitmaps")); err != nil {
+		err := errors.Join(netlink.AddrAdd(card, address), netlink.LinkSetUp(card),
+			unix.Mount("/dev/vda", "/workspace", "ext4", 0, "no_prefetch_block_bitmaps"))
+		if err != nil {
 			return err
 		}
 	}
