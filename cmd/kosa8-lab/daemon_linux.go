@@ -6,24 +6,16 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/dev/lab"
 )
 
 func findHome() (lab.Home, error) {
-	dir := os.Getenv("KOSA8_HOME")
-	if dir == "" {
-		user, err := os.UserHomeDir()
-		if err != nil {
-			return "", fmt.Errorf("set KOSA8_HOME to a folder for kosa8's state: %w", err)
-		}
-		dir = filepath.Join(user, ".kosa8")
-	}
-	dir, err := filepath.Abs(dir)
+	dir, err := local.Home("")
 	return lab.Home(dir), err
 }
 
@@ -65,8 +57,9 @@ func upCommand(status *int, commandLine []string) *cobra.Command {
 			}
 			// Standard output carries this one line, which detach waits for.
 			ready := func() { fmt.Printf("The lab is up, and kosa8 reaches it at %s.\n", home.Socket()) }
-			daemon := lab.Command{Args: args, Env: os.Environ(), Stdout: os.Stderr, Stderr: os.Stderr, Signals: signals()}
-			*status, err = home.Serve(cmd.Context(), options, daemon, ready)
+			*status, err = home.Serve(cmd.Context(), options, lab.Command{
+				Args: args, Env: os.Environ(), Stdout: os.Stderr, Stderr: os.Stderr, Signals: signals(),
+			}, ready)
 			return err
 		},
 	}
@@ -134,6 +127,7 @@ func downCommand() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "cut the power, instead of waiting for the daemon to save its sandboxes")
+	cmd.Flags().BoolVar(&force, "force", false,
+		"cut the power, instead of waiting for the daemon to save its sandboxes")
 	return cmd
 }

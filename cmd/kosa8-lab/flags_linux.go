@@ -29,9 +29,11 @@ func (f *labFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.memory, "memory", "6G", "the lab's memory, which also holds the files written there")
 	flags.StringArrayVar(&f.Shares, "share", nil, "let changes under `DIR` reach this machine (repeatable)")
 	flags.BoolVar(&f.Network, "network", false, "let the lab reach whatever this machine can")
-	flags.StringSliceVar(&f.publish, "publish", nil, "make the lab's loopback `PORTS` (80, or 8000-8009) reachable on this machine's")
+	flags.StringSliceVar(&f.publish, "publish", nil,
+		"make the lab's loopback `PORTS` (80, or 8000-8009) reachable on this machine's")
 	flags.StringSliceVar(&f.hostPorts, "host-port", nil, "make this machine's loopback `PORTS` reachable on the lab's")
-	flags.StringVar(&f.slowClock, "slow-clock", os.Getenv("KOSA8_LAB_SLOW_CLOCK"), "run an amd64 lab's clock `N` times slower, which makes its guests faster ($KOSA8_LAB_SLOW_CLOCK)")
+	flags.StringVar(&f.slowClock, "slow-clock", os.Getenv("KOSA8_LAB_SLOW_CLOCK"),
+		"run an amd64 lab's clock `N` times slower, which makes its guests faster ($KOSA8_LAB_SLOW_CLOCK)")
 	flags.StringVar(&f.console, "console", "", "write the lab's console to `FILE`")
 	flags.StringVar(&f.KernelArgs, "kernel-args", "", "add `WORDS` to the command line of the lab's kernel")
 }
@@ -58,7 +60,8 @@ func (f *labFlags) options() (o lab.Options, err error) {
 			}
 			seen[port] = true
 			address := "127.0.0.1:" + strconv.Itoa(port)
-			o.Forwards = append(o.Forwards, lab.Forward{Inward: i < len(f.publish), Network: "tcp", Listen: address, Dial: address})
+			forward := lab.Forward{Inward: i < len(f.publish), Network: "tcp", Listen: address, Dial: address}
+			o.Forwards = append(o.Forwards, forward)
 		}
 	}
 	if f.console != "" {
@@ -75,7 +78,8 @@ func parsePorts(text string) (first, last int, err error) {
 	first, firstErr := strconv.Atoi(from)
 	last, lastErr := strconv.Atoi(to)
 	if firstErr != nil || lastErr != nil || first < 1 || last < first || last > 65535 || last-first >= maxPortRange {
-		return 0, 0, fault.New(fault.Invalid, "bad ports %q: give one from 1 to 65535, or a range of at most %d such as 8000-8009", text, maxPortRange)
+		return 0, 0, fault.New(fault.Invalid,
+			"bad ports %q: give one from 1 to 65535, or a range of at most %d such as 8000-8009", text, maxPortRange)
 	}
 	return first, last, nil
 }

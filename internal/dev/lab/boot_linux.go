@@ -145,7 +145,8 @@ func (o *Options) addForeign(ctx context.Context, paths map[string]string) error
 	}
 	twin := filepath.Join(filepath.Dir(self), "kosa8-lab-"+o.Arch)
 	if _, err := os.Stat(twin); err != nil {
-		return fault.New(fault.Unavailable, "an %s lab needs its init: run `make build`, or `CGO_ENABLED=0 GOARCH=%[1]s go build -o %s ./cmd/kosa8-lab`", o.Arch, twin)
+		return fault.New(fault.Unavailable, "an %s lab needs its init: run `make build`, "+
+			"or `CGO_ENABLED=0 GOARCH=%[1]s go build -o %s ./cmd/kosa8-lab`", o.Arch, twin)
 	}
 	paths["/init"] = twin
 	tree, err := o.fetch(ctx, debs.Busybox(o.Arch))

@@ -3,6 +3,7 @@ package lab
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -100,7 +101,7 @@ func (h Home) Serve(ctx context.Context, o Options, c Command, ready func()) (in
 func (h Home) runDaemon(ctx context.Context, o Options, c Command, ready func()) (int, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	printed := &console{copy: c.Stderr}
+	printed := newConsole(c.Stderr)
 	var end func(cause error) error
 	c.Stderr, c.ready = printed, func() {
 		var err error
@@ -120,6 +121,29 @@ func (h Home) runDaemon(ctx context.Context, o Options, c Command, ready func())
 		return status, end(fmt.Errorf("its daemon ended with status %d\n%s", status, printed))
 	}
 	return status, errors.Join(err, end(err))
+}
+
+// stopIdleDaemon clears away the daemon that a user's first command started, only to learn that KVM is unusable.
+// One that holds a sandbox or listens on TCP is left alone, and whatever is left, claim names.
+func (h Home) stopIdleDaemon(ctx context.Context, program string) {
+	if !accepts(h.Socket()) {
+		return
+	}
+	daemon := func(verb string) ([]byte, error) {
+		cmd := exec.CommandContext(ctx, program, "--json", "daemon", verb)
+		cmd.Env = append(os.Environ(), "KOSA8_HOME="+string(h), "KOSA8_HOST=")
+		return cmd.Output()
+	}
+	var status struct {
+		Running, Lab bool
+		Sandboxes    int
+		Listen       string
+	}
+	text, err := daemon("status")
+	if err == nil && json.Unmarshal(text, &status) == nil &&
+		status.Running && !status.Lab && status.Sandboxes == 0 && status.Listen == "" {
+		_, _ = daemon("stop")
+	}
 }
 
 // claim makes this process the server of the home's lab, and clears the way for its socket.
@@ -223,7 +247,7 @@ func (h Home) signal(ctx context.Context, pid int, signal unix.Signal) error {
 
 // LogTail returns the end of a log from CreateLog.
 func LogTail(log *os.File) string {
-	var tail console
-	_, _ = io.Copy(&tail, io.NewSectionReader(log, 0, 1<<40)) // whatever could be read is all there is to show
+	tail := newConsole(nil)
+	_, _ = io.Copy(tail, io.NewSectionReader(log, 0, 1<<40)) // whatever could be read is all there is to show
 	return tail.String()
 }

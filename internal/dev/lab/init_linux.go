@@ -31,7 +31,7 @@ func Init() error {
 	if !IsInit() {
 		return errors.New("not the first process of a lab")
 	}
-	if err := mountAll("/", earlyMounts); err != nil {
+	if err := mountAll(devMount); err != nil {
 		return err
 	}
 	if err := initramfs.LoadModules(); err != nil {
@@ -153,7 +153,8 @@ func (in *inner) start(files []*os.File) (pid int, err error) {
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return 0, err
 	}
-	process, err := os.StartProcess(program, in.Args, &os.ProcAttr{Files: files, Sys: &syscall.SysProcAttr{Setsid: true, Credential: &in.User}})
+	sys := &syscall.SysProcAttr{Setsid: true, Credential: &in.User}
+	process, err := os.StartProcess(program, in.Args, &os.ProcAttr{Files: files, Sys: sys})
 	if err != nil {
 		return 0, err
 	}
@@ -184,7 +185,8 @@ func (in *inner) passSignals(pid int) {
 		if in.orders.Decode(&signal) != nil {
 			return
 		}
-		// A terminal interrupts the whole group. Other signals are for the command, which may want to stop its children in order.
+		// A terminal interrupts the whole group. Other signals are for the command, which may want to stop its
+		// children in order.
 		target := pid
 		if signal == unix.SIGINT || signal == unix.SIGQUIT {
 			target = -pid
@@ -194,10 +196,8 @@ func (in *inner) passSignals(pid int) {
 }
 
 func (in *inner) announceReady() {
-	for ; in.Await != ""; time.Sleep(50 * time.Millisecond) {
-		if accepts(in.Await) {
-			break
-		}
+	for in.Await != "" && !accepts(in.Await) {
+		time.Sleep(50 * time.Millisecond)
 	}
 	_ = in.events.Encode(event{Ready: true}) // fails only when the lab is ending
 }

@@ -10,12 +10,12 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
 // emulator is a running QEMU.
@@ -32,10 +32,10 @@ const initramfsAddress = "0x8000000"
 
 func shareTag(i int) string { return "share" + strconv.Itoa(i) }
 
-func (o *Options) qemuArgs(kernel string, initramfsSize int) []string {
+func (o *Options) qemuArgs(kernel string, initrdSize int) []string {
 	// An oops ends QEMU at once. The rest leaves out work that only slows an emulated machine.
-	cmdline := initMarker + "=1 quiet oops=panic panic=-1 mitigations=off nokaslr init_on_alloc=0 nowatchdog audit=0 cryptomgr.notests" +
-		" rodata=off swiotlb=noforce thash_entries=4096 initcall_blacklist=jent_mod_init" +
+	cmdline := initMarker + "=1 quiet oops=panic panic=-1 mitigations=off nokaslr init_on_alloc=0 nowatchdog" +
+		" audit=0 cryptomgr.notests rodata=off swiotlb=noforce thash_entries=4096 initcall_blacklist=jent_mod_init" +
 		" transparent_hugepage=always kvm.halt_poll_ns=0 rcupdate.rcu_expedited=1 rcupdate.rcu_cpu_stall_suppress=1"
 	var args []string
 	if o.Arch == "amd64" {
@@ -48,20 +48,22 @@ func (o *Options) qemuArgs(kernel string, initramfsSize int) []string {
 		args = append(args, "-device", "loader,file=/proc/self/fd/4,force-raw=on,addr="+initramfsAddress)
 		// Linux reserves an initramfs before it parses initrdmem, so it would count these pages as free, and free them
 		// again after unpacking. With memmap they are not its own, and it unpacks a copy.
-		cmdline += fmt.Sprintf(" initrdmem=%s,%d memmap=%dM$%[1]s", initramfsAddress, initramfsSize, initramfsSize>>20+1)
+		cmdline += fmt.Sprintf(" initrdmem=%s,%d memmap=%dM$%[1]s", initramfsAddress, initrdSize, initrdSize>>20+1)
 		cmdline += " console=ttyS0 reboot=t no_timer_check tsc=reliable " + clockArgs(max(o.SlowClock, 1))
 	} else {
-		args = []string{"-M", "virt,virtualization=on,gic-version=3", "-cpu", "cortex-a72", "-initrd", "/proc/self/fd/4"}
+		args = []string{"-M", "virt,virtualization=on,gic-version=3", "-cpu", "cortex-a72"}
+		args = append(args, "-initrd", "/proc/self/fd/4")
 		cmdline += " console=ttyAMA0"
 	}
 	args = append(args, "-accel", "tcg", "-smp", strconv.Itoa(o.CPUs), "-m", fmt.Sprintf("%dM", o.Memory>>20),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-kernel", kernel, "-append", cmdline+" "+o.KernelArgs,
-		"-chardev", "socket,id=link,fd=3", "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=link,nr=1")
+		"-kernel", kernel, "-append", cmdline+" "+o.KernelArgs, "-chardev", "socket,id=link,fd=3",
+		"-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=link,nr=1")
 
 	escape := strings.NewReplacer(",", ",,").Replace
 	export := func(tag, path, options string) {
-		args = append(args, "-fsdev", fmt.Sprintf("local,id=%s,path=%s,security_model=none,multidevs=remap%s", tag, escape(path), options),
+		args = append(args, "-fsdev",
+			fmt.Sprintf("local,id=%s,path=%s,security_model=none,multidevs=remap%s", tag, escape(path), options),
 			"-device", fmt.Sprintf("virtio-9p-pci,fsdev=%s,mount_tag=%[1]s", tag))
 	}
 	export("root", "/", ",readonly=on")
@@ -69,7 +71,9 @@ func (o *Options) qemuArgs(kernel string, initramfsSize int) []string {
 		export(shareTag(i), share, "")
 	}
 	if o.disk != nil {
-		args = append(args, "-drive", "if=none,id=disk,format=raw,discard=unmap,file.locking=off,file.filename=/proc/self/fd/5", "-device", "virtio-blk-pci,drive=disk")
+		args = append(args,
+			"-drive", "if=none,id=disk,format=raw,discard=unmap,file.locking=off,file.filename=/proc/self/fd/5",
+			"-device", "virtio-blk-pci,drive=disk")
 	}
 	if o.Network {
 		args = append(args, "-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-pci,netdev=net,romfile=")
@@ -90,19 +94,24 @@ func (o *Options) startEmulator(ctx context.Context) (*emulator, error) {
 	if err != nil {
 		return nil, err
 	}
-	archive, err := memoryFile(append(modules, programs...))
+	fd, err := unix.MemfdCreate("initramfs", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	archive := os.NewFile(uintptr(fd), "initramfs")
+	defer archive.Close()
+	size, err := archive.Write(append(modules, programs...))
 	if err != nil {
 		return nil, err
 	}
-	defer archive.Close()
 	link, farEnd, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
 	defer farEnd.Close()
 
-	e := &emulator{link: link, console: &console{copy: o.Console}, done: make(chan struct{})}
-	cmd := exec.Command(name, o.qemuArgs(kernel, len(modules)+len(programs))...)
+	e := &emulator{link: link, console: newConsole(o.Console), done: make(chan struct{})}
+	cmd := exec.Command(name, o.qemuArgs(kernel, size)...)
 	cmd.Stdout, cmd.Stderr = e.console, e.console
 	cmd.ExtraFiles = []*os.File{farEnd, archive, o.disk} // descriptors 3, 4 and 5
 	// A group of its own keeps the terminal's signals, which are meant for the command, from QEMU.
@@ -134,19 +143,6 @@ func (e *emulator) stop() {
 	e.link.Close()
 }
 
-func memoryFile(data []byte) (*os.File, error) {
-	fd, err := unix.MemfdCreate("initramfs", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
-	}
-	f := os.NewFile(uintptr(fd), "initramfs")
-	if _, err := f.Write(data); err != nil {
-		f.Close()
-		return nil, err
-	}
-	return f, nil
-}
-
 func socketPair() (net.Conn, *os.File, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -164,26 +160,19 @@ func socketPair() (net.Conn, *os.File, error) {
 
 // console keeps the end of what the lab's kernel and QEMU print.
 type console struct {
+	tail *termtext.Tail
 	copy io.Writer // may be nil
-
-	mu   sync.Mutex
-	tail []byte
 }
 
+func newConsole(copy io.Writer) *console { return &console{termtext.NewTail(16 << 10), copy} }
+
 func (c *console) Write(p []byte) (int, error) {
-	const kept = 16 << 10
 	if c.copy != nil {
 		_, _ = c.copy.Write(p) // a full log must not stop the lab
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.tail = append(c.tail, p...)
-	c.tail = c.tail[max(0, len(c.tail)-kept):]
-	return len(p), nil
+	return c.tail.Write(p)
 }
 
 func (c *console) String() string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return strings.TrimSpace(strings.ReplaceAll(string(c.tail), "\r", ""))
+	return strings.TrimSpace(strings.ReplaceAll(c.tail.String(), "\r", ""))
 }

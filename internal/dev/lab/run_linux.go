@@ -29,7 +29,8 @@ const (
 )
 
 // errStaleCode is the one failure that is safe to rerun: see docs/lab.md.
-var errStaleCode = errors.New("QEMU ran stale code while the lab's kernel patched itself (Oops: int3); run it again, or use --cpus 1")
+var errStaleCode = errors.New("QEMU ran stale code while the lab's kernel patched itself (Oops: int3); " +
+	"run it again, or use --cpus 1")
 
 // Options describe a lab.
 type Options struct {
@@ -200,7 +201,8 @@ func diagnose(console string, cause error) error {
 	default:
 		cause = fmt.Errorf("the lab's QEMU stopped (%w)", cause)
 	}
-	return fault.New(fault.Unavailable, "%w\nThis is not a result of the command. The end of the lab's console:\n%s", cause, console)
+	return fault.New(fault.Unavailable, "%w\nThis is not a result of the command. The end of the lab's console:\n%s",
+		cause, console)
 }
 
 // converse hands the job to the inner half, and returns its last event once all output has been written.
@@ -271,8 +273,9 @@ func (r *run) job() (job, error) {
 		user.Groups = append(user.Groups, uint32(group))
 	}
 	return job{
-		Args: r.Args, Env: r.Env, Dir: cmp.Or(r.dir, dir), User: user, Now: time.Now(), Shares: r.Shares, Disk: r.disk != nil,
-		Network: r.Network, Foreign: r.Arch != runtime.GOARCH, Forwards: r.Forwards, Await: r.await,
+		Args: r.Args, Env: r.Env, Dir: cmp.Or(r.dir, dir), User: user, Now: time.Now(), Await: r.await,
+		Shares: r.Shares, Disk: r.disk != nil, Network: r.Network, Forwards: r.Forwards,
+		Foreign: r.Arch != runtime.GOARCH,
 	}, err
 }
 

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -19,14 +18,9 @@ type mount struct{ source, target, kind, options string }
 const ninePOptions = "trans=virtio,version=9p2000.L,msize=512000,access=client,"
 
 var (
-	earlyMounts = []mount{{"dev", "/dev", "devtmpfs", ""}}
-	// The outer root is taken not to change, so all of it is cached.
-	rootMounts = []mount{
-		{"root", "/outer", "9p", ninePOptions + "cache=loose"},
-		{"changes", "/changes", "tmpfs", "size=90%"},
-	}
+	devMount     = mount{"dev", "/dev", "devtmpfs", ""}
 	systemMounts = []mount{
-		{"dev", "/dev", "devtmpfs", ""},
+		devMount,
 		{"pts", "/dev/pts", "devpts", "ptmxmode=666"},
 		{"shm", "/dev/shm", "tmpfs", "size=90%"},
 		{"proc", "/proc", "proc", ""},
@@ -39,13 +33,12 @@ var (
 	}
 )
 
-func mountAll(root string, mounts []mount) error {
+func mountAll(mounts ...mount) error {
 	for _, m := range mounts {
-		target := filepath.Join(root, m.target)
-		if err := os.MkdirAll(target, 0o755); err != nil {
+		if err := os.MkdirAll(m.target, 0o755); err != nil {
 			return err
 		}
-		if err := unix.Mount(m.source, target, m.kind, unix.MS_NOATIME, m.options); err != nil {
+		if err := unix.Mount(m.source, m.target, m.kind, unix.MS_NOATIME, m.options); err != nil {
 			return fmt.Errorf("mount %s at %s: %w", m.kind, m.target, err)
 		}
 	}
@@ -76,19 +69,23 @@ func (in *inner) setUp(t *tunnel) error {
 }
 
 func (in *inner) enterRoot() error {
-	if err := mountAll("/", rootMounts); err != nil {
+	// The outer root is taken not to change, so all of it is cached.
+	outer := mount{"root", "/outer", "9p", ninePOptions + "cache=loose"}
+	if err := mountAll(outer, mount{"changes", "/changes", "tmpfs", "size=90%"}); err != nil {
 		return err
 	}
 	if err := errors.Join(os.Mkdir("/changes/upper", 0o755), os.Mkdir("/changes/work", 0o755)); err != nil {
 		return err
 	}
-	if err := mountAll("/", []mount{{"root", "/new", "overlay", "lowerdir=/outer,upperdir=/changes/upper,workdir=/changes/work"}}); err != nil {
+	const layers = "lowerdir=/outer,upperdir=/changes/upper,workdir=/changes/work"
+	if err := mountAll(mount{"root", "/new", "overlay", layers}); err != nil {
 		return err
 	}
 	if in.Foreign {
 		program, err := os.ReadFile("/busybox")
 		if err == nil {
-			err = errors.Join(os.MkdirAll("/new"+toolsDir, 0o755), os.WriteFile("/new"+toolsDir+"/busybox", program, 0o755))
+			const dir = "/new" + toolsDir
+			err = errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(dir+"/busybox", program, 0o755))
 		}
 		if err != nil {
 			return err
@@ -105,7 +102,7 @@ func (in *inner) enterRoot() error {
 }
 
 func (in *inner) mountFolders() error {
-	if err := mountAll("/", systemMounts); err != nil {
+	if err := mountAll(systemMounts...); err != nil {
 		return err
 	}
 	for name, target := range deviceLinks {
@@ -115,14 +112,14 @@ func (in *inner) mountFolders() error {
 	}
 	for i, share := range in.Shares {
 		// Only mapped files are cached, so each side sees the other's writes.
-		if err := mountAll("/", []mount{{shareTag(i), share, "9p", ninePOptions + "cache=mmap"}}); err != nil {
+		if err := mountAll(mount{shareTag(i), share, "9p", ninePOptions + "cache=mmap"}); err != nil {
 			return err
 		}
 	}
 	if !in.Disk {
 		return nil
 	}
-	if err := mountAll("/", []mount{{"/dev/vda", diskDir, "ext4", "discard"}}); err != nil {
+	if err := mountAll(mount{"/dev/vda", diskDir, "ext4", "discard"}); err != nil {
 		return err
 	}
 	return errors.Join(os.Chown(diskDir, int(in.User.Uid), int(in.User.Gid)), os.Chmod(diskDir, 0o700))
@@ -153,7 +150,8 @@ func (in *inner) connect() error {
 	if err != nil {
 		return err
 	}
-	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: net.IPv4(10, 0, 2, 15), Mask: net.CIDRMask(24, 32)}}); err != nil {
+	address := &net.IPNet{IP: net.IPv4(10, 0, 2, 15), Mask: net.CIDRMask(24, 32)}
+	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: address}); err != nil {
 		return fmt.Errorf("set the address: %w", err)
 	}
 	if err := netlink.RouteAdd(&netlink.Route{Gw: net.IPv4(10, 0, 2, 2)}); err != nil {

@@ -17,7 +17,8 @@ func clockArgs(slowdown int) string {
 	firstTicks, first := readClocks()
 	time.Sleep(20 * time.Millisecond)
 	lastTicks, last := readClocks()
-	args := fmt.Sprintf("tsc_early_khz=%.0f", float64(slowdown)*float64(lastTicks-firstTicks)/last.Sub(first).Seconds()/1000)
+	khz := float64(lastTicks-firstTicks) / last.Sub(first).Seconds() / 1000
+	args := fmt.Sprintf("tsc_early_khz=%.0f", float64(slowdown)*khz)
 	if slowdown > 1 {
 		args += " pmtmr=0 hpet=disable" // the kernel would correct the rate by these
 	}
