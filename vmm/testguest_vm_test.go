@@ -18,7 +18,7 @@ import (
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
-	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
+	"github.com/kosa8-vmm/kosa8/internal/setup/initramfs"
 )
 
 // The test binary is also the guest's init. This file is that half: it answers one line on each
@@ -40,7 +40,7 @@ func runTestGuest() error {
 			return err
 		}
 	}
-	if err := vmtest.LoadModules(); err != nil {
+	if err := initramfs.LoadModules(); err != nil {
 		return err
 	}
 	listener, err := vsock.Listen(guestPort, nil)

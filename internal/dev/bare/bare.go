@@ -44,16 +44,19 @@ var Code = []byte{
 // WriteKernel stores the program in dir as a standalone ELF file, and returns its path.
 func WriteKernel(dir string) (string, error) {
 	const headerSize, segmentSize = 64, 56
+	const codeOffset = headerSize + segmentSize
+	const class, order, abi = byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.ELFOSABI_STANDALONE)
+	ident := [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', class, order, 1, abi}
 	size := uint64(len(Code))
 	image, err := binary.Append(nil, binary.LittleEndian, struct {
 		elf.Header64
 		elf.Prog64
 	}{
 		elf.Header64{
-			Ident: [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), 1, byte(elf.ELFOSABI_STANDALONE)},
-			Type:  uint16(elf.ET_EXEC), Machine: uint16(elf.EM_X86_64), Entry: CodeAddress, Phoff: headerSize, Phentsize: segmentSize, Phnum: 1,
+			Ident: ident, Type: uint16(elf.ET_EXEC), Machine: uint16(elf.EM_X86_64), Entry: CodeAddress,
+			Phoff: headerSize, Phentsize: segmentSize, Phnum: 1,
 		},
-		elf.Prog64{Type: uint32(elf.PT_LOAD), Off: headerSize + segmentSize, Paddr: CodeAddress, Filesz: size, Memsz: size},
+		elf.Prog64{Type: uint32(elf.PT_LOAD), Off: codeOffset, Paddr: CodeAddress, Filesz: size, Memsz: size},
 	})
 	if err != nil {
 		return "", err
@@ -65,9 +68,5 @@ func WriteKernel(dir string) (string, error) {
 // Order has the program add one to count bytes, stride apart from start, when it is next resumed.
 // The byte that it then reports is the number of orders that it has ever done.
 func Order(ram io.WriterAt, start, count, stride uint64) error {
-	order, err := binary.Append(nil, binary.LittleEndian, [3]uint64{count, start, stride})
-	if err == nil {
-		_, err = ram.WriteAt(order, OrderAddress)
-	}
-	return err
+	return binary.Write(io.NewOffsetWriter(ram, OrderAddress), binary.LittleEndian, [3]uint64{count, start, stride})
 }

@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
@@ -59,7 +58,8 @@ func Build(t testing.TB, base string, config image.Config, layers ...[]File) str
 		archives = append(archives, Tar(t, files...))
 	}
 	c.User, c.WorkingDir = cmp.Or(config.User, c.User), cmp.Or(config.WorkingDir, c.WorkingDir)
-	for to, from := range map[*[]string][]string{&c.Env: config.Env, &c.Entrypoint: config.Entrypoint, &c.Cmd: config.Cmd} {
+	lists := map[*[]string][]string{&c.Env: config.Env, &c.Entrypoint: config.Entrypoint, &c.Cmd: config.Cmd}
+	for to, from := range lists {
 		if from != nil {
 			*to = from
 		}

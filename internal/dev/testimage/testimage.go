@@ -5,9 +5,9 @@ package testimage
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
@@ -22,19 +22,11 @@ func built(t testing.TB, name string) string {
 	if testing.Short() {
 		t.Skip("the real images take long to build and convert")
 	}
-	workDir, err := os.Getwd()
-	must(t, err)
-	_, thisFile, _, _ := runtime.Caller(0)
-	for _, dir := range []string{workDir, thisFile} {
-		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-			found := filepath.Join(dir, "build", "images", name)
-			if _, err := os.Stat(filepath.Join(found, "index.json")); err == nil {
-				return found
-			}
-		}
+	dir := filepath.Join(vmtest.Checkout(t), "build", "images", name)
+	if _, err := os.Stat(filepath.Join(dir, "index.json")); err != nil {
+		t.Fatalf("build/images/%s is missing: run scripts/test-images", name)
 	}
-	t.Fatalf("build/images/%s is missing: run scripts/test-images", name)
-	return ""
+	return dir
 }
 
 // Seed starts a store in dir that already has Dev and Node, which take long to convert in the lab.

@@ -17,9 +17,8 @@ import (
 	"slices"
 	"strings"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-
 	"github.com/google/go-containerregistry/pkg/compression"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
@@ -73,7 +72,8 @@ func writeLayouts(dir string) error {
 		return err
 	}
 	changed := entries(devTar, func(h *tar.Header) bool {
-		return h.Typeflag == tar.TypeDir || h.Typeflag == tar.TypeLink || before[path.Clean(h.Name)] != after[path.Clean(h.Name)]
+		name := path.Clean(h.Name)
+		return h.Typeflag == tar.TypeDir || h.Typeflag == tar.TypeLink || before[name] != after[name]
 	})
 	return writeLayout(filepath.Join(dir, "dev"), append(base, whiteouts(before, after), changed)...)
 }
@@ -106,7 +106,8 @@ func whiteouts(before, after map[string]string) tarball.Opener {
 	return layer(func(w *tar.Writer) error {
 		for _, name := range slices.Sorted(maps.Keys(before)) {
 			if after[name] == "" && after[path.Dir(name)] != "" {
-				if err := w.WriteHeader(&tar.Header{Name: path.Join(path.Dir(name), ".wh."+path.Base(name))}); err != nil {
+				whiteout := path.Join(path.Dir(name), ".wh."+path.Base(name))
+				if err := w.WriteHeader(&tar.Header{Name: whiteout}); err != nil {
 					return err
 				}
 			}
