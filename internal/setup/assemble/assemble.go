@@ -52,7 +52,8 @@ func Bundle(ctx context.Context, dir string, o Options) (*bundle.Bundle, error) 
 	}
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
 		if _, err := os.Stat(filepath.Join(dir, manifest.FileName)); err != nil {
-			return nil, fault.New(fault.Exists, "%s holds something other than a guest bundle: remove it, or name another folder", dir)
+			return nil, fault.New(fault.Exists,
+				"%s holds something other than a guest bundle: remove it, or name another folder", dir)
 		}
 	}
 	agent, err := o.agent()
@@ -95,7 +96,8 @@ func (o Options) agent() ([]byte, error) {
 	}
 	agent, err := readStatic(o.Agent, o.Arch)
 	if err != nil {
-		return nil, fault.New(fault.Unavailable, "no guest agent: %w; build it with `CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %s ./cmd/kosa8-guest`", err, o.Arch, o.Agent)
+		return nil, fault.New(fault.Unavailable, "no guest agent: %w; build it with "+
+			"`CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %s ./cmd/kosa8-guest`", err, o.Arch, o.Agent)
 	}
 	return agent, nil
 }
@@ -127,18 +129,19 @@ func (o Options) stage(ctx context.Context, dir, work string, agent []byte) erro
 	if err != nil {
 		return err
 	}
-	if !kernel.ideal() {
-		o.Progress("warning: " + kernel.part + " lacks " + kernel.lacks)
+	if kernel.lacks != "" {
+		o.Progress("warning: " + kernel.name + " lacks " + kernel.lacks)
 	}
-	files, err := notices(kernel.origin, busybox.origin)
+	files, err := notices(kernel, busybox)
 	if err != nil {
 		return err
 	}
-	files[manifest.KernelFile] = kernel.image
-	if files[manifest.InitramfsFile], err = initramfs.Build(map[string][]byte{"/init": agent}, kernel.modules); err != nil {
+	files[manifest.KernelFile] = kernel.data
+	files[manifest.InitramfsFile], err = initramfs.Build(map[string][]byte{"/init": agent}, kernel.modules)
+	if err != nil {
 		return err
 	}
-	if files[manifest.BuiltinFile], err = builtinImage(busybox.program, o.Arch); err != nil {
+	if files[manifest.BuiltinFile], err = builtinImage(busybox.data, o.Arch); err != nil {
 		return err
 	}
 	// A bundle holds no secret, and an installed one serves every user.

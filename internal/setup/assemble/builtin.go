@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
@@ -53,13 +54,15 @@ func builtinImage(busybox []byte, arch string) ([]byte, error) {
 	describe := func(kind string, data []byte) string {
 		sum := sha256.Sum256(data)
 		blobs = append(blobs, file(fmt.Sprintf("blobs/sha256/%x", sum), 0o644, data))
-		return fmt.Sprintf(`{"mediaType":"application/vnd.oci.image.%s","digest":"sha256:%x","size":%d}`, kind, sum, len(data))
+		return fmt.Sprintf(`{"mediaType":"application/vnd.oci.image.%s","digest":"sha256:%x","size":%d}`,
+			kind, sum, len(data))
 	}
 	layerDescriptor := describe("layer.v1.tar", layer)
-	config := fmt.Appendf(nil, `{"architecture":%q,"os":"linux","config":{"Env":["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"],"Cmd":["sh"]},`+
+	config := fmt.Appendf(nil, `{"architecture":%q,"os":"linux",`+
+		`"config":{"Env":["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"],"Cmd":["sh"]},`+
 		`"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`, arch, sha256.Sum256(layer))
-	manifest := fmt.Appendf(nil, `{"schemaVersion":2,"mediaType":"application/vnd.oci.image.manifest.v1+json","config":%s,"layers":[%s]}`,
-		describe("config.v1+json", config), layerDescriptor)
+	manifest := fmt.Appendf(nil, `{"schemaVersion":2,"mediaType":"application/vnd.oci.image.manifest.v1+json",`+
+		`"config":%s,"layers":[%s]}`, describe("config.v1+json", config), layerDescriptor)
 	index := fmt.Appendf(nil, `{"schemaVersion":2,"manifests":[%s]}`, describe("manifest.v1+json", manifest))
 	slices.Reverse(blobs) // a reader of the stream meets the manifest, the configuration and then the layer
 	return archive(append([]entry{
@@ -74,13 +77,14 @@ func builtinLayer(busybox []byte) ([]byte, error) {
 		return nil, fault.New(fault.Incompatible, "this BusyBox has no sh")
 	}
 	var entries []entry
-	for _, name := range []string{"bin", "dev", "etc", "home", "proc", "run", "sys", "usr", "usr/local", "usr/local/bin", "var", "var/log"} {
+	for _, name := range strings.Fields("bin dev etc home proc run sys usr usr/local usr/local/bin var var/log") {
 		entries = append(entries, folder(name, 0o755))
 	}
 	entries = append(entries,
 		folder("root", 0o700), folder("tmp", 0o1777), folder("var/tmp", 0o1777),
 		link("sbin", "bin"), link("usr/bin", "../bin"), link("usr/sbin", "../bin"), link("var/run", "../run"),
-		file("etc/passwd", 0o644, []byte("root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n")),
+		file("etc/passwd", 0o644,
+			[]byte("root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n")),
 		file("etc/group", 0o644, []byte("root:x:0:\nnogroup:x:65534:\n")),
 		file("etc/nsswitch.conf", 0o644, []byte("passwd: files\ngroup: files\nhosts: files dns\n")),
 		file("etc/os-release", 0o644, []byte("NAME=kosa8\nID=kosa8\nPRETTY_NAME=\"kosa8 built-in image\"\n")),

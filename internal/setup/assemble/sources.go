@@ -29,29 +29,22 @@ const noVMGenID = "VMGenID. The agent still reseeds every fork, but copies of a 
 // installed is where this machine's own kernel and BusyBox are. Tests move it.
 var installed = "/"
 
-// origin is where a part came from, for its licence and source code.
-type origin struct {
-	part  string
-	tree  string // holds the part; may be ""
+// A part is the kernel or BusyBox.
+type part struct {
+	name  string
+	data  []byte
+	tree  string // where it came from, for its licence and source code; may be ""
 	lacks string // what sandboxes must do without, if anything
-}
 
-func (o origin) ideal() bool { return o.lacks == "" }
-
-type kernel struct {
-	origin
-	release string
-	image   []byte
+	release string // of a kernel
 	modules []initramfs.Module
 }
 
-type busybox struct {
-	origin
-	program []byte
-}
+// A reader finds a part in a tree laid out as / is.
+type reader func(tree string) (part, error)
 
-func (o Options) kernel(ctx context.Context, work string) (kernel, error) {
-	read := func(tree string) (k kernel, err error) {
+func (o Options) kernel(ctx context.Context, work string) (part, error) {
+	read := func(tree string) (k part, err error) {
 		found, err := distrokernel.Find(tree)
 		if err != nil {
 			return k, err
@@ -59,8 +52,8 @@ func (o Options) kernel(ctx context.Context, work string) (kernel, error) {
 		if !found.AtLeast(6, 1) {
 			return k, fault.New(fault.Incompatible, "kernel %s is older than 6.1", found.Release)
 		}
-		k = kernel{origin: origin{part: "Linux " + found.Release, tree: tree}, release: found.Release}
-		if k.image, err = found.Image(o.Arch); err == nil {
+		k = part{name: "Linux " + found.Release, tree: tree, release: found.Release}
+		if k.data, err = found.Image(o.Arch); err == nil {
 			k.modules, err = found.Modules(guestModules...)
 		}
 		// On arm64 the device is in the device tree, where Linux looks for it only since 6.10.
@@ -70,122 +63,108 @@ func (o Options) kernel(ctx context.Context, work string) (kernel, error) {
 		return k, err
 	}
 	if len(o.Kernel) == 0 {
-		return fromSystem(ctx, o, debs.GuestKernel(o.Arch), read, "kernel", "--kernel")
+		return o.fromSystem(ctx, debs.GuestKernel(o.Arch), read, "kernel", "--kernel")
 	}
 	if info, err := os.Stat(o.Kernel[0]); err == nil && info.IsDir() && len(o.Kernel) == 1 {
 		return read(o.Kernel[0])
 	}
-	tree := filepath.Join(work, "kernel")
-	if err := o.unpack(ctx, tree, o.Kernel...); err != nil {
-		return kernel{}, err
-	}
-	return read(tree)
+	return o.fromPackages(ctx, filepath.Join(work, "kernel"), read, o.Kernel...)
 }
 
-func (o Options) busybox(ctx context.Context, work string) (busybox, error) {
-	read := func(tree string) (busybox, error) {
+func (o Options) busybox(ctx context.Context, work string) (part, error) {
+	read := func(tree string) (part, error) {
 		path, err := debs.FindBusybox(tree)
 		if err != nil {
-			return busybox{}, err
+			return part{}, err
 		}
 		program, err := readStatic(path, o.Arch)
-		return busybox{origin{part: "BusyBox", tree: tree}, program}, err
+		return part{name: "BusyBox", data: program, tree: tree}, err
 	}
 	if o.Busybox == "" {
-		return fromSystem(ctx, o, debs.Busybox(o.Arch), read, "static BusyBox", "--busybox")
+		return o.fromSystem(ctx, debs.Busybox(o.Arch), read, "static BusyBox", "--busybox")
 	}
 	if !isURL(o.Busybox) && !strings.HasSuffix(o.Busybox, ".deb") {
 		program, err := readStatic(o.Busybox, o.Arch)
-		return busybox{origin{part: "BusyBox"}, program}, err
+		return part{name: "BusyBox", data: program}, err
 	}
-	tree := filepath.Join(work, "busybox")
-	if err := o.unpack(ctx, tree, o.Busybox); err != nil {
-		return busybox{}, err
-	}
-	return read(tree)
+	return o.fromPackages(ctx, filepath.Join(work, "busybox"), read, o.Busybox)
 }
 
 // fromSystem reads a part from the mirror's packages. Without a mirror it reads apt's, or else what is installed.
-func fromSystem[T interface{ ideal() bool }](
-	ctx context.Context, o Options, r debs.Request, read func(tree string) (T, error), what, flag string,
-) (part T, err error) {
+func (o Options) fromSystem(ctx context.Context, r debs.Request, read reader, what, flag string) (p part, err error) {
 	r.Mirror, r.Refresh, r.Progress = o.mirror, o.Refresh, o.Progress
 	r.Check = func(tree string) (bool, error) {
-		part, err := read(tree)
-		return part.ideal(), err
+		p, err := read(tree)
+		return p.lacks == "", err
 	}
 	tree, fetchErr := debs.Fetch(ctx, r)
 	if fetchErr == nil {
-		if part, fetchErr = read(tree); fetchErr != nil && !o.Refresh {
+		if p, fetchErr = read(tree); fetchErr != nil && !o.Refresh {
 			// The cache is damaged, or was filled by a kosa8 that asked for less.
 			o.Refresh = true
 			if fetchErr = os.RemoveAll(tree); fetchErr == nil {
-				return fromSystem(ctx, o, r, read, what, flag)
+				return o.fromSystem(ctx, r, read, what, flag)
 			}
 		}
 	}
 	if fetchErr == nil || o.mirror != nil || ctx.Err() != nil {
-		return part, fetchErr
+		return p, fetchErr
 	}
-	if part, err = read(installed); err != nil {
-		return part, fault.New(fault.Unavailable, "no suitable %s: give a Debian mirror with --mirror, or a package "+
+	if p, err = read(installed); err != nil {
+		return p, fault.New(fault.Unavailable, "no suitable %s: give a Debian mirror with --mirror, or a package "+
 			"with %s\nfrom apt: %w\ninstalled here: %w", what, flag, fetchErr, err)
 	}
 	o.Progress(fmt.Sprintf("using the installed %s (%v)", what, fetchErr))
-	return part, nil
+	return p, nil
 }
 
 func isURL(source string) bool {
 	return strings.HasPrefix(source, "https://") || strings.HasPrefix(source, "http://")
 }
 
-func (o Options) unpack(ctx context.Context, tree string, packages ...string) error {
+// fromPackages unpacks files and URLs into tree, and reads a part from there.
+func (o Options) fromPackages(ctx context.Context, tree string, read reader, packages ...string) (part, error) {
 	if err := os.Mkdir(tree, 0o700); err != nil {
-		return err
+		return part{}, err
 	}
 	for _, source := range packages {
 		if isURL(source) {
-			if err := o.download(ctx, source, tree); err != nil {
-				return err
+			deb, shown, err := o.Get(ctx, source)
+			if err != nil {
+				return part{}, err
+			}
+			if err := debs.Unpack(bytes.NewReader(deb), tree); err != nil {
+				return part{}, fmt.Errorf("%s: %w", shown, err)
 			}
 		} else if err := debs.UnpackFile(source, tree); errors.Is(err, os.ErrNotExist) {
-			return fault.New(fault.NotFound, "no such package: %w", err)
+			return part{}, fault.New(fault.NotFound, "no such package: %w", err)
 		} else if err != nil {
-			return err
+			return part{}, err
 		}
 	}
-	return nil
-}
-
-func (o Options) download(ctx context.Context, source, tree string) error {
-	deb, shown, err := o.Get(ctx, source)
-	if err != nil {
-		return err
-	}
-	if err := debs.Unpack(bytes.NewReader(deb), tree); err != nil {
-		return fmt.Errorf("%s: %w", shown, err)
-	}
-	return nil
+	return read(tree)
 }
 
 // notices returns the licences of the parts, and a README that says where their source code is.
-func notices(origins ...origin) (map[string][]byte, error) {
+func notices(parts ...part) (map[string][]byte, error) {
 	files := map[string][]byte{}
 	readme := "The guest agent (/init in the initramfs) is part of kosa8, under the Apache License 2.0.\n" +
 		"Linux and BusyBox are unmodified, under the GNU General Public License, version 2.\n"
 	if text, err := os.ReadFile("/usr/share/common-licenses/GPL-2"); err == nil {
 		files[noticeDir+"/GPL-2"] = text
 	}
-	for _, origin := range origins {
-		sources, err := os.ReadFile(filepath.Join(origin.tree, debs.SourcesFile))
-		if origin.tree == "" || err != nil {
-			readme += fmt.Sprintf("\n%s was taken from files on the machine that made this bundle. Their distributor has its source code.\n", origin.part)
+	for _, p := range parts {
+		sources, err := os.ReadFile(filepath.Join(p.tree, debs.SourcesFile))
+		if p.tree == "" || err != nil {
+			readme += fmt.Sprintf("\n%s was taken from files on the machine that made this bundle. "+
+				"Their distributor has its source code.\n", p.name)
 			continue
 		}
-		readme += fmt.Sprintf("\n%s comes from these packages. Their distribution has the source code (Debian keeps every\nversion at https://snapshot.debian.org/):\n%s", origin.part, sources)
-		packages, _ := os.ReadDir(filepath.Join(origin.tree, "usr/share/doc")) // there may be none
+		readme += fmt.Sprintf("\n%s comes from these packages. Their distribution has the source code "+
+			"(Debian keeps every\nversion at https://snapshot.debian.org/):\n%s", p.name, sources)
+		packages, _ := os.ReadDir(filepath.Join(p.tree, "usr/share/doc")) // there may be none
 		for _, pkg := range packages {
-			text, err := os.ReadFile(filepath.Join(origin.tree, "usr/share/doc", pkg.Name(), "copyright"))
+			text, err := os.ReadFile(filepath.Join(p.tree, "usr/share/doc", pkg.Name(), "copyright"))
 			if err == nil {
 				files[noticeDir+"/"+pkg.Name()+".copyright"] = text
 			} else if pkg.IsDir() && !errors.Is(err, os.ErrNotExist) {

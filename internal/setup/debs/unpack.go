@@ -70,9 +70,9 @@ func unpackMember(in *bufio.Reader, root *os.Root) (last bool, err error) {
 		return false, err
 	}
 	if last = strings.HasPrefix(name, "data.tar"); last {
-		err = eachFile(member, func(name string, contents io.Reader) error { return write(root, name, contents, os.O_TRUNC) })
+		err = eachFile(member, func(name string, r io.Reader) error { return write(root, name, r, os.O_TRUNC) })
 	} else if strings.HasPrefix(name, "control.tar") {
-		err = eachFile(member, func(name string, contents io.Reader) error { return recordSource(root, name, contents) })
+		err = eachFile(member, func(name string, r io.Reader) error { return recordSource(root, name, r) })
 	}
 	if err == nil {
 		// An archive that was cut between two files looks complete, so the member's size is checked too.

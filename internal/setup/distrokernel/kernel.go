@@ -29,7 +29,8 @@ func Find(root string) (*Kernel, error) {
 		releases, _ := os.ReadDir(filepath.Join(root, parent)) // a tree has one or the other
 		for _, release := range releases {
 			modules := filepath.Join(root, parent, release.Name())
-			for _, image := range []string{filepath.Join(root, "boot", "vmlinuz-"+release.Name()), filepath.Join(modules, "vmlinuz")} {
+			inBoot := filepath.Join(root, "boot", "vmlinuz-"+release.Name())
+			for _, image := range []string{inBoot, filepath.Join(modules, "vmlinuz")} {
 				if _, err := os.Stat(image); err == nil {
 					found = append(found, &Kernel{Release: release.Name(), Packed: image, modules: modules})
 				}
@@ -37,7 +38,8 @@ func Find(root string) (*Kernel, error) {
 		}
 	}
 	if len(found) == 0 {
-		return nil, fault.New(fault.NotFound, "no kernel found: it takes both boot/vmlinuz-RELEASE and lib/modules/RELEASE")
+		return nil, fault.New(fault.NotFound,
+			"no kernel found: it takes both boot/vmlinuz-RELEASE and lib/modules/RELEASE")
 	}
 	return slices.MaxFunc(found, func(a, b *Kernel) int { return slices.Compare(a.version(), b.version()) }), nil
 }

@@ -17,66 +17,61 @@ import (
 // Modules returns the named modules and those they depend on, uncompressed and in load order. What is built in is left
 // out. A name that ends in "?" is optional.
 func (k *Kernel) Modules(names ...string) ([]initramfs.Module, error) {
-	r := resolver{release: k.Release, files: map[string]string{}, present: map[string]bool{}, order: []initramfs.Module{}}
+	files := map[string]string{}
+	present := map[string]bool{} // built in, or already visited
 	builtin, err := os.ReadFile(filepath.Join(k.modules, "modules.builtin"))
 	if err != nil {
 		return nil, fault.New(fault.Invalid, "kernel %s does not list its built-in modules: %w", k.Release, err)
 	}
 	for _, file := range strings.Fields(string(builtin)) {
-		r.present[moduleName(file)] = true
+		present[moduleName(file)] = true
 	}
 	// A package has no modules.dep until it is installed, so dependencies come from the modules themselves.
 	err = filepath.WalkDir(k.modules, func(file string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() && strings.Contains(entry.Name(), ".ko") {
-			r.files[moduleName(file)] = file
+			files[moduleName(file)] = file
 		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
+	order := []initramfs.Module{}
+	var add func(name string) error
+	add = func(name string) error {
+		if present[name] {
+			return nil
+		}
+		present[name] = true
+		if files[name] == "" {
+			return fault.New(fault.Incompatible, "kernel %s has no module %s", k.Release, name)
+		}
+		packed, err := os.ReadFile(files[name])
+		if err != nil {
+			return err
+		}
+		data, dependencies, err := parseModule(packed)
+		if err != nil {
+			return fault.New(fault.Corrupt, "module %s of kernel %s: %w", name, k.Release, err)
+		}
+		for _, dependency := range dependencies {
+			if err := add(moduleName(dependency)); err != nil {
+				return err
+			}
+		}
+		order = append(order, initramfs.Module{Name: name, Data: data})
+		return nil
+	}
 	for _, name := range names {
 		name, optional := strings.CutSuffix(moduleName(name), "?")
-		if optional && r.files[name] == "" {
+		if optional && files[name] == "" {
 			continue
 		}
-		if err := r.add(name); err != nil {
+		if err := add(name); err != nil {
 			return nil, err
 		}
 	}
-	return r.order, nil
-}
-
-type resolver struct {
-	release string
-	files   map[string]string
-	present map[string]bool // built in, or already visited
-	order   []initramfs.Module
-}
-
-func (r *resolver) add(name string) error {
-	if r.present[name] {
-		return nil
-	}
-	r.present[name] = true
-	if r.files[name] == "" {
-		return fault.New(fault.Incompatible, "kernel %s has no module %s", r.release, name)
-	}
-	packed, err := os.ReadFile(r.files[name])
-	if err != nil {
-		return err
-	}
-	data, dependencies, err := parseModule(packed)
-	if err != nil {
-		return fault.New(fault.Corrupt, "module %s of kernel %s: %w", name, r.release, err)
-	}
-	for _, dependency := range dependencies {
-		if err := r.add(moduleName(dependency)); err != nil {
-			return err
-		}
-	}
-	r.order = append(r.order, initramfs.Module{Name: name, Data: data})
-	return nil
+	return order, nil
 }
 
 func parseModule(packed []byte) (data []byte, dependencies []string, err error) {
