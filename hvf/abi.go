@@ -75,7 +75,8 @@ const (
 )
 
 var statusNames = map[status]string{
-	1: "ERROR", 2: "BUSY", 3: "BAD_ARGUMENT", 4: "ILLEGAL_GUEST_STATE", 5: "NO_RESOURCES", 6: "NO_DEVICE", 7: "DENIED", 8: "EXISTS", 15: "UNSUPPORTED",
+	1: "ERROR", 2: "BUSY", 3: "BAD_ARGUMENT", 4: "ILLEGAL_GUEST_STATE", 5: "NO_RESOURCES",
+	6: "NO_DEVICE", 7: "DENIED", 8: "EXISTS", 15: "UNSUPPORTED",
 }
 
 func (s status) Error() string {

@@ -80,7 +80,8 @@ func (c *vcpu) handleException(s syndrome, address uint64) (park bool) {
 }
 
 func (c *vcpu) cannotHandle(what string, s syndrome, address uint64) {
-	c.note(fault.New(fault.GuestFailed, "the guest caused %s (syndrome %#x, address %#x, PC %#x)", what, uint64(s), address, c.read(getRegister, regPC)))
+	c.note(fault.New(fault.GuestFailed, "the guest caused %s (syndrome %#x, address %#x, PC %#x)",
+		what, uint64(s), address, c.read(getRegister, regPC)))
 }
 
 // repeatedFault counts faults in a row at one address of RAM.

@@ -18,10 +18,12 @@ func (h *hypervisor) createGIC() error {
 		return err
 	}
 	if size > hv.GICRedistributorsRoom {
-		return fault.New(fault.Incompatible, "the interrupt controller of macOS %s takes %d MiB, which the machine has no room for; upgrade kosa8", h.version, size>>20)
+		return fault.New(fault.Incompatible, "the interrupt controller of macOS %s takes %d MiB, "+
+			"which the machine has no room for; upgrade kosa8", h.version, size>>20)
 	}
 	return h.withObject(gicConfigCreate, func(config uintptr) error {
-		err := cmp.Or(h.call(gicConfigSetDistributor, config, hv.GICDistributor), h.call(gicConfigSetRedistributors, config, hv.GICRedistributors))
+		err := cmp.Or(h.call(gicConfigSetDistributor, config, hv.GICDistributor),
+			h.call(gicConfigSetRedistributors, config, hv.GICRedistributors))
 		if err != nil {
 			return err
 		}
@@ -35,7 +37,8 @@ func (v *vm) checkRedistributors() error {
 		address, err := v.get(gicRedistributorOf, c.id)
 		c.note(err)
 		if want := uint64(hv.GICRedistributors + c.index*hv.GICRedistributorSize); address != want {
-			c.note(fault.New(fault.Incompatible, "macOS %s put the redistributor of CPU %d at %#x, not %#x; upgrade kosa8", v.version, c.index, address, want))
+			c.note(fault.New(fault.Incompatible, "macOS %s put the redistributor of CPU %d at %#x, "+
+				"not %#x; upgrade kosa8", v.version, c.index, address, want))
 		}
 	})
 }

@@ -13,7 +13,8 @@ func thisHost() host {
 	supported, _ := unix.SysctlUint32("kern.hv_support")
 	translated, _ := unix.SysctlUint32("sysctl.proc_translated")
 	return host{
-		os: runtime.GOOS, arch: runtime.GOARCH, version: version, supported: supported != 0, translated: translated != 0,
+		os: runtime.GOOS, arch: runtime.GOARCH, version: version, withVector: withVectorAddress,
+		supported: supported != 0, translated: translated != 0,
 		lookup: func(path, name string) (uintptr, error) {
 			library, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
 			if err != nil {
@@ -25,6 +26,5 @@ func thisHost() host {
 			result, _, _ := purego.SyscallN(function, args...)
 			return result
 		},
-		withVector: withVectorAddress,
 	}
 }

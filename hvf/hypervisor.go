@@ -23,6 +23,9 @@ type host struct {
 	withVector uintptr // the address of the assembly stub
 }
 
+// withVectorAddress is set by the assembly on arm64, and is 0 elsewhere.
+var withVectorAddress uintptr
+
 type hypervisor struct {
 	framework
 	cpu      cpuIdentity
@@ -44,11 +47,14 @@ func (h host) check() error {
 	case h.os != "darwin":
 		return fault.New(fault.Unavailable, "Hypervisor.framework is part of macOS, and this is %s", h.os)
 	case h.translated:
-		return fault.New(fault.Unavailable, "this is an Intel build of kosa8, running under Rosetta; install the darwin/arm64 build")
+		return fault.New(fault.Unavailable,
+			"this is an Intel build of kosa8, running under Rosetta; install the darwin/arm64 build")
 	case h.arch != "arm64":
-		return fault.New(fault.Unavailable, "this is an Intel Mac, and on macOS kosa8 needs Apple silicon; use such a Mac, or run kosa8 on Linux with KVM")
+		return fault.New(fault.Unavailable, "this is an Intel Mac, and on macOS kosa8 needs Apple silicon; "+
+			"use such a Mac, or run kosa8 on Linux with KVM")
 	case release < oldestMacOS:
-		return fault.New(fault.Unavailable, "this is macOS %s, and kosa8 needs %d or later; upgrade in System Settings > General > Software Update", h.version, oldestMacOS)
+		return fault.New(fault.Unavailable, "this is macOS %s, and kosa8 needs %d or later; "+
+			"upgrade in System Settings > General > Software Update", h.version, oldestMacOS)
 	case !h.supported:
 		return fault.New(fault.Unavailable, noNesting)
 	}
@@ -83,7 +89,8 @@ func errUnsigned() error {
 	const entitlement = "com.apple.security.hypervisor"
 	program, _ := os.Executable() // without it the advice is only less exact
 	return fault.New(fault.Unavailable, "this program lacks the entitlement %s; sign it and start it again: "+
-		"/usr/libexec/PlistBuddy -c 'Add :%[1]s bool true' kosa8.entitlements; codesign --force --sign - --entitlements kosa8.entitlements '%s'",
+		"/usr/libexec/PlistBuddy -c 'Add :%[1]s bool true' kosa8.entitlements; "+
+		"codesign --force --sign - --entitlements kosa8.entitlements '%s'",
 		entitlement, strings.ReplaceAll(cmp.Or(program, "kosa8"), "'", `'\''`))
 }
 

@@ -45,7 +45,8 @@ func psciFunction(id uint32) uint32 {
 	switch id {
 	case psciSuspend | psciWide, psciOn | psciWide, psciAffinityInfo | psciWide:
 		return id &^ psciWide
-	case psciVersion, psciSuspend, psciOff, psciOn, psciAffinityInfo, psciMigrateType, psciSystemOff, psciSystemReset, psciFeatures:
+	case psciVersion, psciSuspend, psciOff, psciOn, psciAffinityInfo, psciMigrateType,
+		psciSystemOff, psciSystemReset, psciFeatures:
 		return id
 	}
 	return 0

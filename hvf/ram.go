@@ -29,7 +29,8 @@ func attachRAM(f *framework, board hv.Board) (*ram, error) {
 		return nil, err
 	}
 	if view.PageSize()%pageSize != 0 {
-		return nil, fault.New(fault.Invalid, "the memory has pages of %d bytes, and macOS maps %d at a time", view.PageSize(), pageSize)
+		return nil, fault.New(fault.Invalid, "the memory has pages of %d bytes, and macOS maps %d at a time",
+			view.PageSize(), pageSize)
 	}
 	r := &ram{framework: f, view: view, regions: board.RAM}
 	if err := view.Attach(r); err != nil {
@@ -52,7 +53,8 @@ func (r *ram) Map(pieces []filemem.Extent) error {
 				continue
 			}
 			part := hv.Region{Address: region.Address + uint64(start-region.Offset), Offset: start, Size: end - start}
-			if err := r.call(vmMap, r.hostAddress(start), uintptr(part.Address), uintptr(part.Size), mayRead|mayExecute); err != nil {
+			err := r.call(vmMap, r.hostAddress(start), uintptr(part.Address), uintptr(part.Size), mayRead|mayExecute)
+			if err != nil {
 				return err
 			}
 			r.mapped = append(r.mapped, part)

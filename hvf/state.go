@@ -19,7 +19,8 @@ var (
 		0xc038, 0xc039, 0xc03a, // MMFR
 	}
 	systemRegisters = [...]uint16{
-		sysControl, 0xc082, 0xc100, 0xc101, 0xc102, 0xc510, 0xc518, 0xd000, // CPACR, TTBR0, TTBR1, TCR, MAIR, AMAIR, CSSELR
+		sysControl, 0xc082, 0xc100, 0xc101, 0xc102, // CPACR, TTBR0, TTBR1, TCR
+		0xc510, 0xc518, 0xd000, // MAIR, AMAIR, CSSELR
 		0xc200, 0xc201, 0xc208, 0xe208, // SPSR, ELR, SP_EL0, SP_EL1
 		0xc288, 0xc289, 0xc290, 0xc300, 0xc3a0, 0xc600, // AFSR0, AFSR1, ESR, FAR, PAR, VBAR
 		0xc108, 0xc109, 0xc10a, 0xc10b, 0xc110, 0xc111, 0xc112, 0xc113, 0xc118, 0xc119, // pointer authentication keys
@@ -44,8 +45,8 @@ type cpuIdentity struct {
 func (i cpuIdentity) debugRegisters() (list []uint16) {
 	const debugFeatureIndex = 3
 	features := i.Registers[debugFeatureIndex]
-	for _, kind := range []struct{ first, last uint16 }{{sysBreakpoint, uint16(features >> 12 & 15)}, {sysWatchpoint, uint16(features >> 20 & 15)}} {
-		for n := range kind.last + 1 {
+	for _, kind := range []struct{ first, shift uint16 }{{sysBreakpoint, 12}, {sysWatchpoint, 20}} {
+		for n := range uint16(features>>kind.shift&15) + 1 {
 			list = append(list, kind.first+8*n, kind.first+8*n+1)
 		}
 	}
@@ -186,7 +187,8 @@ func (h *hypervisor) Load(board hv.Board, data []byte) (hv.VM, error) {
 			err = v.onEach(func(c *vcpu) { c.load(&s.vcpus[c.index]) })
 		}
 		if err != nil && fault.CodeOf(err) != fault.Exhausted {
-			return fault.New(fault.Incompatible, "macOS %s refuses the saved machine (%w); restore it on the release that saved it", h.version, err)
+			return fault.New(fault.Incompatible,
+				"macOS %s refuses the saved machine (%w); restore it on the release that saved it", h.version, err)
 		}
 		return err
 	})
@@ -198,7 +200,8 @@ func (h *hypervisor) CheckState(data []byte, cpus int) error {
 	case err != nil:
 		return err
 	case s.CPU != h.cpu:
-		return fault.New(fault.Incompatible, "the machine was saved on a CPU with other features; restore it on a Mac with the same chip")
+		return fault.New(fault.Incompatible,
+			"the machine was saved on a CPU with other features; restore it on a Mac with the same chip")
 	case s.MacOS == h.macOS():
 		return nil
 	}

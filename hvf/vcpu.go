@@ -1,6 +1,7 @@
 package hvf
 
 import (
+	"cmp"
 	"runtime"
 
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
@@ -55,11 +56,7 @@ func (c *vcpu) identify() {
 	c.resetControl = c.read(getSystemRegister, sysControl)
 }
 
-func (c *vcpu) note(err error) {
-	if c.err == nil {
-		c.err = err
-	}
-}
+func (c *vcpu) note(err error) { c.err = cmp.Or(c.err, err) }
 
 func (c *vcpu) takeError() (err error) {
 	err, c.err = c.err, nil

@@ -1,6 +1,7 @@
 package hvf
 
 import (
+	"cmp"
 	"errors"
 	"math/bits"
 	"sync"
@@ -74,7 +75,8 @@ func (h *hypervisor) createVM(regions []hv.Region) error {
 		return err
 	}
 	if uint64(needed) > limit {
-		return fault.New(fault.Invalid, "this Mac can give a machine at most %d GiB of memory", (1<<limit-regions[0].Address)>>30)
+		return fault.New(fault.Invalid, "this Mac can give a machine at most %d GiB of memory",
+			(1<<limit-regions[0].Address)>>30)
 	}
 	return h.withObject(vmConfigCreate, func(config uintptr) error {
 		if err := h.call(vmConfigSetAddressBits, config, uintptr(limit)); err != nil {
@@ -113,9 +115,7 @@ func (v *vm) onEach(job func(*vcpu)) error {
 	}
 	var first error
 	for range v.vcpus {
-		if err := <-results; first == nil {
-			first = err
-		}
+		first = cmp.Or(first, <-results)
 	}
 	return first
 }

@@ -55,7 +55,8 @@ func CodeOf(err error) Code {
 		return Timeout
 	case errors.Is(err, context.Canceled):
 		return Canceled
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.ENOMEM), errors.Is(err, syscall.EMFILE):
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT),
+		errors.Is(err, syscall.ENOMEM), errors.Is(err, syscall.EMFILE):
 		return Exhausted
 	}
 	return Internal

@@ -32,7 +32,8 @@ func Cell(s string, limit int) string {
 // Name returns a file name as it is when it is plain, and quoted otherwise.
 // Unlike Line it drops nothing, so two names never print as the same text.
 func Name(s string) string {
-	if s == "" || s[0] == '"' || s != strings.TrimSpace(s) || !utf8.ValidString(s) || strings.ContainsFunc(s, isUnsafe) {
+	if s == "" || s[0] == '"' || s != strings.TrimSpace(s) || !utf8.ValidString(s) ||
+		strings.ContainsFunc(s, isUnsafe) {
 		return strconv.Quote(s)
 	}
 	return s

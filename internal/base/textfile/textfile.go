@@ -9,7 +9,6 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
-
 	"golang.org/x/text/transform"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -53,7 +52,8 @@ func readLines(name string, r io.Reader) ([]string, error) {
 		return nil, fault.New(fault.Invalid, "read %s: %w", termtext.Name(name), err)
 	}
 	if len(data) > maxSize {
-		return nil, fault.New(fault.Invalid, "%s is larger than 1 MiB: check that it is the right file", termtext.Name(name))
+		return nil, fault.New(fault.Invalid, "%s is larger than 1 MiB: check that it is the right file",
+			termtext.Name(name))
 	}
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {

@@ -1,4 +1,0 @@
-package hvf
-
-// withVectorAddress is set by the assembly.
-var withVectorAddress uintptr
