@@ -68,7 +68,7 @@ func TestARealJob(t *testing.T) {
 		t.Fatalf("got %+v", result)
 	}
 	for _, branch := range result.Branches {
-		u.expect(branch.StdoutTail, []string{"assert 14 == 7", "1 passed", "assert 9 == 7"}[branch.Index])
+		u.expect(branch.StdoutTail, []string{"assert 14 == 7", "1 passed", "assert 9 == 7"}[branch.Index-1])
 	}
 	for name, want := range map[string]string{"shop": "10", *result.Winner: "7"} {
 		if got := u.run("kosa8", "sandbox", "exec", name, "redis-cli", "get", "apples"); got != want {
