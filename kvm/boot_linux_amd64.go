@@ -32,7 +32,7 @@ func (h *hypervisor) Boot(board hv.Board, entry hv.Entry) (hv.VM, error) {
 	v, err := h.create(board, arch, func(b *space.Batch, _ space.Result, vcpus []space.Result) {
 		h.identify(b, arch, vcpus)
 		for _, fd := range vcpus { // as firmware would; without it Linux avoids rep movs
-			setMSRs.on(b, fd, b.Put(encodeMSRs([]msr{{msrMiscEnable, h.cpu.resetValue[msrMiscEnable] | fastStrings}})))
+			addMSRCall(b, setMSRs, fd, msr{msrMiscEnable, h.cpu.resetValue[msrMiscEnable] | fastStrings})
 		}
 		setSregs.on(b, vcpus[0], b.Put(longMode(entry)))
 		regs := make([]byte, setRegs.size())

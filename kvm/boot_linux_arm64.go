@@ -24,12 +24,14 @@ func beforeVCPUs(*space.Batch, space.Result) {}
 func (h *hypervisor) assemble(board hv.Board, identity []register, fill func(*space.Batch, *vm)) (hv.VM, error) {
 	for _, r := range board.RAM {
 		if limit := uint64(1) << h.cpu.addressBits; r.Address+uint64(r.Size) > limit {
-			return nil, fault.New(fault.Invalid, "this host's CPU can give a machine at most %d GiB of memory", (limit-r.Address)>>30)
+			return nil, fault.New(fault.Invalid, "this host's CPU can give a machine at most %d GiB of memory",
+				(limit-r.Address)>>30)
 		}
 	}
 	var first *space.Batch
 	var device space.Buffer
-	v, err := h.create(board, archVM{identity: encodeRegisters(identity)}, func(b *space.Batch, vm space.Result, vcpus []space.Result) {
+	arch := archVM{identity: encodeRegisters(identity)}
+	v, err := h.create(board, arch, func(b *space.Batch, vm space.Result, vcpus []space.Result) {
 		first, device = b, b.Words(deviceGICv3, 0)
 		createDevice.on(b, vm, device)
 		init, differing := b.Put(h.cpu.vcpuInit()), h.cpu.changed(identity)

@@ -45,7 +45,8 @@ func decodeCPUID(data []byte) (table cpuid, ok bool) {
 func (t cpuid) encode() []byte {
 	data := le.AppendUint64(make([]byte, 0, 8+len(t)*cpuidEntrySize), uint64(len(t)))
 	for _, l := range t {
-		for _, word := range [cpuidEntrySize / 4]uint32{l.function, l.index, l.flags, l.regs[eax], l.regs[ebx], l.regs[ecx], l.regs[edx]} {
+		r := l.regs
+		for _, word := range [cpuidEntrySize / 4]uint32{l.function, l.index, l.flags, r[eax], r[ebx], r[ecx], r[edx]} {
 			data = le.AppendUint32(data, word)
 		}
 	}
@@ -61,19 +62,12 @@ func (t cpuid) lookup(function, index uint32) [4]uint32 {
 	return [4]uint32{}
 }
 
-type cpuidWord struct {
-	function, index uint32
-	reg             int
-}
-
-type featureWord struct {
+// hidden are the features whose state a fork would not carry, or that would leak the host's.
+var hidden = []struct {
 	function, index uint32
 	reg             int
 	mask            uint32
-}
-
-// hidden are the features whose state a fork would not carry, or that would leak the host's.
-var hidden = []featureWord{
+}{
 	{1, 0, ecx, 1<<3 | 1<<5 | 1<<15},           // MONITOR, VMX, PDCM
 	{1, 0, edx, 1<<7 | 1<<12 | 1<<14},          // MCE, MTRR, MCA
 	{7, 0, ebx, 1<<2 | 1<<14 | 1<<25},          // SGX, MPX, processor trace
@@ -137,7 +131,10 @@ func (t cpuid) forCPU(id, count uint32) cpuid {
 }
 
 // required are the words in which a guest may rely on every bit that it was offered.
-var required = []cpuidWord{
+var required = []struct {
+	function, index uint32
+	reg             int
+}{
 	{1, 0, ecx}, {1, 0, edx},
 	{7, 0, ebx}, {7, 0, ecx}, {7, 0, edx}, {7, 1, eax}, {7, 1, edx},
 	{0xd, 0, eax}, {0xd, 1, eax},
@@ -145,20 +142,24 @@ var required = []cpuidWord{
 	{0x80000001, 0, ecx}, {0x80000001, 0, edx},
 }
 
+const sameCPU = "restore it on a host with the same kind of CPU"
+
 // checkRunsOn fails if a guest that saw t could break on host.
 func (t cpuid) checkRunsOn(host cpuid) error {
-	const remedy = "restore it on a host with the same kind of CPU"
 	if want, have := t.vendor(), host.vendor(); want != have {
-		return fault.New(fault.Incompatible, "the machine was saved on a %q CPU, and this one is %q; %s", want, have, remedy)
+		return fault.New(fault.Incompatible, "the machine was saved on a %q CPU, and this one is %q; %s",
+			want, have, sameCPU)
 	}
 	for _, w := range required {
 		if missing := t.lookup(w.function, w.index)[w.reg] &^ host.lookup(w.function, w.index)[w.reg]; missing != 0 {
-			return fault.New(fault.Incompatible, "the machine uses CPU features that this host lacks (CPUID %#x.%d e%cx bits %#x); %s",
-				w.function, w.index, 'a'+w.reg, missing, remedy)
+			return fault.New(fault.Incompatible,
+				"the machine uses CPU features that this host lacks (CPUID %#x.%d e%cx bits %#x); %s",
+				w.function, w.index, 'a'+w.reg, missing, sameCPU)
 		}
 	}
 	if want, have := t.lookup(0x80000008, 0)[eax]&0xff, host.lookup(0x80000008, 0)[eax]&0xff; want > have {
-		return fault.New(fault.Incompatible, "the machine's CPU has %d physical address bits, and this host's has %d; %s", want, have, remedy)
+		return fault.New(fault.Incompatible,
+			"the machine's CPU has %d physical address bits, and this host's has %d; %s", want, have, sameCPU)
 	}
 	return nil
 }

@@ -68,7 +68,8 @@ var distributorRegisters = func() []gicRegister {
 
 // privateRegisters is one vCPU's share of a GIC with these capabilities, in the order of writing.
 func privateRegisters(capabilities uint64) []gicRegister {
-	list := append(interruptRegisters(gicRedistributor, privateFrame, 0, hv.GICFirstShared), gicRegister{gicLineLevels, 0})
+	list := interruptRegisters(gicRedistributor, privateFrame, 0, hv.GICFirstShared)
+	list = append(list, gicRegister{gicLineLevels, 0})
 	for _, r := range []uint64{iccSRE, iccCTLR, iccPMR, iccBPR0, iccBPR1, iccIGRPEN0, iccIGRPEN1} {
 		list = append(list, gicRegister{gicCPUInterface, r})
 	}

@@ -134,7 +134,8 @@ func (h *hypervisor) checkIdentity(identity []register) error {
 		if errors.Is(err, unix.ENOMEM) {
 			return err
 		} else if err != nil {
-			return fault.New(fault.Incompatible, "the machine was saved on a CPU that this host cannot present (register %v differs); %s", r.id, sameCPU)
+			return fault.New(fault.Incompatible,
+				"the machine was saved on a CPU that this host cannot present (register %v differs); %s", r.id, sameCPU)
 		}
 	}
 	return nil

@@ -36,7 +36,8 @@ func (v *vm) usesHotPages() bool {
 func (v *vm) unshareHot(b *space.Batch) {
 	b.Grow(len(v.board.Hot.Written)+len(v.board.Hot.Used), len(v.board.Hot.Used)*preFaultMemory.size())
 	for _, e := range v.board.Hot.Written {
-		b.Try("unshare pages", unix.SYS_MADVISE, space.Int(v.base+uint64(e.Offset)), space.Int(e.Length), space.Int(unix.MADV_POPULATE_WRITE))
+		b.Try("unshare pages", unix.SYS_MADVISE,
+			space.Int(v.base+uint64(e.Offset)), space.Int(e.Length), space.Int(unix.MADV_POPULATE_WRITE))
 	}
 }
 
@@ -173,4 +174,41 @@ func (v *vm) usedAround(written []cow.Extent) ([]cow.Extent, error) {
 		}
 	}
 	return pages.extents, count.close(v.host)
+}
+
+// counter is one of a VM's statistics, in a file that is open in its host.
+type counter struct{ fd, offset space.Int }
+
+// openCounter returns nil if KVM keeps no statistic of that name.
+func (v *vm) openCounter(name string) (*counter, error) {
+	const enough = 64 << 10 // for the header and all descriptors
+	b := new(space.Batch)
+	fd, file := getStatsFD.on(b, v.fd, space.Int(0)), b.Reserve(enough)
+	b.Call("read KVM's statistics", unix.SYS_PREAD64, fd, file, space.Int(enough), space.Int(0))
+	if err := v.host.Run(b); err != nil {
+		return nil, err
+	}
+	c, data := &counter{fd: b.Value(fd)}, b.Bytes(file)
+	field := func(offset int) int { return int(le.Uint32(data[offset:])) }
+	size := statsName + field(statsNameSize)
+	for i, at := 0, field(statsFirst); i < field(statsCount) && at+size <= enough; i, at = i+1, at+size {
+		if unix.ByteSliceToString(data[at+statsName:at+size]) == name {
+			c.offset = space.Int(field(statsData) + field(at+statsOffset))
+			return c, nil
+		}
+	}
+	return nil, c.close(v.host)
+}
+
+// read appends a call that fills the buffer with the counter's value.
+func (c *counter) read(b *space.Batch) space.Buffer {
+	value := b.Reserve(8)
+	b.Call("read a statistic of KVM's", unix.SYS_PREAD64, c.fd, value, space.Int(8), c.offset)
+	return value
+}
+
+func (c *counter) close(host space.Host) error {
+	b := new(space.Batch)
+	b.Call("close KVM's statistics", unix.SYS_CLOSE, c.fd)
+	return host.Run(b)
 }

@@ -37,7 +37,8 @@ func open(path string) (*hypervisor, error) {
 	if err != nil {
 		scratch.Close()
 		device.Close()
-		return nil, fault.New(fault.Unavailable, "%s is unusable: %w. Stop any other hypervisor, and use Linux 5.10 or later. %s", path, err, remedy.TryLab())
+		return nil, fault.New(fault.Unavailable, "%s is unusable: %w. "+
+			"Stop any other hypervisor, and use Linux 5.10 or later. %s", path, err, remedy.TryLab())
 	}
 	return h, nil
 }

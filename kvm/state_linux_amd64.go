@@ -85,7 +85,8 @@ func checkMSRCalls(b *space.Batch, calls []msrCall) error {
 	for _, call := range calls {
 		data := b.Bytes(call.buffer)
 		if done := int(b.Value(call.result)); done < int(le.Uint32(data)) {
-			return fault.New(fault.Incompatible, "KVM refused MSR %#x of the machine's CPU", decodeMSRs(data)[done].index)
+			return fault.New(fault.Incompatible, "KVM refused MSR %#x of the machine's CPU",
+				decodeMSRs(data)[done].index)
 		}
 	}
 	return nil
@@ -120,7 +121,8 @@ func (v *vm) Save() ([]byte, error) {
 		return nil, err
 	}
 
-	s := state{v.arch, decodeMSRs(b.Bytes(tsc.buffer))[0].value, le.Uint64(b.Bytes(clock)), make([]vcpuState, len(v.vcpus))}
+	s := state{archVM: v.arch, vcpus: make([]vcpuState, len(v.vcpus))}
+	s.tsc, s.clock = decodeMSRs(b.Bytes(tsc.buffer))[0].value, le.Uint64(b.Bytes(clock))
 	for i := range s.vcpus {
 		c := &s.vcpus[i]
 		for _, part := range parts[i] {
@@ -146,13 +148,17 @@ func (h *hypervisor) CheckState(data []byte, cpus int) error {
 		return err
 	}
 	// kvmclock hides the rate from the guest's clocks, so a small difference only skews timers.
-	if difference := max(s.tscKHz, h.cpu.tscKHz) - min(s.tscKHz, h.cpu.tscKHz); !h.cpu.scalesTSC && difference > h.cpu.tscKHz/100 {
-		return fault.New(fault.Incompatible, "the machine's CPU counts time at %d kHz, and this host's is fixed at %d kHz; restore it on a host with the same kind of CPU", s.tscKHz, h.cpu.tscKHz)
+	difference := max(s.tscKHz, h.cpu.tscKHz) - min(s.tscKHz, h.cpu.tscKHz)
+	if !h.cpu.scalesTSC && difference > h.cpu.tscKHz/100 {
+		return fault.New(fault.Incompatible,
+			"the machine's CPU counts time at %d kHz, and this host's is fixed at %d kHz; %s",
+			s.tscKHz, h.cpu.tscKHz, sameCPU)
 	}
 	for _, c := range s.vcpus {
 		for _, m := range c.msrs {
 			if _, known := h.cpu.resetValue[m.index]; !known {
-				return fault.New(fault.Incompatible, "the machine uses MSR %#x, which this host's CPU or kernel lacks", m.index)
+				return fault.New(fault.Incompatible, "the machine uses MSR %#x, which this host's CPU or kernel lacks",
+					m.index)
 			}
 		}
 	}
@@ -201,7 +207,8 @@ func (v *vm) setClocks(data []byte) error {
 	// The other vCPUs want just that. The first must not, so a far value goes before.
 	calls := []msrCall{addMSRCall(b, setMSRs, v.vcpus[0].fd, msr{msrTSC, s.tsc + 1<<50})}
 	for i, c := range v.vcpus {
-		calls = append(calls, addMSRCall(b, setMSRs, c.fd, msr{msrTSC, s.tsc}, msr{msrTSCDeadline, s.vcpus[i].deadline}))
+		deadline := msr{msrTSCDeadline, s.vcpus[i].deadline}
+		calls = append(calls, addMSRCall(b, setMSRs, c.fd, msr{msrTSC, s.tsc}, deadline))
 	}
 	setClock.write(b, v.fd, s.clock) // no flags: the time between is not made up for
 	if err := v.host.Run(b); err != nil {

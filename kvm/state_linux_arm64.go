@@ -30,7 +30,8 @@ func decodeState(data []byte, cpus int) (*state, error) {
 	s.distributor = r.exactly(8 * len(distributorRegisters))
 	private := len(privateRegisters(s.gicCapabilities))
 	for i := range s.vcpus {
-		s.vcpus[i] = vcpuState{r.exactly(getMPState.size()), r.exactly(getEvents.size()), r.registers(), r.exactly(8 * private)}
+		power, events := r.exactly(getMPState.size()), r.exactly(getEvents.size())
+		s.vcpus[i] = vcpuState{power, events, r.registers(), r.exactly(8 * private)}
 	}
 	return s, r.finish()
 }
@@ -52,7 +53,8 @@ func (v *vm) Save() ([]byte, error) {
 		v.readGIC(b, 0, distributorRegisters),
 	}
 	for i, c := range v.vcpus {
-		sections = append(sections, read(getMPState, c.fd), read(getEvents, c.fd), readRegisters(b, c.fd, v.cpu.state), v.readGIC(b, i, v.cpu.gicPrivate))
+		sections = append(sections, read(getMPState, c.fd), read(getEvents, c.fd),
+			readRegisters(b, c.fd, v.cpu.state), v.readGIC(b, i, v.cpu.gicPrivate))
 	}
 	if err := v.host.Run(b); err != nil {
 		return nil, err
@@ -70,9 +72,12 @@ func (h *hypervisor) CheckState(data []byte, cpus int) error {
 	case err != nil:
 		return err
 	case s.counterHz != h.cpu.counterHz:
-		return fault.New(fault.Incompatible, "the machine's CPU counts time at %d Hz, and this host's is fixed at %d Hz; %s", s.counterHz, h.cpu.counterHz, sameCPU)
+		return fault.New(fault.Incompatible,
+			"the machine's CPU counts time at %d Hz, and this host's is fixed at %d Hz; %s",
+			s.counterHz, h.cpu.counterHz, sameCPU)
 	case s.gicCapabilities != h.cpu.gicCapabilities:
-		return fault.New(fault.Incompatible, "the machine was saved with another kind of interrupt controller; %s", sameCPU)
+		return fault.New(fault.Incompatible, "the machine was saved with another kind of interrupt controller; %s",
+			sameCPU)
 	}
 	lists := [][]register{s.counters}
 	for _, c := range s.vcpus {
@@ -84,7 +89,8 @@ func (h *hypervisor) CheckState(data []byte, cpus int) error {
 		}
 		for _, r := range list {
 			if h.cpu.resetValue[r.id] == nil {
-				return fault.New(fault.Incompatible, "the machine uses register %v, which this host's CPU or kernel lacks; %s", r.id, sameCPU)
+				return fault.New(fault.Incompatible,
+					"the machine uses register %v, which this host's CPU or kernel lacks; %s", r.id, sameCPU)
 			}
 		}
 	}

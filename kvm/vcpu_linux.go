@@ -121,7 +121,8 @@ func (c *vcpu) handleExit() (park bool, err error) {
 		}
 		return false, hv.ErrReset
 	default:
-		return false, fault.New(fault.GuestFailed, "KVM stopped a vCPU with exit reason %d (detail %#x)", reason, le.Uint64(exit))
+		return false, fault.New(fault.GuestFailed, "KVM stopped a vCPU with exit reason %d (detail %#x)",
+			reason, le.Uint64(exit))
 	}
 }
 
