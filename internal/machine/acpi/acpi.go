@@ -109,12 +109,14 @@ func (m Machine) definitions() []byte {
 	onEvent := sized([]byte{opMethod}, []byte("_EVT\x01"), []byte{opNotify}, []byte("VGEN"), integer(generationChanged))
 	devices := [][]byte{
 		device("COM1", "PNP0501", resources(ports(m.SerialPort, 8), edgeInterrupt(m.SerialLine))),
-		device("VGEN", "VMGENCTR", name("_CID", text("VM_Gen_Counter")), name("ADDR", list(integer(m.GenerationID), integer(0)))),
+		device("VGEN", "VMGENCTR", name("_CID", text("VM_Gen_Counter")),
+			name("ADDR", list(integer(m.GenerationID), integer(0)))),
 		device("GED_", "ACPI0013", resources(edgeInterrupt(m.GenerationLine)), onEvent),
 	}
 	for i, v := range m.Virtio {
 		devices = append(devices, device(fmt.Sprintf("V%03d", i), "LNRO0005", name("_UID", integer(uint32(i))),
 			resources(registers(v.Address, hv.VirtioSize), edgeInterrupt(v.Line))))
 	}
-	return slices.Concat(sized([]byte{opScope}, []byte(`\_SB_`), slices.Concat(devices...)), name("_S5_", list(integer(softOff), integer(0))))
+	bus := sized([]byte{opScope}, []byte(`\_SB_`), slices.Concat(devices...))
+	return slices.Concat(bus, name("_S5_", list(integer(softOff), integer(0))))
 }

@@ -37,7 +37,7 @@ func ParseImage(file []byte) (Image, error) {
 	if err != nil {
 		return Image{}, fmt.Errorf("it cannot be unpacked: %w", err)
 	}
-	if !isImage(data) {
+	if len(data) < headerSize || string(data[magicField:][:len(imageMagic)]) != imageMagic {
 		return Image{}, errors.New("it is not an arm64 Image, either plain or compressed with gzip, LZ4, xz or zstd")
 	}
 	image := Image{data, le.Uint64(data[offsetField:]), le.Uint64(data[sizeField:])}
@@ -47,14 +47,11 @@ func ParseImage(file []byte) (Image, error) {
 	case image.Size == 0:
 		return Image{}, errors.New("it does not state its size; use Linux 5.0 or later")
 	case image.Size > maxImageSize || image.Offset >= 2<<20 || image.Offset%4096 != 0:
-		return Image{}, fmt.Errorf("it asks for %d bytes at offset %#x, where a kernel cannot go", image.Size, image.Offset)
+		return Image{}, fmt.Errorf("it asks for %d bytes at offset %#x, where a kernel cannot go",
+			image.Size, image.Offset)
 	}
 	image.Size = max(image.Size, uint64(len(data))) // a signature may follow the code
 	return image, checkComplete(data)
-}
-
-func isImage(data []byte) bool {
-	return len(data) >= headerSize && string(data[magicField:][:len(imageMagic)]) == imageMagic
 }
 
 // checkComplete catches a cut-off file, which would hang without a word. Only the section table

@@ -26,11 +26,11 @@ func preferHugePages([]byte) {}
 func isInRAM(string) bool    { return false }
 
 func createNameless(dir string) (*os.File, error) {
-	return openAndRemove(briefName(dir), os.O_CREATE|os.O_EXCL)
+	return openAndRemove(tempName(dir), os.O_CREATE|os.O_EXCL)
 }
 
 func cloneNameless(dir string, from *os.File) (*os.File, error) {
-	path := briefName(dir)
+	path := tempName(dir)
 	if err := unix.Fclonefileat(int(from.Fd()), unix.AT_FDCWD, path, 0); err != nil {
 		return nil, err
 	}

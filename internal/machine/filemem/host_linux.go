@@ -73,7 +73,7 @@ func createNameless(dir string) (*os.File, error) {
 	if file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600); err == nil {
 		return file, nil
 	}
-	return openAndRemove(briefName(dir), os.O_CREATE|os.O_EXCL)
+	return openAndRemove(tempName(dir), os.O_CREATE|os.O_EXCL)
 }
 
 func cloneNameless(dir string, from *os.File) (*os.File, error) {

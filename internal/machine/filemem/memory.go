@@ -63,10 +63,10 @@ func (m *Memory) self() *Memory { return m }
 // PageSize is the size of the pages in a Holder's sets.
 func (m *Memory) PageSize() int64 { return m.pageSize }
 
-func (m *Memory) shared(use func() error) error { return m.under(m.mu.RLocker(), use) }
-func (m *Memory) alone(use func() error) error  { return m.under(&m.mu, use) }
+func (m *Memory) shared(use func() error) error    { return m.withLock(m.mu.RLocker(), use) }
+func (m *Memory) exclusive(use func() error) error { return m.withLock(&m.mu, use) }
 
-func (m *Memory) under(lock sync.Locker, use func() error) error {
+func (m *Memory) withLock(lock sync.Locker, use func() error) error {
 	lock.Lock()
 	defer lock.Unlock()
 	if err := m.Err(); err != nil {
@@ -104,7 +104,7 @@ func (m *Memory) Scatter(data []byte, to []Extent) error {
 	if !unmapped {
 		return err
 	}
-	return m.alone(func() error {
+	return m.exclusive(func() error {
 		if err := m.mapHere(); err != nil {
 			return err
 		}
@@ -165,7 +165,7 @@ func (m *Memory) Usage() (private, shared, proportional int64, err error) {
 // Fork returns an independent copy. No guest may be running on the memory. If the changed pages
 // cannot be stored, the memory stays as it was.
 func (m *Memory) Fork() (child *Memory, err error) {
-	err = m.alone(func() error {
+	err = m.exclusive(func() error {
 		if err := m.freeze(); err != nil {
 			return err
 		}
@@ -176,7 +176,7 @@ func (m *Memory) Fork() (child *Memory, err error) {
 	return child, err
 }
 
-// freeze makes base hold all that was written. Needs mu alone.
+// freeze makes base hold all that was written. Needs mu exclusively.
 func (m *Memory) freeze() error {
 	if m.holder == nil {
 		return nil
@@ -204,7 +204,8 @@ func (m *Memory) rebase(dirty Pages) error {
 		return err
 	}
 	old := m.base
-	c := change{written: slices.Clone(dirty), data: old.data.or(dirty).without(zeros), maxRuns: maxRuns, store: m.holder.Store}
+	data := old.data.or(dirty).without(zeros)
+	c := change{written: slices.Clone(dirty), data: data, maxRuns: maxRuns, store: m.holder.Store}
 	if _, here := m.holder.(*View); here && m.pinned {
 		c.maxRuns = shareOfMappings(12)
 	}
@@ -234,7 +235,7 @@ func (m *Memory) rebase(dirty Pages) error {
 	return err
 }
 
-// mapHere gives the memory a View, unless it has a holder. Needs mu alone.
+// mapHere gives the memory a View, unless it has a holder. Needs mu exclusively.
 func (m *Memory) mapHere() error {
 	if m.holder != nil {
 		return nil
@@ -256,7 +257,7 @@ func (m *Memory) mapHere() error {
 
 // View maps the memory in this process, at an address that it then keeps.
 func (m *Memory) View() (view *View, err error) {
-	err = m.alone(func() error {
+	err = m.exclusive(func() error {
 		if err := m.mapHere(); err != nil {
 			return err
 		}
@@ -272,7 +273,7 @@ func (m *Memory) View() (view *View, err error) {
 // MoveTo hands the memory to a holder that has nothing mapped yet. If that succeeds, closing the
 // memory closes the holder.
 func (m *Memory) MoveTo(holder Holder) error {
-	return m.alone(func() error {
+	return m.exclusive(func() error {
 		if m.pinned {
 			return errInUse
 		}
@@ -292,7 +293,7 @@ func (m *Memory) MoveTo(holder Holder) error {
 
 // SetExpendable is passed on to the holder, and to those of later forks.
 func (m *Memory) SetExpendable(expendable bool) error {
-	return m.alone(func() error {
+	return m.exclusive(func() error {
 		if m.expendable = expendable; m.holder == nil {
 			return nil
 		}

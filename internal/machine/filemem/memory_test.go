@@ -259,11 +259,11 @@ func TestKilledProcessLeavesNoFile(t *testing.T) {
 
 func TestFirstForkSweepsOnlyOurNames(t *testing.T) {
 	dir := t.TempDir()
-	ours, theirs := briefName(dir), filepath.Join(dir, namePrefix+"notes")
+	ours, theirs := tempName(dir), filepath.Join(dir, namePrefix+"notes")
 	check(t, os.WriteFile(ours, nil, 0o600))
 	check(t, os.WriteFile(theirs, nil, 0o600))
 	m := newMemory(t, 2<<20, dir)
-	m.dir.create = func(dir string) (*os.File, error) { return openAndRemove(briefName(dir), os.O_CREATE|os.O_EXCL) }
+	m.dir.create = func(dir string) (*os.File, error) { return openAndRemove(tempName(dir), os.O_CREATE|os.O_EXCL) }
 	write(t, m, 0, []byte{1})
 	expect(t, fork(t, m), 0, []byte{1})
 	if left, err := filepath.Glob(dir + "/*"); err != nil || !slices.Equal(left, []string{theirs}) {

@@ -2,6 +2,7 @@ package filemem
 
 import (
 	"cmp"
+	"os"
 	"slices"
 )
 
@@ -25,7 +26,7 @@ type change struct {
 	data    Pages // of the new image
 	maxRuns int
 	// store writes some of the written pages to a layer's file.
-	store storeFunc
+	store func(*os.File, Pages) error
 }
 
 // plan chooses the new image's runs. Those that the new layer must hold name fresh.
@@ -111,7 +112,8 @@ func joinRuns(runs []run, fresh *layer, limit int, cost func(run) int) []run {
 	}
 	left := len(runs)
 	for _, c := range candidates {
-		if saved := takenBeside(c.index); left > limit || saved == 2 && (c.cost == 0 || left > manyRuns && c.cost <= shortRun) {
+		saved := takenBeside(c.index)
+		if left > limit || saved == 2 && (c.cost == 0 || left > manyRuns && c.cost <= shortRun) {
 			taken[c.index], left = true, left-saved
 		}
 	}

@@ -34,7 +34,8 @@ type View struct {
 
 func newView(g geometry, pieces []Piece) (*View, error) {
 	if len(pieces) > spareMappings() {
-		return nil, fault.New(fault.Exhausted, "this process is near its limit of %d memory mappings; close some machines, raise vm.max_map_count, or set KOSA8_MEMORY=worker", mappingLimit())
+		return nil, fault.New(fault.Exhausted, "this process is near its limit of %d memory mappings; "+
+			"close some machines, raise vm.max_map_count, or set KOSA8_MEMORY=worker", mappingLimit())
 	}
 	v := &View{geometry: g, marks: make([]atomic.Uint64, len(g.empty()))}
 	if err := v.reserve(); err != nil {
@@ -108,8 +109,8 @@ func (v *View) Scatter(data []byte, to []Extent) error {
 	})
 }
 
-// goesByMarks reports whether the host cannot tell, or is not to be asked, which pages are dirty.
-func (v *View) goesByMarks() bool {
+// usesMarks reports whether the host cannot tell, or is not to be asked, which pages are dirty.
+func (v *View) usesMarks() bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.mapper != nil || !hostTracksPages
@@ -117,7 +118,7 @@ func (v *View) goesByMarks() bool {
 
 // Dirty implements Holder.
 func (v *View) Dirty() (Pages, error) {
-	if !v.goesByMarks() {
+	if !v.usesMarks() {
 		return v.privatePages()
 	}
 	dirty := v.empty()

@@ -23,7 +23,8 @@ func (v *View) Address() uint64 { return addressOf(v.data) }
 // reserve claims addresses for the view, so that its pieces replace nothing but each other.
 func (v *View) reserve() error {
 	size := v.size + hugePage
-	start, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
+	start, err := unix.MmapPtr(-1, 0, nil, uintptr(size),
+		unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
 	if err != nil {
 		return err
 	}
@@ -40,7 +41,8 @@ func (v *View) place(p Piece) error {
 		flags |= unix.MAP_ANON
 	}
 	data := v.data[p.Offset:][:p.Length]
-	_, err := unix.MmapPtr(fd, offset, unsafe.Pointer(&data[0]), uintptr(len(data)), unix.PROT_READ|unix.PROT_WRITE, flags)
+	_, err := unix.MmapPtr(fd, offset, unsafe.Pointer(&data[0]), uintptr(len(data)),
+		unix.PROT_READ|unix.PROT_WRITE, flags)
 	if err == nil && p.File == nil && p.Length >= hugePage {
 		preferHugePages(data)
 	}
@@ -58,7 +60,8 @@ func guarded(access func()) (err error) {
 		switch failure := recover().(type) {
 		case nil:
 		case interface{ Addr() uintptr }:
-			err = fault.New(fault.GuestFailed, "the host could not read a file that holds the machine's memory; check its disk")
+			err = fault.New(fault.GuestFailed,
+				"the host could not read a file that holds the machine's memory; check its disk")
 		default:
 			panic(failure)
 		}

@@ -20,8 +20,6 @@ const (
 	cloneAbove = 1 << 20
 )
 
-type storeFunc func(*os.File, Pages) error
-
 // folder makes the files of layers. Tests replace its functions.
 type folder struct {
 	path string
@@ -47,13 +45,14 @@ func openFolder(path string) (*folder, error) {
 func (f *folder) sweep() {
 	entries, _ := os.ReadDir(f.path) // what is missed is empty, or a clone
 	for _, entry := range entries {
-		if suffix, ours := strings.CutPrefix(entry.Name(), namePrefix); ours && len(suffix) == len(rand.Text()) && entry.Type().IsRegular() {
+		suffix, ours := strings.CutPrefix(entry.Name(), namePrefix)
+		if ours && len(suffix) == len(rand.Text()) && entry.Type().IsRegular() {
 			_ = os.Remove(filepath.Join(f.path, entry.Name()))
 		}
 	}
 }
 
-func briefName(dir string) string { return filepath.Join(dir, namePrefix+rand.Text()) }
+func tempName(dir string) string { return filepath.Join(dir, namePrefix+rand.Text()) }
 
 func openAndRemove(path string, flags int) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|flags, 0o600)
@@ -71,7 +70,7 @@ func (i *image) extend(c change, dir *folder) (*image, error) {
 				fresh.file.Close()
 			}
 			if fault.CodeOf(err) == fault.Exhausted {
-				return nil, fault.New(fault.Exhausted, "store the changed memory in %s: %w; free some space there, or close other machines", dir.path, err)
+				err = fault.New(fault.Exhausted, "%w; free some space there, or close other machines", err)
 			}
 			return nil, fmt.Errorf("store the changed memory in %s: %w", dir.path, err)
 		}

@@ -6,7 +6,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
-// Backend is a hypervisor that may not be open yet. Embedders get it as vmm.Backend, so it has functions and no methods.
+// Backend is a hypervisor that may not be open yet. Embedders get it as vmm.Backend, so it has no methods.
 type Backend struct {
 	open func() (Hypervisor, error)
 

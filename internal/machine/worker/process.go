@@ -51,19 +51,20 @@ func (o *firstOutput) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// start rebarrier once the worker has opened its back end.
+// start returns once the worker has opened its back end.
 func start(backend string) (*process, error) {
 	p := &process{served: make(chan struct{})}
 	if err := p.execute(backend); err != nil {
 		p.closeSockets()
 		if errors.Is(err, syscall.EAGAIN) {
-			return nil, fault.New(fault.Exhausted, "start a worker process: %w; raise the limit on processes (ulimit -u)", err)
+			err = fault.New(fault.Exhausted, "%w; raise the limit on processes (ulimit -u)", err)
 		}
 		return nil, fmt.Errorf("start a worker process: %w", err)
 	}
 	go p.serveBus()
 	timer := time.AfterFunc(greetingTimeout, func() {
-		_ = p.end(fault.New(fault.Timeout, "a worker process did not start within %v; does the program block while it initialises?", greetingTimeout))
+		_ = p.end(fault.New(fault.Timeout,
+			"a worker process did not start within %v; does the program block while it initialises?", greetingTimeout))
 	})
 	defer timer.Stop()
 	greeting, err := p.checked(p.conns[vmSocket].awaitReply(nil))
@@ -108,7 +109,7 @@ func (p *process) closeSockets() {
 	}
 }
 
-// end kills the worker, waits until it is gone, and rebarrier the first cause that was given.
+// end kills the worker, waits until it is gone, and returns the first cause that was given.
 func (p *process) end(cause error) error {
 	p.ending.Do(func() {
 		_ = p.command.Process.Kill() // it may be dead already
@@ -127,9 +128,11 @@ func (p *process) explain(cause error) error {
 	case !isBroken(cause) || errors.Is(cause, errProtocol):
 		return cause
 	case output != "":
-		return fault.New(fault.GuestFailed, "the machine's worker process ended (%v) after printing:\n%s", p.command.ProcessState, termtext.Block(output))
+		return fault.New(fault.GuestFailed, "the machine's worker process ended (%v) after printing:\n%s",
+			p.command.ProcessState, termtext.Block(output))
 	}
-	return fault.New(fault.GuestFailed, "the machine's worker process was killed (%v); the host may have run out of memory", p.command.ProcessState)
+	return fault.New(fault.GuestFailed,
+		"the machine's worker process was killed (%v); the host may have run out of memory", p.command.ProcessState)
 }
 
 // stop is end, and also waits for the bus.

@@ -82,7 +82,8 @@ func (s *server) serveVM(c *conn) error {
 // prepare makes empty memory, which the caller then remaps. It never forks, so it makes no file.
 func (s *server) prepare(size, pageSize int64) (err error) {
 	filemem.PageSize = pageSize
-	if s.memory, err = cow.NewMemory(cow.MemoryConfig{Size: size, Strategy: cow.Files, Dir: "/", Device: s.hypervisor.Device()}); err != nil {
+	config := cow.MemoryConfig{Size: size, Strategy: cow.Files, Dir: "/", Device: s.hypervisor.Device()}
+	if s.memory, err = cow.NewMemory(config); err != nil {
 		return err
 	}
 	view, err := filemem.Of(s.memory.Mapping()).View()
@@ -142,7 +143,8 @@ func (s *server) access(view *filemem.View, request message) (reply message, err
 	case opRemap:
 		var pieces []filemem.Piece
 		for w := range slices.Chunk(request.words, 3) {
-			p := filemem.Piece{Extent: filemem.Extent{Offset: int64(w[0]), Length: int64(w[1])}, Keep: w[2] == sourceKeep}
+			p := filemem.Piece{Keep: w[2] == sourceKeep}
+			p.Offset, p.Length = int64(w[0]), int64(w[1])
 			if w[2] >= sourceFirstFile {
 				p.File = request.files[w[2]-sourceFirstFile]
 			}
