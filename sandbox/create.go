@@ -12,10 +12,9 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/base/units"
-	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
-
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
+	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
@@ -81,16 +80,15 @@ func (m *Manager) launch(ctx context.Context, clone func(*netrule.Policy) (*inst
 	}
 	watch.lap("clone")
 	r.State, r.Created, r.Hostname, r.Ports = Running, time.Now(), r.Name, bindings(config.Ports)
-	copies := config.Copy
 	s := m.newSandbox(registry.NewID(), r, policy)
 	err = inst.wake(ctx, identity(&r, true))
 	if err == nil {
 		err = inst.awake(ctx)
 	}
 	watch.lap("wake")
-	if err == nil && len(copies) > 0 {
+	if err == nil && len(config.Copy) > 0 {
 		phase.Begin(ctx, "copying files")
-		err = inst.stream(ctx, func(ctx context.Context) error { return copyFolders(ctx, inst.agent, copies) })
+		err = inst.stream(ctx, func(ctx context.Context) error { return copyFolders(ctx, inst.agent, config.Copy) })
 		watch.lap("copy")
 	}
 	if err == nil {

@@ -10,12 +10,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/storage/image"
-	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
-
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
+	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
 const (
@@ -209,7 +208,7 @@ func (s *sandbox) Containers(ctx context.Context) ([]Container, error) {
 		for _, status := range statuses {
 			c := Container{
 				ID: status.ID, Image: status.Image, State: "exited", Args: append([]string{}, status.Args...),
-				ExitCode: status.ExitCode, Created: status.Created,
+				ExitCode: status.ExitCode, Created: time.Unix(0, status.Created.UnixNano),
 			}
 			if status.Running {
 				c.State = "running"

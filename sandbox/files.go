@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"io/fs"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
@@ -22,7 +23,7 @@ func (s *sandbox) WriteFile(ctx context.Context, path string, r io.Reader, mode 
 func (s *sandbox) Stat(ctx context.Context, path string) (info FileInfo, err error) {
 	err = s.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
 		found, err := agent.Stat(ctx, "", path)
-		info = FileInfo{Size: found.Size, Mode: found.Mode, IsDir: found.Mode.IsDir(), Modified: found.ModTime}
+		info = FileInfo{Size: found.Size, Mode: found.Mode, IsDir: found.Mode.IsDir(), Modified: time.Unix(0, found.Modified.UnixNano)}
 		return err
 	})
 	return info, err

@@ -9,11 +9,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/base/units"
-	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
-
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/units"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
@@ -21,11 +20,10 @@ const housekeepingInterval = time.Second
 
 // every repeats a job until Close.
 func (m *Manager) every(job func()) {
-	ticker := time.NewTicker(housekeepingInterval)
-	defer ticker.Stop()
+	ticks := time.Tick(housekeepingInterval)
 	for {
 		select {
-		case <-ticker.C:
+		case <-ticks:
 			job()
 		case <-m.ctx.Done():
 			return

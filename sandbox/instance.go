@@ -199,8 +199,7 @@ func (i *instance) resume(ctx context.Context, r *record) error {
 
 // setData gives a machine that has no data disk its own.
 func (i *instance) setData(disk *cow.Disk) error {
-	_, err := i.vm.SetDisk(dataDisk, machineDisks(disk, nil)[dataDisk])
-	if err != nil {
+	if _, err := i.vm.SetDisk(dataDisk, machineDisks(disk, nil)[dataDisk]); err != nil {
 		return errors.Join(err, disk.Close())
 	}
 	return nil

@@ -76,10 +76,8 @@ func (i *instance) capture(ctx context.Context, timeout time.Duration, watch *st
 		unquiesced = !i.hold(ctx, timeout)
 	}
 	watch.lap("hold")
-	var (
-		vm  *vmm.Checkpoint
-		net network.State
-	)
+	var vm *vmm.Checkpoint
+	var net network.State
 	err := fault.Cause(ctx)
 	if err == nil {
 		vm, err = i.vm.Checkpoint(func() { net = i.net.Capture() })
@@ -160,7 +158,8 @@ func (snap *memSnapshot) store(ctx context.Context, key snapshot.Key) error {
 // A loaded memSnapshot remembers where it came from, so that another can be loaded as its difference from this one.
 type loaded struct {
 	*memSnapshot
-	from *snapshot.Snapshot
+	from  *snapshot.Snapshot
+	shape shape
 }
 
 // load reads a stored machine into RAM, sharing the pages that it has in common with base, which may be nil.

@@ -44,12 +44,9 @@ func ports(bound []binding) []Port {
 
 func portNumbers(ports []int) (numbers []uint16, _ error) {
 	for _, port := range ports {
-		if err := netrule.CheckPorts(port); err != nil {
-			return nil, err
-		}
 		numbers = append(numbers, uint16(port))
 	}
-	return numbers, nil
+	return numbers, netrule.CheckPorts(ports...)
 }
 
 func checkPorts(ports []Port) error {
@@ -62,8 +59,7 @@ func checkPorts(ports []Port) error {
 			numbers = append(numbers, port.Host)
 		}
 	}
-	_, err := portNumbers(numbers)
-	return err
+	return netrule.CheckPorts(numbers...)
 }
 
 func (s *sandbox) Publish(ctx context.Context, port Port) (published Port, err error) {
@@ -94,7 +90,7 @@ func (s *sandbox) Publish(ctx context.Context, port Port) (published Port, err e
 }
 
 func (s *sandbox) Dial(ctx context.Context, port int) (conn net.Conn, err error) {
-	if _, err := portNumbers([]int{port}); err != nil {
+	if err := netrule.CheckPorts(port); err != nil {
 		return nil, err
 	}
 	err = s.ask(ctx, func(ctx context.Context, agent *guest.Client) error {

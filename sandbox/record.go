@@ -150,11 +150,7 @@ func (m *Manager) readSandbox(id string) (*sandbox, error) {
 
 // needs reports whether a disk or stored machine of this sandbox is still in use. Only recover calls it.
 func (s *sandbox) needs(part string) bool {
-	for _, c := range s.checkpoints.Records() {
-		if part == s.checkpointKey(c.ID).Name {
-			return true
-		}
-	}
+	owns := func(c history.Record) bool { return part == s.checkpointKey(c.ID).Name }
 	damaged := s.rec.Disk == ""
-	return damaged || part == s.rec.Disk
+	return damaged || part == s.rec.Disk || slices.ContainsFunc(s.checkpoints.Records(), owns)
 }

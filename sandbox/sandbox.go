@@ -109,12 +109,11 @@ func (s *sandbox) change(ctx context.Context, step func(context.Context, *instan
 func (s *sandbox) awaitReady(ctx context.Context) error {
 	select {
 	case <-s.ready:
-		return fault.Cause(s.ctx)
 	case <-s.ctx.Done():
-		return fault.Cause(s.ctx)
 	case <-ctx.Done():
 		return fault.Cause(ctx)
 	}
+	return fault.Cause(s.ctx)
 }
 
 // running returns the instance, for calls that need no state lock.

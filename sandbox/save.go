@@ -126,7 +126,7 @@ func (s *sandbox) restoreSaved(ctx context.Context, bases *baseCache, state Stat
 		return errors.Join(err, from.Close())
 	}
 	bases.trim(maxBases - 1)
-	*bases = append(*bases, base{loaded{snap, from}, r.shape})
+	*bases = append(*bases, &loaded{snap, from, r.shape})
 	inst, err := snap.copy(s.policy)
 	if err != nil {
 		return err
@@ -135,13 +135,8 @@ func (s *sandbox) restoreSaved(ctx context.Context, bases *baseCache, state Stat
 	return s.replace(ctx, inst, r)
 }
 
-type base struct {
-	loaded
-	shape shape
-}
-
 // A baseCache holds resumed machines, in order of last use.
-type baseCache []base
+type baseCache []*loaded
 
 func (f *baseCache) closest(shape shape, to *snapshot.Snapshot) *loaded {
 	best, most := -1, 0.0
@@ -158,7 +153,7 @@ func (f *baseCache) closest(shape shape, to *snapshot.Snapshot) *loaded {
 	}
 	chosen := (*f)[best]
 	*f = append(slices.Delete(*f, best, best+1), chosen)
-	return &chosen.loaded
+	return chosen
 }
 
 func (f *baseCache) trim(keep int) {

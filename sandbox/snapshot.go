@@ -9,19 +9,18 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/network"
-	"github.com/kosa8-vmm/kosa8/snapshot/oci"
-
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
+	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 	"github.com/kosa8-vmm/kosa8/snapshot"
+	"github.com/kosa8-vmm/kosa8/snapshot/oci"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 

@@ -22,12 +22,9 @@ type account struct {
 // /etc/group, as container runtimes do. An empty USER is root.
 func parseAccount(spec, passwd, groups string) (account, error) {
 	user, group, _ := strings.Cut(spec, ":")
-	if user == "" {
-		user = "0"
-	}
 	a := account{home: "/"}
 	name := ""
-	entry, uid, ok := findEntry(passwd, user, 6)
+	entry, uid, ok := findEntry(passwd, cmp.Or(user, "0"), 6)
 	if !ok {
 		return account{}, fault.New(fault.Invalid, "the container's /etc/passwd has no user %q; give a name from it, or a number", user)
 	}

@@ -51,7 +51,7 @@ func inGuest() bool {
 	}
 	cmdline, err := os.ReadFile("/proc/cmdline")
 	if errors.Is(err, fs.ErrNotExist) {
-		if create(directory("/proc"), libinit.Mount{Source: "proc", Target: "/proc", FSType: "proc", Flags: restrictedMount}) != nil {
+		if create(directory("/proc"), fileSystem("proc", "/proc", restrictedMount, "")) != nil {
 			return false
 		}
 		cmdline, err = os.ReadFile("/proc/cmdline")
@@ -61,10 +61,10 @@ func inGuest() bool {
 
 func boot() (*agent, error) {
 	err := create(
-		directory("/dev"), libinit.Mount{Source: "devtmpfs", Target: "/dev", FSType: "devtmpfs", Flags: unix.MS_NOSUID},
-		directory("/sys"), libinit.Mount{Source: "sysfs", Target: "/sys", FSType: "sysfs", Flags: restrictedMount},
-		libinit.Mount{Source: "cgroup2", Target: cgroupRoot, FSType: "cgroup2", Flags: restrictedMount},
-		directory("/run"), libinit.Mount{Source: "tmpfs", Target: "/run", FSType: "tmpfs", Flags: restrictedMount, Opts: "mode=755,size=4m"},
+		directory("/dev"), fileSystem("devtmpfs", "/dev", unix.MS_NOSUID, ""),
+		directory("/sys"), fileSystem("sysfs", "/sys", restrictedMount, ""),
+		fileSystem("cgroup2", cgroupRoot, restrictedMount, ""),
+		directory("/run"), fileSystem("tmpfs", "/run", restrictedMount, "mode=755,size=4m"),
 		directory(identityDir), directory(etcDir), directory(dataDir),
 	)
 	if err != nil {
@@ -97,6 +97,11 @@ func boot() (*agent, error) {
 }
 
 func directory(name string) libinit.Dir { return libinit.Dir{Name: name, Mode: 0o755} }
+
+// fileSystem is a mount that needs no device.
+func fileSystem(kind, target string, flags uintptr, options string) libinit.Mount {
+	return libinit.Mount{Source: kind, Target: target, FSType: kind, Flags: flags, Opts: options}
+}
 
 // create differs from libinit.Create in stopping at the first failure.
 func create(things ...libinit.Creator) error {

@@ -83,10 +83,7 @@ func (s *changeResolver) collect(since unix.Timespec) {
 	for folder, origin := range s.journal.origins {
 		now := s.nowPath(folder)
 		s.markHidden(now)
-		if origin == (place{}) {
-			continue
-		}
-		if first := s.firstPath(folder); now != "" && now != first {
+		if origin != (place{}) && s.firstPath(folder) != now && now != "" {
 			s.markMoved(folder)
 		}
 	}

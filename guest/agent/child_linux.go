@@ -47,11 +47,6 @@ func (c *child) wait() int {
 	return status.ExitStatus()
 }
 
-// signal does nothing if the child has gone.
-func (c *child) signal(sig unix.Signal) {
-	_ = control(c.pidfd, func(fd int) error { return unix.PidfdSendSignal(fd, sig, nil, 0) })
-}
-
 // pipe returns a pollable end for the agent, and a blocking one for a child.
 func pipe(agentReads bool) (ours *os.File, theirs int, err error) {
 	var ends [2]int

@@ -160,10 +160,7 @@ func saveRecord(state agentproto.ContainerState) error {
 		return atomicfile.Write(path, record)
 	}
 	// Explore starts a container in every branch, where a sync would make the host persist each one's disk.
-	if err := os.WriteFile(path+".new", record, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return atomicfile.WriteNoSync(path, record)
 }
 
 // loadRecord gives fs.ErrNotExist for a record that never reached the disk.

@@ -70,8 +70,6 @@ func onData(op string, f func(fd int) error) error {
 	return nil
 }
 
-func syncData() error { return onData("sync", unix.Syncfs) }
-
 // freezeData leaves the disk as an unmount would, but cannot fail because something is still open.
 func freezeData() error {
 	const freeze = 0xc0045877 // FIFREEZE in linux/fs.h

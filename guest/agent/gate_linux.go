@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"sync"
@@ -75,13 +76,10 @@ func (g *gate) release(serial uint64) error {
 // the failure, and requests that wait here must not hang.
 func (g *gate) wake(serial, session uint64, prepare func() error) error {
 	return g.runControl(serial, func() error {
-		prepareErr := prepare()
+		err := prepare()
 		g.past[g.wakes%pastSessions], g.session = g.session, session
 		g.wakes++
-		if err := g.setHeld(false); err != nil {
-			return err
-		}
-		return prepareErr
+		return cmp.Or(g.setHeld(false), err)
 	})
 }
 

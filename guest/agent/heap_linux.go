@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 )
 
 // collectEvery is the number of requests whose garbage, a few KiB each, is left to lie.
@@ -12,8 +13,8 @@ const collectEvery = 256
 // heap decides when garbage is collected. Left to itself the runtime would collect every two minutes in an idle guest,
 // and so unshare the agent's pages in every fork.
 type heap struct {
-	mu       sync.Mutex // guards the fields below
-	requests int
+	requests atomic.Int64
+	mu       sync.Mutex // guards bulkJobs
 	bulkJobs int
 }
 
@@ -25,11 +26,7 @@ func (h *heap) start(memory int64) {
 
 // served notes that a request is over.
 func (h *heap) served() {
-	h.mu.Lock()
-	h.requests++
-	due := h.requests%collectEvery == 0
-	h.mu.Unlock()
-	if due {
+	if h.requests.Add(1)%collectEvery == 0 {
 		runtime.GC()
 	}
 }

@@ -75,7 +75,7 @@ func enterOverlay(image, dir string) error {
 	const root = "/container"
 	// Without redirects and metadata-only copies, a file's path in the upper folder is its path in the container.
 	options := "lowerdir=" + image + ",upperdir=" + dir + "/upper,workdir=" + dir + "/work,index=off,redirect_dir=off,metacopy=off"
-	if err := create(directory(root), libinit.Mount{Source: "overlay", Target: root, FSType: "overlay", Flags: unix.MS_NOATIME, Opts: options}); err != nil {
+	if err := create(directory(root), fileSystem("overlay", root, unix.MS_NOATIME, options)); err != nil {
 		return err
 	}
 	// An initramfs cannot be pivoted away from. Covering it also gives the overlay to whoever joins this namespace.
@@ -93,14 +93,12 @@ func systemFiles() []libinit.Creator {
 		return libinit.Dev{Name: "/dev/" + name, Mode: unix.S_IFCHR | 0o666, Dev: int(unix.Mkdev(major, minor))}
 	}
 	return []libinit.Creator{
-		directory("/proc"), libinit.Mount{Source: "proc", Target: "/proc", FSType: "proc", Flags: restrictedMount},
-		directory("/sys"), libinit.Mount{Source: "sysfs", Target: "/sys", FSType: "sysfs", Flags: restrictedMount | unix.MS_RDONLY},
-		directory("/dev"), libinit.Mount{Source: "tmpfs", Target: "/dev", FSType: "tmpfs", Flags: unix.MS_NOSUID, Opts: "mode=755,size=64m"},
-		directory("/dev/pts"), libinit.Mount{
-			Source: "devpts", Target: "/dev/pts", FSType: "devpts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC, Opts: "ptmxmode=666,mode=620,gid=5",
-		},
+		directory("/proc"), fileSystem("proc", "/proc", restrictedMount, ""),
+		directory("/sys"), fileSystem("sysfs", "/sys", restrictedMount|unix.MS_RDONLY, ""),
+		directory("/dev"), fileSystem("tmpfs", "/dev", unix.MS_NOSUID, "mode=755,size=64m"),
+		directory("/dev/pts"), fileSystem("devpts", "/dev/pts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,gid=5"),
 		directory("/dev/shm"), libinit.Mount{Source: "shm", Target: "/dev/shm", FSType: "tmpfs", Flags: unix.MS_NOSUID | unix.MS_NODEV},
-		directory("/dev/mqueue"), libinit.Mount{Source: "mqueue", Target: "/dev/mqueue", FSType: "mqueue", Flags: restrictedMount},
+		directory("/dev/mqueue"), fileSystem("mqueue", "/dev/mqueue", restrictedMount, ""),
 		device("null", 1, 3), device("zero", 1, 5), device("full", 1, 7), device("random", 1, 8), device("urandom", 1, 9), device("tty", 5, 0),
 		libinit.Symlink{NewPath: "/dev/ptmx", Target: "pts/ptmx"},
 		libinit.Symlink{NewPath: "/dev/fd", Target: "/proc/self/fd"},

@@ -159,8 +159,10 @@ func (in *instance) adoptHostname() error {
 	return in.onThread(func() error { return unix.Sethostname([]byte(name)) })
 }
 
-// kill ends the init, and the kernel then ends every other process of its namespace.
-func (in *instance) kill() { in.init.signal(unix.SIGKILL) }
+// kill ends the init, and the kernel then ends every other process of its namespace. It may have gone already.
+func (in *instance) kill() {
+	_ = control(in.init.pidfd, func(fd int) error { return unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) })
+}
 
 // reap waits until the init, and so the whole container, has gone.
 func (in *instance) reap() {

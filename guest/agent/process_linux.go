@@ -76,7 +76,7 @@ func checkCommand(args, env []string) error {
 	if len(args) == 0 {
 		return fault.New(fault.Invalid, "there is no command to run")
 	}
-	hasNUL := func(s string) bool { return strings.IndexByte(s, 0) >= 0 }
+	hasNUL := func(s string) bool { return strings.ContainsRune(s, 0) }
 	if slices.ContainsFunc(args, hasNUL) || slices.ContainsFunc(env, hasNUL) {
 		return fault.New(fault.Invalid, "a command's arguments and environment cannot hold a NUL byte")
 	}

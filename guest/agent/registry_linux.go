@@ -96,7 +96,7 @@ func (r *registry) sync() error {
 	if err := r.usable(); err != nil {
 		return err
 	}
-	return syncData()
+	return onData("sync", unix.Syncfs)
 }
 
 func (r *registry) start(_ *call, spec *agentproto.Container) error {
@@ -160,15 +160,6 @@ func (r *registry) all() []*container {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.containers)
-}
-
-func (r *registry) instances() (running []*instance) {
-	for _, c := range r.all() {
-		if in, _ := c.current(); in != nil {
-			running = append(running, in)
-		}
-	}
-	return running
 }
 
 func (r *registry) find(id string) (*container, error) {

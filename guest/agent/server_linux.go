@@ -203,15 +203,15 @@ func codeOf(err error) fault.Code {
 	if code := fault.CodeOfFile(err, fault.Internal); code != fault.Internal {
 		return code
 	}
-	errno, _ := errors.AsType[unix.Errno](err)
-	switch {
-	case errors.Is(err, fs.ErrExist):
+	if errors.Is(err, fs.ErrExist) {
 		return fault.Exists
-	case errno == unix.EROFS:
+	}
+	switch errno, _ := errors.AsType[unix.Errno](err); errno {
+	case unix.EROFS:
 		return fault.Forbidden
-	case errno == unix.EAGAIN:
+	case unix.EAGAIN:
 		return fault.Exhausted
-	case errno == unix.ENOTDIR, errno == unix.EISDIR, errno == unix.ELOOP, errno == unix.ENAMETOOLONG, errno == unix.EINVAL:
+	case unix.ENOTDIR, unix.EISDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.EINVAL:
 		return fault.Invalid
 	}
 	return fault.Internal

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -16,10 +17,7 @@ func maxEvents(memory int64) int64 { return min(max(memory>>13, 16<<10), 1<<20) 
 
 // tracker records which names on the data disk change, and so covers the workspace and every container's upper layer.
 // It costs two system calls to start. Events stay queued in the kernel, which merges repeats, until someone asks.
-type tracker struct {
-	mu        sync.Mutex // guards recording
-	recording *recording
-}
+type tracker struct{ recording atomic.Pointer[recording] }
 
 type recording struct {
 	err   error // why it could not start
@@ -41,16 +39,11 @@ func (t *tracker) start() {
 		r.err = unix.FanotifyMark(r.fd, unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM, events, unix.AT_FDCWD, workspaceDir)
 	}
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &r.since) // the clock that file times come from
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.recording = r
+	t.recording.Store(r)
 }
 
 func (t *tracker) stop() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if r := t.recording; r != nil {
-		t.recording = nil
+	if r := t.recording.Swap(nil); r != nil {
 		go r.close() // takes a grace period, which a wake must not wait for
 	}
 }
@@ -68,9 +61,7 @@ var errNotTracking = fault.New(fault.WrongState, "changes are not being recorded
 
 // read brings the journal up to date and shows it to f.
 func (t *tracker) read(f func(j *journal, since unix.Timespec) error) error {
-	t.mu.Lock()
-	r := t.recording
-	t.mu.Unlock()
+	r := t.recording.Load()
 	if r == nil {
 		return errNotTracking
 	}

@@ -45,10 +45,12 @@ func (a *agent) setIdentity(_ *call, id *agentproto.Identity) error {
 	if err != nil || !renamed {
 		return err
 	}
-	for _, instance := range a.registry.instances() {
-		// A container that has just exited needs no name.
-		if err := instance.adoptHostname(); err != nil && !errors.Is(err, errExited) {
-			return err
+	for _, c := range a.registry.all() {
+		if in, _ := c.current(); in != nil {
+			// A container that has just exited needs no name.
+			if err := in.adoptHostname(); err != nil && !errors.Is(err, errExited) {
+				return err
+			}
 		}
 	}
 	return nil

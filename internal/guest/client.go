@@ -36,13 +36,15 @@ const (
 
 // The protocol's messages that callers use as they are.
 type (
-	Container   = agentproto.Container
-	Identity    = agentproto.Identity
-	WindowSize  = agentproto.Window
-	Result      = agentproto.Exit
-	DiffOptions = agentproto.Diff
-	Change      = agentproto.Change
-	Info        = agentproto.Hello
+	Container       = agentproto.Container
+	Identity        = agentproto.Identity
+	WindowSize      = agentproto.Window
+	Result          = agentproto.Exit
+	DiffOptions     = agentproto.Diff
+	Change          = agentproto.Change
+	Info            = agentproto.Hello
+	FileInfo        = agentproto.FileInfo
+	ContainerStatus = agentproto.ContainerState
 )
 
 // ImageOffset returns the byte of the second disk at which the guest looks for a slot's EROFS file system.
@@ -146,13 +148,12 @@ func (c *Client) connect(ctx context.Context) (*link, error) {
 		return nil, interrupted(ctx)
 	}
 	conn, err := c.dial(ctx, agentproto.Port)
-	if err != nil {
-		if ctx.Err() != nil {
-			return nil, interrupted(ctx)
-		}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return nil, interrupted(ctx)
+	case err != nil:
 		return nil, lost(err)
-	}
-	if c.open.Err() != nil {
+	case c.open.Err() != nil:
 		conn.Close()
 		return nil, lost(net.ErrClosed)
 	}

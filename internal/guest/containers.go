@@ -4,20 +4,9 @@ import (
 	"context"
 	"io"
 	"syscall"
-	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
-
-// ContainerStatus describes a container.
-type ContainerStatus struct {
-	ID, Image string
-	Slot      int
-	Args      []string // cut short if very long
-	Running   bool
-	ExitCode  int
-	Created   time.Time
-}
 
 // StartContainer starts a container. If its Args cannot run, it exits with 126 or 127 and its log says why. What
 // the main container's image has in Workspace becomes the first content and the baseline of that folder.
@@ -25,7 +14,7 @@ func (c *Client) StartContainer(ctx context.Context, container Container) error 
 	return c.call(ctx, exchange{op: agentproto.OpStartContainer, request: &container})
 }
 
-// Containers lists the containers, oldest first.
+// Containers lists the containers, oldest first. Very long Args are cut short.
 func (c *Client) Containers(ctx context.Context) ([]ContainerStatus, error) {
 	var list agentproto.ContainerList
 	if err := c.call(ctx, exchange{op: agentproto.OpListContainers, reply: &list}); err != nil {
@@ -34,17 +23,13 @@ func (c *Client) Containers(ctx context.Context) ([]ContainerStatus, error) {
 	if len(list.Containers) > agentproto.MaxContainers {
 		return nil, violation("it lists %d containers", len(list.Containers))
 	}
-	statuses := make([]ContainerStatus, len(list.Containers))
 	for i, s := range list.Containers {
 		if !agentproto.ValidID(s.ID) || s.Slot < 0 || s.Slot >= MaxImages || !validExitCode(s.ExitCode) {
 			return nil, violation("it lists an impossible container")
 		}
-		statuses[i] = ContainerStatus{
-			ID: s.ID, Image: printable(s.Image), Slot: s.Slot, Args: s.Args,
-			Running: s.Running, ExitCode: s.ExitCode, Created: time.Unix(0, s.Created.UnixNano),
-		}
+		list.Containers[i].Image = printable(s.Image)
 	}
-	return statuses, nil
+	return list.Containers, nil
 }
 
 // KillContainer sends a signal, in Linux's numbering, to every process of a container other than the main one. With

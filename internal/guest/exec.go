@@ -33,16 +33,11 @@ type Command struct {
 
 // Process is a command that has been sent to the guest.
 type Process struct {
-	link           *link
-	stdout, stderr io.Writer
-	window         chan struct{} // holds a token for each Data frame that awaits its Credit
-	done           chan struct{} // closed by Wait
-	stopWatching   func() bool
-	abandoned      atomic.Pointer[error]
-
-	wait   sync.Once
-	result Result
-	err    error
+	link      *link
+	window    chan struct{} // holds a token for each Data frame that awaits its Credit
+	done      chan struct{} // closed by Wait
+	abandoned atomic.Pointer[error]
+	wait      func() (Result, error)
 }
 
 // Exec runs a command, and returns when its first process ends; any that it left in the background run on.
@@ -74,11 +69,9 @@ func (c *Client) Start(ctx context.Context, cmd Command) (*Process, error) {
 	if err != nil {
 		return nil, l.close(err)
 	}
-	p := &Process{
-		link: l, stdout: cmd.Stdout, stderr: cmd.Stderr,
-		window: make(chan struct{}, agentproto.InputWindow), done: make(chan struct{}),
-	}
-	p.stopWatching = context.AfterFunc(ctx, func() { p.abandon(interrupted(ctx)) })
+	p := &Process{link: l, window: make(chan struct{}, agentproto.InputWindow), done: make(chan struct{})}
+	stopWatching := context.AfterFunc(ctx, func() { p.abandon(interrupted(ctx)) })
+	p.wait = sync.OnceValues(func() (Result, error) { return p.finish(cmd.Stdout, cmd.Stderr, stopWatching) })
 	if request.Stdin {
 		go func() {
 			if err := l.sendAll(cmd.Stdin, p.reserve); err != nil {
@@ -90,25 +83,24 @@ func (c *Client) Start(ctx context.Context, cmd Command) (*Process, error) {
 }
 
 // Wait copies the command's output until it ends. A Read of Stdin may still be in progress when Wait returns.
-func (p *Process) Wait() (Result, error) {
-	p.wait.Do(func() {
-		var exit agentproto.Exit
-		err := p.link.await(exchange{reply: &exit, data: output{p, p.stdout}, stderr: output{p, p.stderr}}, p.credit)
-		p.stopWatching()
-		close(p.done)
-		p.err = p.link.close(err)
-		switch cause := p.abandoned.Load(); {
-		case cause != nil:
-			p.err = *cause
-		case p.err != nil:
-		case !validExitCode(exit.ExitCode) || exit.Duration < 0:
-			p.err = violation("it reports exit code %d after %v", exit.ExitCode, exit.Duration)
-		default:
-			exit.StartError = printable(exit.StartError)
-			p.result = exit
-		}
-	})
-	return p.result, p.err
+func (p *Process) Wait() (Result, error) { return p.wait() }
+
+func (p *Process) finish(stdout, stderr io.Writer, stopWatching func() bool) (Result, error) {
+	var exit Result
+	err := p.link.await(exchange{reply: &exit, data: output{p, stdout}, stderr: output{p, stderr}}, p.credit)
+	stopWatching()
+	close(p.done)
+	err = p.link.close(err)
+	switch cause := p.abandoned.Load(); {
+	case cause != nil:
+		return Result{}, *cause
+	case err != nil:
+		return Result{}, err
+	case !validExitCode(exit.ExitCode) || exit.Duration < 0:
+		return Result{}, violation("it reports exit code %d after %v", exit.ExitCode, exit.Duration)
+	}
+	exit.StartError = printable(exit.StartError)
+	return exit, nil
 }
 
 // Signal sends a signal, in Linux's numbering, to the command and all that it started. It does nothing after Wait.

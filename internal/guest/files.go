@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"path"
 	"strings"
-	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
@@ -27,16 +26,9 @@ func (c *Client) WriteFile(ctx context.Context, container, path string, mode fs.
 	return c.call(ctx, exchange{op: agentproto.OpWriteFile, request: &request, upload: r})
 }
 
-// FileInfo describes a file in the guest.
-type FileInfo struct {
-	Mode    fs.FileMode
-	Size    int64
-	ModTime time.Time
-}
-
 // Stat describes a file, following links.
 func (c *Client) Stat(ctx context.Context, container, path string) (FileInfo, error) {
-	var info agentproto.FileInfo
+	var info FileInfo
 	err := c.call(ctx, exchange{op: agentproto.OpStat, request: &agentproto.Target{Container: container, Path: path}, reply: &info})
 	if err != nil {
 		return FileInfo{}, err
@@ -44,7 +36,7 @@ func (c *Client) Stat(ctx context.Context, container, path string) (FileInfo, er
 	if info.Size < 0 {
 		return FileInfo{}, violation("it reports a negative size")
 	}
-	return FileInfo{Mode: info.Mode, Size: info.Size, ModTime: time.Unix(0, info.Modified.UnixNano)}, nil
+	return info, nil
 }
 
 // CopyOptions adjusts CopyIn.

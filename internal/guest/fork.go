@@ -92,7 +92,7 @@ func (c *Client) SetIdentity(ctx context.Context, id Identity) error {
 	return c.call(ctx, exchange{op: agentproto.OpSetIdentity, request: &id})
 }
 
-// SetClock sets the guest's wall clock, which stands still while the machine is paused, to the host's.
+// SetClock sets the guest's wall clock, which stops while the machine is paused, to the host's.
 func (c *Client) SetClock(ctx context.Context) error {
 	return c.call(ctx, exchange{op: agentproto.OpSetClock, request: new(now())})
 }

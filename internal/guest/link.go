@@ -71,20 +71,20 @@ func (l *link) request(op agentproto.Op, body agentproto.Message) error {
 func (l *link) sendAll(r io.Reader, permit func() bool) error {
 	chunk := agentproto.NewChunk()
 	defer chunk.Release()
-	for sending := true; sending; {
+	for {
 		var err error
-		if chunk.Len, err = r.Read(chunk.Space()); chunk.Len > 0 {
-			sending = permit() && l.frames.SendChunk(agentproto.Data, chunk) == nil
-		}
-		if err != nil && !errors.Is(err, io.EOF) {
+		chunk.Len, err = r.Read(chunk.Space())
+		stopped := chunk.Len > 0 && (!permit() || l.frames.SendChunk(agentproto.Data, chunk) != nil)
+		switch {
+		case err != nil && !errors.Is(err, io.EOF):
 			return fmt.Errorf("reading what to send to the guest: %w", err)
-		}
-		if err != nil && sending {
+		case stopped:
+			return nil
+		case err != nil:
 			_ = l.frames.Send(agentproto.End, nil)
-			sending = false
+			return nil
 		}
 	}
-	return nil
 }
 
 // await passes on stream frames until the request ends.

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
@@ -128,28 +130,21 @@ func (e *exploration) fallbackTTL() time.Duration {
 func (e *exploration) runAll(ctx context.Context) {
 	race, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	queue := make(chan *branch, len(e.branches))
+	var workers errgroup.Group
+	workers.SetLimit(e.MaxConcurrency)
 	for _, b := range e.branches {
-		queue <- b
-	}
-	close(queue)
-	var workers sync.WaitGroup
-	for range e.MaxConcurrency {
-		workers.Go(func() {
-			for b := range queue {
-				if ctx.Err() != nil {
-					return
-				}
+		workers.Go(func() error {
+			if ctx.Err() == nil {
 				b.run(ctx, race)
 				if e.FirstSuccess && b.outcome.OK && b.outcome.Score > 0 {
 					stop(types.ErrSuperseded)
 				}
-				outcome := b.outcome
-				b.emit("finished", &outcome)
+				b.emit("finished", new(b.outcome))
 			}
+			return nil
 		})
 	}
-	workers.Wait()
+	_ = workers.Wait() // a branch's failure is in its outcome
 }
 
 func (e *exploration) emit(event types.ExploreEvent) {
