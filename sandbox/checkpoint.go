@@ -43,7 +43,8 @@ func (s *sandbox) checkpoint(ctx context.Context, inst *instance, label string) 
 	if err != nil {
 		return nil, err
 	}
-	c := history.Record{ID: registry.NewID(), Label: label, Created: time.Now(), Slots: snap.Slots, Unquiesced: snap.unquiesced}
+	id, now := registry.NewID(), time.Now()
+	c := history.Record{ID: id, Label: label, Created: now, Slots: snap.Slots, Unquiesced: snap.unquiesced}
 	if err := s.write(s.record(), c); err != nil {
 		snap.Release()
 		return nil, err

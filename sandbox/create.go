@@ -51,7 +51,8 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 }
 
 // make reserves a name while build makes the sandbox that will have it.
-func (m *Manager) make(ctx context.Context, op, name string, build func(context.Context, string, *stopwatch) (*Sandbox, error)) (*Sandbox, error) {
+func (m *Manager) make(ctx context.Context, op, name string,
+	build func(context.Context, string, *stopwatch) (*Sandbox, error)) (*Sandbox, error) {
 	return within(ctx, m, func(ctx context.Context) (*Sandbox, error) {
 		names, err := m.sandboxes.Reserve(registry.GivenOrRandom(name))
 		if err != nil {
@@ -69,7 +70,8 @@ func (m *Manager) make(ctx context.Context, op, name string, build func(context.
 
 // launch clones a machine and makes it a sandbox, with the ports, copies and TTL of config. The record is written
 // last, so that a crash leaves no half-filled sandbox.
-func (m *Manager) launch(ctx context.Context, clone func(*netrule.Policy) (*instance, error), r record, config Config, watch *stopwatch) (*Sandbox, error) {
+func (m *Manager) launch(ctx context.Context, clone func(*netrule.Policy) (*instance, error),
+	r record, config Config, watch *stopwatch) (*Sandbox, error) {
 	policy, err := r.Rules.Compile()
 	if err != nil {
 		return nil, err

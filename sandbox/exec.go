@@ -92,8 +92,8 @@ func (i *instance) spawn(ctx context.Context, c Command, cleanUp func()) (*Proce
 			return Exit{}, err
 		}
 		// The guest's figure leaves out the transport, but is believed only as far as it is possible.
-		duration := max(min(result.Duration, time.Since(start)), 0)
-		return Exit{Code: result.ExitCode, TimedOut: result.TimedOut, Error: result.StartError, DurationMS: types.Milliseconds(duration)}, nil
+		ms := types.Milliseconds(max(min(result.Duration, time.Since(start)), 0))
+		return Exit{Code: result.ExitCode, TimedOut: result.TimedOut, Error: result.StartError, DurationMS: ms}, nil
 	})}), nil
 }
 

@@ -13,17 +13,22 @@ import (
 )
 
 func (s *sandbox) ReadFile(ctx context.Context, path string, w io.Writer) error {
-	return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.ReadFile(ctx, "", path, w) })
+	return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error {
+		return agent.ReadFile(ctx, "", path, w)
+	})
 }
 
 func (s *sandbox) WriteFile(ctx context.Context, path string, r io.Reader, mode fs.FileMode) error {
-	return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.WriteFile(ctx, "", path, mode, r) })
+	return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error {
+		return agent.WriteFile(ctx, "", path, mode, r)
+	})
 }
 
 func (s *sandbox) Stat(ctx context.Context, path string) (info FileInfo, err error) {
 	err = s.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
 		found, err := agent.Stat(ctx, "", path)
-		info = FileInfo{Size: found.Size, Mode: found.Mode, IsDir: found.Mode.IsDir(), Modified: time.Unix(0, found.Modified.UnixNano)}
+		modified := time.Unix(0, found.Modified.UnixNano)
+		info = FileInfo{Size: found.Size, Mode: found.Mode, IsDir: found.Mode.IsDir(), Modified: modified}
 		return err
 	})
 	return info, err
@@ -36,7 +41,9 @@ func (s *sandbox) Upload(ctx context.Context, path string, tar io.Reader) error 
 }
 
 func (s *sandbox) Download(ctx context.Context, path string, tar io.Writer) error {
-	return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.CopyOut(ctx, "", path, tar) })
+	return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error {
+		return agent.CopyOut(ctx, "", path, tar)
+	})
 }
 
 func (s *sandbox) CopyIn(ctx context.Context, hostPath, guestPath string) error {
@@ -92,6 +99,8 @@ func ApplyChanges(r io.Reader, dir string, dryRun bool) ([]Change, error) {
 func (s *sandbox) differ(all, contents bool) local.Producer {
 	options := guest.DiffOptions{All: all, Contents: contents}
 	return func(ctx context.Context, w io.Writer) error {
-		return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Diff(ctx, options, w) })
+		return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error {
+			return agent.Diff(ctx, options, w)
+		})
 	}
 }

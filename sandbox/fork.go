@@ -17,7 +17,8 @@ import (
 func (s *sandbox) Fork(ctx context.Context, options ForkOptions) (*ForkResult, error) {
 	count := cmp.Or(options.Count, 1)
 	if count < 1 || count > types.MaxChildren {
-		return nil, fault.New(fault.Invalid, "cannot make %d children; a fork makes from 1 to %d", count, types.MaxChildren)
+		return nil, fault.New(fault.Invalid,
+			"cannot make %d children; a fork makes from 1 to %d", count, types.MaxChildren)
 	}
 	if err := types.CheckDuration("TTL", options.TTL); err != nil {
 		return nil, err
@@ -88,7 +89,8 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 	m.sandboxes.Add(children...)
 	watch.lap("wake")
 
-	result := &ForkResult{Parent: parent.Name, PauseMS: types.Milliseconds(source.pause), DurationMS: types.Milliseconds(time.Since(watch.start))}
+	result := &ForkResult{Parent: parent.Name, PauseMS: types.Milliseconds(source.pause)}
+	result.DurationMS = types.Milliseconds(time.Since(watch.start))
 	if source.unquiesced {
 		result.Warning = history.UnquiescedWarning
 	}

@@ -32,16 +32,16 @@ func (m *Manager) every(job func()) {
 }
 
 func (m *Manager) housekeep() {
-	evictable := false
+	evict := false
 	for _, s := range m.all() {
 		if s.record().expired() {
 			m.log.Info("the TTL ran out", "sandbox", s.Name())
 			m.reap(s)
 		}
-		evictable = evictable || slices.ContainsFunc(s.checkpoints.InRAM(), func(c Checkpoint) bool { return c.Durable })
+		evict = evict || slices.ContainsFunc(s.checkpoints.InRAM(), func(c Checkpoint) bool { return c.Durable })
 	}
 	m.logErr("sync a record", m.records.SyncAll())
-	if evictable {
+	if evict {
 		// Checkpoints give way well before a fork would be refused.
 		m.reclaim(2 * m.options.MemoryReserve)
 	}
@@ -146,8 +146,8 @@ const (
 func (m *Manager) makeRoom(size int64) error {
 	reserve := m.options.MemoryReserve
 	if available := m.reclaim(reserve + size); available < reserve+size {
-		return fault.New(fault.Exhausted,
-			"not enough memory: %s is available, and this needs %s beyond the reserve of %s; remove or stop some sandboxes, or ask for fewer",
+		return fault.New(fault.Exhausted, "not enough memory: %s is available, and this needs %s "+
+			"beyond the reserve of %s; remove or stop some sandboxes, or ask for fewer",
 			units.FormatSize(available), units.FormatSize(size), units.FormatSize(reserve))
 	}
 	return nil
@@ -173,8 +173,8 @@ func (m *Manager) makeRoomToLoad(from, base *snapshot.Snapshot) error {
 	return m.makeRoom(childAllowance + int64(size))
 }
 
-// setExpendable says whether a host that runs out of memory should kill this copy before others. Copies inherit that, so it
-// is said afresh for each sandbox.
+// setExpendable says whether a host that runs out of memory should kill this copy before others. Copies inherit that,
+// so it is said afresh for each sandbox.
 func (m *Manager) setExpendable(memory interface{ SetExpendable(bool) error }, expendable bool) {
 	if err := memory.SetExpendable(expendable); err != nil {
 		m.log.Debug("could not set a machine's out-of-memory score", "error", err)

@@ -42,7 +42,8 @@ func (m *Manager) PullImage(ctx context.Context, ref string, options RegistryOpt
 
 // ImportImage stores an image from files that only a client of the daemon can see, in the stream that such a client
 // sends, and records ref as its name. It stops reading early if it has the image.
-func (m *Manager) ImportImage(ctx context.Context, ref string, stream io.Reader, options RegistryOptions) (Image, error) {
+func (m *Manager) ImportImage(ctx context.Context, ref string, stream io.Reader,
+	options RegistryOptions) (Image, error) {
 	return describeImage(within(ctx, m, func(ctx context.Context) (image.Image, error) {
 		return m.images.Import(ctx, ref, stream, imageOptions(options))
 	}))

@@ -67,9 +67,9 @@ type crashError struct{ error }
 func (c crashError) Unwrap() error { return c.error }
 
 // newInstance takes over a paused copy of a machine.
-func (m *Manager) newInstance(vm *vmm.Machine, slots []string, policy *netrule.Policy, inherit network.State) *instance {
+func (m *Manager) newInstance(vm *vmm.Machine, slots []string, policy *netrule.Policy, net network.State) *instance {
 	inst := &instance{m: m, vm: vm, agent: guest.NewClient(vm.Dial), slots: slots, paused: true, unstarted: true}
-	inst.net = network.New(network.Config{Policy: policy, Deliver: vm.Deliver, Inherit: inherit, Outside: m.outside})
+	inst.net = network.New(network.Config{Policy: policy, Deliver: vm.Deliver, Inherit: net, Outside: m.outside})
 	vm.SetNetwork(inst.net.Input)
 	inst.ctx, inst.end = context.WithCancelCause(context.Background())
 	inst.close = sync.OnceFunc(func() {

@@ -68,7 +68,8 @@ func (s *sandbox) Stop(ctx context.Context) error {
 		if err != nil {
 			reason = "it did not shut down cleanly: " + err.Error()
 		}
-		return s.halt(Stopped, reason, fault.New(fault.WrongState, "sandbox %s was stopped while the call ran", s.Name()))
+		why := fault.New(fault.WrongState, "sandbox %s was stopped while the call ran", s.Name())
+		return s.halt(Stopped, reason, why)
 	})
 }
 

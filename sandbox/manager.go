@@ -134,7 +134,8 @@ func (m *Manager) openStores() (err error) {
 	}
 	switch m.lock, err = lockfile.TryAcquire(m.path("sandboxes.lock")); {
 	case errors.Is(err, lockfile.ErrLocked):
-		return fault.New(fault.WrongState, "it is in use; stop the daemon or program that has it open, or choose another home")
+		return fault.New(fault.WrongState,
+			"it is in use; stop the daemon or program that has it open, or choose another home")
 	case err != nil:
 		return fault.New(fault.Unavailable, "%w", err)
 	}
@@ -228,9 +229,9 @@ func (m *Manager) List() []Info {
 
 // all returns every sandbox, oldest first.
 func (m *Manager) all() []*sandbox {
-	all := m.sandboxes.All()
-	slices.SortFunc(all, func(a, b *sandbox) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.id, b.id)) })
-	return all
+	return slices.SortedFunc(slices.Values(m.sandboxes.All()), func(a, b *sandbox) int {
+		return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.id, b.id))
+	})
 }
 
 // logErr logs the failure of a step that nobody waits for, or whose failure does not undo the operation.

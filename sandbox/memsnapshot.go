@@ -44,7 +44,8 @@ type memSnapshot struct {
 }
 
 func (m *Manager) newMemSnapshot(vm *vmm.Checkpoint, slots []string, net network.State) *memSnapshot {
-	snap := &memSnapshot{guestRecord: guestRecord{records.Version, slots, net}, m: m, vm: vm, unpin: m.imagePool.Pin(slots...)}
+	snap := &memSnapshot{guestRecord: guestRecord{records.Version, slots, net}, m: m, vm: vm}
+	snap.unpin = m.imagePool.Pin(slots...)
 	snap.refs.Store(1)
 	return snap
 }
@@ -164,7 +165,8 @@ type loaded struct {
 
 // load reads a stored machine into RAM, sharing the pages that it has in common with base, which may be nil.
 // It takes over disk, which is nil for a machine that has none.
-func (m *Manager) load(ctx context.Context, from *snapshot.Snapshot, disk *cow.Disk, base *loaded) (_ *memSnapshot, err error) {
+func (m *Manager) load(ctx context.Context, from *snapshot.Snapshot, disk *cow.Disk,
+	base *loaded) (_ *memSnapshot, err error) {
 	defer func() {
 		if err != nil && disk != nil {
 			err = errors.Join(err, disk.Close())

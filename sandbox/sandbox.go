@@ -47,7 +47,8 @@ func (l chanLock) unlock() { <-l }
 
 // newSandbox returns a sandbox that nobody else can see yet, so its maker needs no state lock.
 func (m *Manager) newSandbox(id string, r record, policy *netrule.Policy) *sandbox {
-	s := &sandbox{m: m, id: id, created: r.Created, policy: policy, rec: r, stateLock: make(chanLock, 1), ready: make(chan struct{})}
+	s := &sandbox{m: m, id: id, created: r.Created, policy: policy, rec: r}
+	s.stateLock, s.ready = make(chanLock, 1), make(chan struct{})
 	s.handle = types.NewSandbox(s)
 	s.checkpoints = &history.List[*memSnapshot]{Saves: &m.saves, Cleanups: &m.cleanups, Delete: s.deleteCheckpoint}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
@@ -272,7 +273,8 @@ func errState(r *record) error {
 	case r.State == Running:
 		return fault.New(fault.WrongState, "sandbox %s is running", r.Name)
 	case r.Reason != "":
-		return fault.New(fault.WrongState, "sandbox %s is %s; start or rewind it first. The reason: %s", r.Name, r.State, r.Reason)
+		return fault.New(fault.WrongState, "sandbox %s is %s; start or rewind it first. The reason: %s",
+			r.Name, r.State, r.Reason)
 	}
 	return fault.New(fault.WrongState, "sandbox %s is %s; start it first", r.Name, r.State)
 }

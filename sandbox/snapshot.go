@@ -55,7 +55,8 @@ func (m *Manager) newSnapshotKey(name string) (snapshot.Key, error) {
 		return key, err
 	}
 	if _, err := m.chunks.Stat(key); fault.CodeOf(err) != fault.NotFound {
-		return key, fault.New(fault.Exists, "a snapshot named %s exists already; remove it or choose another name", name)
+		return key, fault.New(fault.Exists,
+			"a snapshot named %s exists already; remove it or choose another name", name)
 	}
 	return key, nil
 }
@@ -115,7 +116,8 @@ func (s *sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 }
 
 func (r snapshotRecord) describe(info snapshot.Info) Snapshot {
-	d := Snapshot{Name: info.Name, Image: r.Image, Created: r.Created, CPUs: r.CPUs, Memory: r.Memory, Size: info.Size, Stored: info.Stored}
+	d := Snapshot{Name: info.Name, Image: r.Image, Created: r.Created, CPUs: r.CPUs, Memory: r.Memory}
+	d.Size, d.Stored = info.Size, info.Stored
 	if r.Unquiesced {
 		d.Warning = history.UnquiescedWarning
 	}
@@ -170,8 +172,9 @@ func parseSnapshot(blob func(string) []byte, sizes map[string]int64) (about snap
 	if err := records.Decode("the snapshot", blob(guestBlob), &machine); err != nil {
 		return about, err
 	}
-	fits := len(about.Images) > 0 && len(about.Images) <= guest.MaxImages && len(about.Images) == len(machine.Slots) &&
-		len(sizes) == len(about.Images)+2 && sizes[memoryStream] == about.Memory && sizes[diskStream] == about.DiskSize &&
+	images := len(about.Images)
+	fits := images > 0 && images <= guest.MaxImages && images == len(machine.Slots) &&
+		len(sizes) == images+2 && sizes[memoryStream] == about.Memory && sizes[diskStream] == about.DiskSize &&
 		about.Generation >= 0 && !slices.ContainsFunc(about.Ports, func(p Port) bool { return p.Host != 0 })
 	for slot, img := range about.Images {
 		fits = fits && img.Digest == machine.Slots[slot] && img.Size == sizes[imageStream(slot)]
@@ -237,7 +240,8 @@ func (m *Manager) Restore(ctx context.Context, snapshotName, name string, option
 	})
 }
 
-func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot, about snapshotRecord) (*memSnapshot, error) {
+func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot,
+	about snapshotRecord) (*memSnapshot, error) {
 	phase.Begin(ctx, "loading images and disk")
 	for slot, img := range about.Images {
 		defer m.imagePool.Pin(img.Digest)()
@@ -263,7 +267,8 @@ func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot, abo
 }
 
 // SecretsWarning is what to tell a user who exports or pushes a snapshot.
-const SecretsWarning = "a snapshot holds the sandbox's memory, disk and environment, and so every secret that the guest has seen"
+const SecretsWarning = "a snapshot holds the sandbox's memory, disk and environment, " +
+	"and so every secret that the guest has seen"
 
 // ExportSnapshot writes a snapshot as one stream. See SecretsWarning.
 func (m *Manager) ExportSnapshot(ctx context.Context, name string, w io.Writer) error {
@@ -308,12 +313,15 @@ func (m *Manager) PullSnapshot(ctx context.Context, ref, name string, options Re
 func (m *Manager) forSnapshot(o RegistryOptions, name, stage string) oci.Options {
 	options := oci.Options{Login: (*image.Login)(o.Login), TempDir: m.path(scratchDir)}
 	if o.Progress != nil {
-		options.Progress = func(done, total int64) { o.Progress(Progress{ID: name, Stage: stage, Done: done, Total: total}) }
+		options.Progress = func(done, total int64) {
+			o.Progress(Progress{ID: name, Stage: stage, Done: done, Total: total})
+		}
 	}
 	return options
 }
 
-func (m *Manager) importSnapshot(ctx context.Context, name string, open func(context.Context) (io.ReadCloser, error)) (Snapshot, error) {
+func (m *Manager) importSnapshot(ctx context.Context, name string,
+	open func(context.Context) (io.ReadCloser, error)) (Snapshot, error) {
 	return within(ctx, m, func(ctx context.Context) (Snapshot, error) {
 		key, err := m.newSnapshotKey(name)
 		if err != nil {

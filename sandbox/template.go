@@ -77,7 +77,8 @@ func templatePrefix(b *bundle.Bundle) string {
 }
 
 func storedTemplate(b *bundle.Bundle, s shape) snapshot.Key {
-	return snapshot.Key{Namespace: snapshot.Templates, Name: fmt.Sprintf("%s%d-%d", templatePrefix(b), s.CPUs, s.Memory)}
+	name := fmt.Sprintf("%s%d-%d", templatePrefix(b), s.CPUs, s.Memory)
+	return snapshot.Key{Namespace: snapshot.Templates, Name: name}
 }
 
 // prepareKernel loads a booted machine, or else boots one and stores it in the background.
@@ -206,7 +207,8 @@ func tryShell(ctx context.Context, agent *guest.Client) {
 }
 
 // captureTemplate copies a machine, and rehearses the copy.
-func (i *instance) captureTemplate(ctx context.Context, first func(context.Context, *guest.Client)) (*memSnapshot, error) {
+func (i *instance) captureTemplate(ctx context.Context,
+	first func(context.Context, *guest.Client)) (*memSnapshot, error) {
 	snap, err := i.capture(ctx, guestTimeout, nil)
 	if err == nil {
 		snap.rehearse(ctx, first)

@@ -26,7 +26,8 @@ func parseAccount(spec, passwd, groups string) (account, error) {
 	name := ""
 	entry, uid, ok := findEntry(passwd, cmp.Or(user, "0"), 6)
 	if !ok {
-		return account{}, fault.New(fault.Invalid, "the container's /etc/passwd has no user %q; give a name from it, or a number", user)
+		return account{}, fault.New(fault.Invalid,
+			"the container's /etc/passwd has no user %q; give a name from it, or a number", user)
 	}
 	if a.uid = uid; entry != nil {
 		name = entry[0]
@@ -37,7 +38,8 @@ func parseAccount(spec, passwd, groups string) (account, error) {
 	}
 	if group != "" {
 		if _, a.gid, ok = findEntry(groups, group, 3); !ok {
-			return account{}, fault.New(fault.Invalid, "the container's /etc/group has no group %q; give a name from it, or a number", group)
+			return account{}, fault.New(fault.Invalid,
+				"the container's /etc/group has no group %q; give a name from it, or a number", group)
 		}
 	}
 	a.groups = []uint32{a.gid}

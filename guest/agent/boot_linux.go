@@ -163,10 +163,10 @@ func tuneKernel(memory int64) error {
 // for 20 µs at a time, and each sleep would otherwise leave the guest to set a timer and to take its interrupt. New
 // threads inherit the slack.
 func setTimerSlack() error {
-	const slack = 5 * time.Millisecond
+	slack := strconv.Itoa(int(5 * time.Millisecond))
 	threads, err := os.ReadDir("/proc/self/task")
 	for _, thread := range threads {
-		err = errors.Join(err, writeValue("/proc/"+thread.Name()+"/timerslack_ns", strconv.FormatInt(slack.Nanoseconds(), 10)))
+		err = errors.Join(err, writeValue("/proc/"+thread.Name()+"/timerslack_ns", slack))
 	}
 	return err
 }

@@ -43,7 +43,8 @@ func newContainer(state agentproto.ContainerState) *container {
 func (c *container) state() agentproto.ContainerState {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return agentproto.ContainerState{Container: c.spec, Running: c.instance != nil, ExitCode: c.exitCode, Created: c.created}
+	running := c.instance != nil
+	return agentproto.ContainerState{Container: c.spec, Running: running, ExitCode: c.exitCode, Created: c.created}
 }
 
 func (c *container) current() (in *instance, stopped <-chan struct{}) {
@@ -55,6 +56,7 @@ func (c *container) current() (in *instance, stopped <-chan struct{}) {
 // makeLayers makes the overlay's folders. The upper one stands for the root, and so takes the image's owner and mode.
 func makeLayers(spec *agentproto.Container) error {
 	dir := containerDir(spec.ID)
+	upper := dir + "/upper"
 	var root unix.Stat_t
 	if err := unix.Stat(imageDir(spec.Slot), &root); err != nil {
 		return err
@@ -63,10 +65,10 @@ func makeLayers(spec *agentproto.Container) error {
 	if err := os.RemoveAll(dir); err != nil {
 		return err
 	}
-	if err := create(directory(dir+"/upper"), directory(dir+"/work")); err != nil {
+	if err := create(directory(upper), directory(dir+"/work")); err != nil {
 		return err
 	}
-	return errors.Join(unix.Chown(dir+"/upper", int(root.Uid), int(root.Gid)), unix.Chmod(dir+"/upper", root.Mode&0o7777))
+	return errors.Join(unix.Chown(upper, int(root.Uid), int(root.Gid)), unix.Chmod(upper, root.Mode&0o7777))
 }
 
 // run starts an instance. Once stopping is set, an exit is not recorded, so that the next boot starts it again.
@@ -172,7 +174,8 @@ func loadRecord(id string) (state agentproto.ContainerState, err error) {
 	case len(record) == 0:
 		return state, fs.ErrNotExist
 	case record[0] > recordVersion:
-		return state, fault.New(fault.Incompatible, "the sandbox's disk has layout %d, which is newer than this guest agent's %d; upgrade kosa8", record[0], recordVersion)
+		return state, fault.New(fault.Incompatible, "the sandbox's disk has layout %d, "+
+			"which is newer than this guest agent's %d; upgrade kosa8", record[0], recordVersion)
 	}
 	if agentproto.Unmarshal(record[1:], &state) != nil || state.ID != id || checkContainer(&state.Container) != nil {
 		return state, fault.New(fault.Corrupt, "the record of container %s is damaged", id)
@@ -183,9 +186,11 @@ func loadRecord(id string) (state agentproto.ContainerState, err error) {
 func checkContainer(spec *agentproto.Container) error {
 	switch {
 	case !agentproto.ValidID(spec.ID):
-		return fault.New(fault.Invalid, "%q cannot be a container's id; use 1 to 64 letters, digits, '_', '.' and '-'", spec.ID)
+		return fault.New(fault.Invalid,
+			"%q cannot be a container's id; use 1 to 64 letters, digits, '_', '.' and '-'", spec.ID)
 	case spec.Slot < 0 || spec.Slot >= agentproto.MaxImages:
-		return fault.New(fault.Invalid, "there is no image slot %d; they go from 0 to %d", spec.Slot, agentproto.MaxImages-1)
+		return fault.New(fault.Invalid,
+			"there is no image slot %d; they go from 0 to %d", spec.Slot, agentproto.MaxImages-1)
 	case spec.ID == agentproto.MainContainer && len(spec.Args) > 0:
 		return fault.New(fault.Invalid, "the main container has no process of its own; run one as a detached command")
 	}

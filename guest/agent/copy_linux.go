@@ -33,7 +33,8 @@ func seedWorkspace(slot int, user account) error {
 	r, w := io.Pipe()
 	defer r.Close()
 	go func() { w.CloseWithError(workspace.Pack(w, workspace.Contents(source))) }()
-	if err := workspace.Unpack(r, workspaceDir, workspace.UnpackOptions{Owner: user.owner(), Baseline: baseline}); err != nil {
+	options := workspace.UnpackOptions{Owner: user.owner(), Baseline: baseline}
+	if err := workspace.Unpack(r, workspaceDir, options); err != nil {
 		return fmt.Errorf("copying the image's %s: %w", agentproto.Workspace, err)
 	}
 	return os.Symlink(agentproto.Workspace, baselineLink)
@@ -74,7 +75,8 @@ func (a *agent) copyIn(c *call, request *agentproto.CopyIn) error {
 
 // newBaseline empties the baseline. It counts again only once baselineLink is back.
 func newBaseline() (*os.Root, error) {
-	if err := errors.Join(os.RemoveAll(baselineLink), os.RemoveAll(baselineDir), os.Mkdir(baselineDir, 0o700)); err != nil {
+	err := errors.Join(os.RemoveAll(baselineLink), os.RemoveAll(baselineDir), os.Mkdir(baselineDir, 0o700))
+	if err != nil {
 		return nil, err
 	}
 	return os.OpenRoot(baselineDir)
@@ -99,10 +101,9 @@ func (a *agent) diff(c *call, request *agentproto.Diff) error {
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	options := workspace.ChangeOptions{All: request.All, Contents: request.Contents}
 	return a.at(agentproto.Target{Path: dir}, func(path string, _ account) error {
-		return buffered(c, func(w io.Writer) error {
-			return workspace.WriteChanges(w, path, baseline, workspace.ChangeOptions{All: request.All, Contents: request.Contents})
-		})
+		return buffered(c, func(w io.Writer) error { return workspace.WriteChanges(w, path, baseline, options) })
 	})
 }
 

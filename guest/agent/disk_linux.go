@@ -31,7 +31,8 @@ func imageDir(slot int) string { return "/images/" + strconv.Itoa(slot) }
 
 func mountData() error {
 	// With discard the host gets back the space of deleted files. Prefetching would read every block group.
-	if _, err := mount.Mount(dataDevice, dataDir, "ext4", "discard,no_prefetch_block_bitmaps", unix.MS_NOATIME); err != nil {
+	const options = "discard,no_prefetch_block_bitmaps"
+	if _, err := mount.Mount(dataDevice, dataDir, "ext4", options, unix.MS_NOATIME); err != nil {
 		return fault.New(fault.Corrupt, "mounting the sandbox's disk: %w", err)
 	}
 	return create(directory(workspaceDir), directory(containersDir))
@@ -44,15 +45,16 @@ func mountImage(slot int) error {
 		return err
 	}
 	defer disk.Close()
-	partition := slot + 1
+	partition, dir := slot+1, imageDir(slot)
 	// The partition is there already if an earlier mount failed.
-	if err := addPartition(disk, partition, agentproto.SlotOffset(slot), agentproto.SlotSize); err != nil && !errors.Is(err, unix.EBUSY) {
+	err = addPartition(disk, partition, agentproto.SlotOffset(slot), agentproto.SlotSize)
+	if err != nil && !errors.Is(err, unix.EBUSY) {
 		return fmt.Errorf("adding image slot %d: %w", slot, err)
 	}
-	if err := create(directory(imageDir(slot))); err != nil {
+	if err := create(directory(dir)); err != nil {
 		return err
 	}
-	if _, err := mount.Mount(imageDevice+strconv.Itoa(partition), imageDir(slot), "erofs", "", unix.MS_RDONLY); err != nil {
+	if _, err := mount.Mount(imageDevice+strconv.Itoa(partition), dir, "erofs", "", unix.MS_RDONLY); err != nil {
 		return fault.New(fault.Corrupt, "slot %d holds no usable image: %w", slot, err)
 	}
 	return nil

@@ -89,7 +89,8 @@ func (a *agent) stat(c *call, target *agentproto.Target) error {
 	return a.at(*target, func(path string, _ account) error {
 		info, err := os.Stat(path)
 		if err == nil {
-			c.answer(&agentproto.FileInfo{Mode: info.Mode(), Size: info.Size(), Modified: agentproto.Clock{UnixNano: info.ModTime().UnixNano()}}, nil)
+			modified := agentproto.Clock{UnixNano: info.ModTime().UnixNano()}
+			c.answer(&agentproto.FileInfo{Mode: info.Mode(), Size: info.Size(), Modified: modified}, nil)
 		}
 		return err
 	})

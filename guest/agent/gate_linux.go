@@ -46,8 +46,8 @@ func newGate(memory int64) (*gate, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Once the write returns, every workload is marked and interrupted, and stops before it next runs user code. Waiting
-	// for the kernel to report them all frozen would add nothing but the time that the slowest disk request takes.
+	// Once the write returns, every workload is marked and interrupted, and stops before it next runs user code.
+	// Waiting for the kernel to report them all frozen would only add the time that the slowest disk request takes.
 	return gateWith(func(frozen bool) error {
 		value := [1]byte{'0'}
 		if frozen {

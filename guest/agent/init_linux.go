@@ -74,7 +74,8 @@ func buildRoot(image, dir string) error {
 func enterOverlay(image, dir string) error {
 	const root = "/container"
 	// Without redirects and metadata-only copies, a file's path in the upper folder is its path in the container.
-	options := "lowerdir=" + image + ",upperdir=" + dir + "/upper,workdir=" + dir + "/work,index=off,redirect_dir=off,metacopy=off"
+	options := "lowerdir=" + image + ",upperdir=" + dir + "/upper,workdir=" + dir + "/work," +
+		"index=off,redirect_dir=off,metacopy=off"
 	if err := create(directory(root), fileSystem("overlay", root, unix.MS_NOATIME, options)); err != nil {
 		return err
 	}
@@ -96,10 +97,13 @@ func systemFiles() []libinit.Creator {
 		directory("/proc"), fileSystem("proc", "/proc", restrictedMount, ""),
 		directory("/sys"), fileSystem("sysfs", "/sys", restrictedMount|unix.MS_RDONLY, ""),
 		directory("/dev"), fileSystem("tmpfs", "/dev", unix.MS_NOSUID, "mode=755,size=64m"),
-		directory("/dev/pts"), fileSystem("devpts", "/dev/pts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,gid=5"),
-		directory("/dev/shm"), libinit.Mount{Source: "shm", Target: "/dev/shm", FSType: "tmpfs", Flags: unix.MS_NOSUID | unix.MS_NODEV},
+		directory("/dev/pts"),
+		fileSystem("devpts", "/dev/pts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,gid=5"),
+		directory("/dev/shm"),
+		libinit.Mount{Source: "shm", Target: "/dev/shm", FSType: "tmpfs", Flags: unix.MS_NOSUID | unix.MS_NODEV},
 		directory("/dev/mqueue"), fileSystem("mqueue", "/dev/mqueue", restrictedMount, ""),
-		device("null", 1, 3), device("zero", 1, 5), device("full", 1, 7), device("random", 1, 8), device("urandom", 1, 9), device("tty", 5, 0),
+		device("null", 1, 3), device("zero", 1, 5), device("full", 1, 7),
+		device("random", 1, 8), device("urandom", 1, 9), device("tty", 5, 0),
 		libinit.Symlink{NewPath: "/dev/ptmx", Target: "pts/ptmx"},
 		libinit.Symlink{NewPath: "/dev/fd", Target: "/proc/self/fd"},
 		libinit.Symlink{NewPath: "/dev/stdin", Target: "/proc/self/fd/0"},
@@ -110,7 +114,8 @@ func systemFiles() []libinit.Creator {
 }
 
 func (s *bindMount) clone() (err error) {
-	if s.tree, err = unix.OpenTree(unix.AT_FDCWD, s.source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil || !s.readOnly {
+	s.tree, err = unix.OpenTree(unix.AT_FDCWD, s.source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil || !s.readOnly {
 		return err
 	}
 	return unix.MountSetattr(s.tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})

@@ -62,7 +62,8 @@ func startInit(spec agentproto.Container) (*child, error) {
 		unix.Close(stderr)
 		return nil, err
 	}
-	init, err := startChild("/proc/self/exe", []string{initName, imageDir(spec.Slot), containerDir(spec.ID)}, &syscall.ProcAttr{
+	args := []string{initName, imageDir(spec.Slot), containerDir(spec.ID)}
+	init, err := startChild("/proc/self/exe", args, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=1", "GOGC=off"},
 		Files: []uintptr{uintptr(null), uintptr(null), uintptr(stderr)},
 		Sys:   &syscall.SysProcAttr{Cloneflags: containerNamespaces, Setsid: true},

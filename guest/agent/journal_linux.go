@@ -36,7 +36,7 @@ func parseEvent(data []byte) (e event, rest []byte, err error) {
 		return e, nil, errBadEvent
 	}
 	e.mask, e.thread = order.Uint64(data[8:]), order.Uint32(data[20:])
-	// A record has a 4-byte header, an 8-byte file system id, the handle's size and type, the handle, and then any name.
+	// A record has a 4-byte header, an 8-byte file system id, the handle's size and type, the handle, then any name.
 	const handleSizeAt, handleAt, nameAt = 12, 20, 28
 	for records := data[unix.FAN_EVENT_METADATA_LEN:size]; len(records) > 0; {
 		if len(records) < nameAt {
@@ -80,7 +80,7 @@ func newJournal() *journal {
 }
 
 func (j *journal) add(e event) {
-	// A rename does not say whether it replaced a file. If it did, the next event is the drop in that file's link count.
+	// A rename does not say whether it replaced a file. If it did, the next event is a drop in that file's link count.
 	if rename, ok := j.renames[e.thread]; ok {
 		delete(j.renames, e.thread)
 		if e.mask&unix.FAN_ATTRIB != 0 && e.at == (place{}) && e.file != rename.file {

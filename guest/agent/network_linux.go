@@ -36,9 +36,10 @@ func configureNetwork() error {
 	if err != nil {
 		return err
 	}
+	address := net.IPNet{IP: net.ParseIP(netrule.GuestAddr), Mask: net.CIDRMask(24, 32)}
 	return errors.Join(
 		netlink.LinkSetMTU(link, netrule.MTU),
-		netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(netrule.GuestAddr), Mask: net.CIDRMask(24, 32)}}),
+		netlink.AddrAdd(link, &netlink.Addr{IPNet: &address}),
 		netlink.LinkSetUp(link),
 		netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: net.ParseIP(netrule.GatewayAddr)}),
 	)

@@ -77,7 +77,9 @@ func loadRecords() ([]agentproto.ContainerState, error) {
 			return nil, err
 		}
 	}
-	slices.SortStableFunc(states, func(a, b agentproto.ContainerState) int { return cmp.Compare(a.Created.UnixNano, b.Created.UnixNano) })
+	slices.SortStableFunc(states, func(a, b agentproto.ContainerState) int {
+		return cmp.Compare(a.Created.UnixNano, b.Created.UnixNano)
+	})
 	return states, nil
 }
 
@@ -109,7 +111,8 @@ func (r *registry) start(_ *call, spec *agentproto.Container) error {
 		return fault.New(fault.Exists, "there is already a container %s", spec.ID)
 	}
 	if len(r.all()) >= agentproto.MaxContainers {
-		return fault.New(fault.Exhausted, "the sandbox has %d containers, which is the limit; remove some", agentproto.MaxContainers)
+		return fault.New(fault.Exhausted,
+			"the sandbox has %d containers, which is the limit; remove some", agentproto.MaxContainers)
 	}
 	if err := r.needImage(spec.Slot); err != nil {
 		return err
@@ -117,7 +120,8 @@ func (r *registry) start(_ *call, spec *agentproto.Container) error {
 	if err := makeLayers(spec); err != nil {
 		return err
 	}
-	c := newContainer(agentproto.ContainerState{Container: *spec, Created: agentproto.Clock{UnixNano: time.Now().UnixNano()}})
+	now := agentproto.Clock{UnixNano: time.Now().UnixNano()}
+	c := newContainer(agentproto.ContainerState{Container: *spec, Created: now})
 	if err := r.run(c); err != nil {
 		_ = os.RemoveAll(containerDir(spec.ID))
 		return err
@@ -209,7 +213,8 @@ func (r *registry) list() *agentproto.ContainerList {
 	var list agentproto.ContainerList
 	for _, c := range r.all() {
 		state := c.state()
-		state.Container = agentproto.Container{ID: state.ID, Image: state.Image[:min(len(state.Image), 1024)], Slot: state.Slot, Args: shorten(state.Args)}
+		image := state.Image[:min(len(state.Image), 1024)]
+		state.Container = agentproto.Container{ID: state.ID, Image: image, Slot: state.Slot, Args: shorten(state.Args)}
 		list.Containers = append(list.Containers, state)
 	}
 	return &list
@@ -231,7 +236,8 @@ func shorten(args []string) []string {
 func (r *registry) findOther(id string) (*container, error) {
 	c, err := r.find(id)
 	if err == nil && c.spec.ID == agentproto.MainContainer {
-		err = fault.New(fault.Invalid, "the main container lasts as long as its sandbox; stop or remove the sandbox instead")
+		err = fault.New(fault.Invalid,
+			"the main container lasts as long as its sandbox; stop or remove the sandbox instead")
 	}
 	return c, cmp.Or(r.usable(), err)
 }

@@ -38,7 +38,8 @@ func (a *agent) listen() error {
 	if err != nil {
 		return os.NewSyscallError("opening a vsock", err)
 	}
-	if err := errors.Join(unix.Bind(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: agentproto.Port}), unix.Listen(fd, 4096)); err != nil {
+	address := &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: agentproto.Port}
+	if err := errors.Join(unix.Bind(fd, address), unix.Listen(fd, 4096)); err != nil {
 		return fmt.Errorf("listening on vsock: %w", err)
 	}
 	listener, err := os.NewFile(uintptr(fd), "vsock").SyscallConn()
@@ -153,8 +154,8 @@ func (a *agent) dispatch(c *call) error {
 		a.tracker.stop()
 		return nil
 	}
-	return fault.New(fault.Incompatible,
-		"this sandbox's guest agent is too old for request %d; stop and start the sandbox to give it the current one", c.header.Op)
+	return fault.New(fault.Incompatible, "this sandbox's guest agent is too old for request %d; "+
+		"stop and start the sandbox to give it the current one", c.header.Op)
 }
 
 // with decodes a request's message for its handler.

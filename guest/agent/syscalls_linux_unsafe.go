@@ -18,7 +18,8 @@ func reseed(random int, entropy string) error {
 	pool.size = int32(copy(pool.data[:], entropy))
 	pool.bits = pool.size * 8
 	// unsafe: x/sys has no wrapper for this ioctl. The kernel only reads pool, during the call.
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(random), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&pool))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(random), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&pool)))
+	if errno != 0 {
 		return os.NewSyscallError("adding entropy", errno)
 	}
 	return os.NewSyscallError("reseeding", unix.IoctlSetInt(random, unix.RNDRESEEDCRNG, 0))
@@ -30,7 +31,9 @@ func ignoreChildSignal() error {
 	var byDefault [4]uint64 // struct sigaction with SIG_DFL
 	const maskSize = 8
 	// unsafe: x/sys has no sigaction. The kernel only reads byDefault, during the call.
-	if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGCHLD), uintptr(unsafe.Pointer(&byDefault)), 0, maskSize, 0, 0); errno != 0 {
+	_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION,
+		uintptr(unix.SIGCHLD), uintptr(unsafe.Pointer(&byDefault)), 0, maskSize, 0, 0)
+	if errno != 0 {
 		return os.NewSyscallError("rt_sigaction", errno)
 	}
 	return nil
@@ -40,8 +43,10 @@ func addPartition(disk *os.File, number int, start, length int64) error {
 	partition := &unix.BlkpgPartition{Start: start, Length: length, Pno: int32(number)}
 	// unsafe: x/sys has no wrapper for BLKPG, whose argument points at a second struct. Data is a real pointer, so it
 	// keeps partition alive and in place for the call.
-	request := unix.BlkpgIoctlArg{Op: unix.BLKPG_ADD_PARTITION, Datalen: int32(unsafe.Sizeof(*partition)), Data: (*byte)(unsafe.Pointer(partition))}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, disk.Fd(), unix.BLKPG, uintptr(unsafe.Pointer(&request))); errno != 0 {
+	request := unix.BlkpgIoctlArg{Op: unix.BLKPG_ADD_PARTITION, Datalen: int32(unsafe.Sizeof(*partition))}
+	request.Data = (*byte)(unsafe.Pointer(partition))
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, disk.Fd(), unix.BLKPG, uintptr(unsafe.Pointer(&request)))
+	if errno != 0 {
 		return errno
 	}
 	return nil

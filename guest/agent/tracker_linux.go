@@ -30,12 +30,13 @@ type recording struct {
 
 func (t *tracker) start() {
 	const (
+		flags  = unix.FAN_CLASS_NOTIF | unix.FAN_CLOEXEC | unix.FAN_NONBLOCK
 		report = unix.FAN_REPORT_DFID_NAME_TARGET | unix.FAN_REPORT_TID
-		events = unix.FAN_CREATE | unix.FAN_DELETE | unix.FAN_RENAME | unix.FAN_MOVE_SELF | unix.FAN_MODIFY | unix.FAN_ATTRIB |
-			unix.FAN_CLOSE_WRITE | unix.FAN_ONDIR
+		events = unix.FAN_CREATE | unix.FAN_DELETE | unix.FAN_RENAME | unix.FAN_MOVE_SELF | unix.FAN_MODIFY |
+			unix.FAN_ATTRIB | unix.FAN_CLOSE_WRITE | unix.FAN_ONDIR
 	)
 	r := &recording{}
-	if r.fd, r.err = unix.FanotifyInit(unix.FAN_CLASS_NOTIF|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK|report, unix.O_RDONLY); r.err == nil {
+	if r.fd, r.err = unix.FanotifyInit(flags|report, unix.O_RDONLY); r.err == nil {
 		r.err = unix.FanotifyMark(r.fd, unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM, events, unix.AT_FDCWD, workspaceDir)
 	}
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &r.since) // the clock that file times come from

@@ -71,7 +71,8 @@ func newIdentity() (*identity, error) {
 	}
 	err = errors.Join(
 		os.WriteFile(etcDir+"/resolv.conf", []byte("nameserver "+netrule.GatewayAddr+"\n"), 0o644),
-		os.WriteFile(etcDir+"/hosts", []byte("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"+netrule.HostAddr+"\t"+netrule.HostName+"\n"), 0o644),
+		os.WriteFile(etcDir+"/hosts", []byte("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"+
+			netrule.HostAddr+"\t"+netrule.HostName+"\n"), 0o644),
 	)
 	if err != nil {
 		return nil, err

@@ -24,7 +24,8 @@ import (
 const (
 	// Cmdline is what the agent wants on the kernel's command line. The guest gets huge pages only on request, because
 	// clearing one would make a fork copy 2 MiB for a single write.
-	Cmdline = "audit=0 lsm=landlock cryptomgr.notests rcupdate.rcu_expedited=1 transparent_hugepage=madvise " + agentproto.GuestFlag
+	Cmdline = "audit=0 lsm=landlock cryptomgr.notests rcupdate.rcu_expedited=1 transparent_hugepage=madvise " +
+		agentproto.GuestFlag
 
 	// MainContainer is the container that an empty id stands for.
 	MainContainer = agentproto.MainContainer
@@ -95,8 +96,8 @@ func (c *Client) Ready(ctx context.Context) (Info, error) {
 		err = l.run(ctx, exchange{op: agentproto.OpHello, reply: &hello})
 		switch {
 		case err == nil && hello.Protocol != agentproto.Version:
-			return Info{}, fault.New(fault.Incompatible, "the guest agent speaks protocol %d and this kosa8 speaks %d; use a guest bundle of the same release",
-				hello.Protocol, agentproto.Version)
+			return Info{}, fault.New(fault.Incompatible, "the guest agent speaks protocol %d and this kosa8 "+
+				"speaks %d; use a guest bundle of the same release", hello.Protocol, agentproto.Version)
 		case err == nil:
 			return Info{Protocol: hello.Protocol, Kernel: printable(hello.Kernel)}, nil
 		case l.heard:

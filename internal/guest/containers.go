@@ -35,7 +35,8 @@ func (c *Client) Containers(ctx context.Context) ([]ContainerStatus, error) {
 // KillContainer sends a signal, in Linux's numbering, to every process of a container other than the main one. With
 // SIGKILL it returns once the container has exited.
 func (c *Client) KillContainer(ctx context.Context, id string, sig syscall.Signal) error {
-	return c.call(ctx, exchange{op: agentproto.OpKillContainer, request: &agentproto.Kill{Container: id, Signal: int(sig)}})
+	request := agentproto.Kill{Container: id, Signal: int(sig)}
+	return c.call(ctx, exchange{op: agentproto.OpKillContainer, request: &request})
 }
 
 // RemoveContainer kills a container other than the main one, and deletes its files and its log.
@@ -45,5 +46,6 @@ func (c *Client) RemoveContainer(ctx context.Context, id string) error {
 
 // Logs writes the last 4 to 8 MiB of a container's output. With follow it goes on until the container exits.
 func (c *Client) Logs(ctx context.Context, id string, follow bool, stdout, stderr io.Writer) error {
-	return c.call(ctx, exchange{op: agentproto.OpLogs, request: &agentproto.Logs{Container: id, Follow: follow}, data: stdout, stderr: stderr})
+	request := agentproto.Logs{Container: id, Follow: follow}
+	return c.call(ctx, exchange{op: agentproto.OpLogs, request: &request, data: stdout, stderr: stderr})
 }

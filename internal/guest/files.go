@@ -10,10 +10,12 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
+func target(id, path string) agentproto.Target { return agentproto.Target{Container: id, Path: path} }
+
 // ReadFile writes a regular file to w, whose error ends the call. Here and in the other file calls, a path is as the
 // container sees it, and a relative one starts at Workspace.
 func (c *Client) ReadFile(ctx context.Context, container, path string, w io.Writer) error {
-	return c.call(ctx, exchange{op: agentproto.OpReadFile, request: &agentproto.Target{Container: container, Path: path}, data: w})
+	return c.call(ctx, exchange{op: agentproto.OpReadFile, request: new(target(container, path)), data: w})
 }
 
 // WriteFile replaces a file in one step, and makes its missing parents. What is new belongs to the container's user.
@@ -22,14 +24,14 @@ func (c *Client) WriteFile(ctx context.Context, container, path string, mode fs.
 	if r == nil {
 		r = strings.NewReader("")
 	}
-	request := agentproto.WriteFile{Target: agentproto.Target{Container: container, Path: path}, Mode: mode}
+	request := agentproto.WriteFile{Target: target(container, path), Mode: mode}
 	return c.call(ctx, exchange{op: agentproto.OpWriteFile, request: &request, upload: r})
 }
 
 // Stat describes a file, following links.
 func (c *Client) Stat(ctx context.Context, container, path string) (FileInfo, error) {
 	var info FileInfo
-	err := c.call(ctx, exchange{op: agentproto.OpStat, request: &agentproto.Target{Container: container, Path: path}, reply: &info})
+	err := c.call(ctx, exchange{op: agentproto.OpStat, request: new(target(container, path)), reply: &info})
 	if err != nil {
 		return FileInfo{}, err
 	}
@@ -50,13 +52,13 @@ type CopyOptions struct {
 
 // CopyIn unpacks a tar archive at dst, keeping modes, links and times. The files belong to the container's user.
 func (c *Client) CopyIn(ctx context.Context, container, dst string, tar io.Reader, o CopyOptions) error {
-	request := agentproto.CopyIn{Target: agentproto.Target{Container: container, Path: dst}, Parents: o.Parents, Baseline: o.Baseline}
+	request := agentproto.CopyIn{Target: target(container, dst), Parents: o.Parents, Baseline: o.Baseline}
 	return c.call(ctx, exchange{op: agentproto.OpCopyIn, request: &request, upload: tar})
 }
 
 // CopyOut writes a tar archive of src, or of its contents if src ends in "/.". The guest chooses every byte of it.
 func (c *Client) CopyOut(ctx context.Context, container, src string, tar io.Writer) error {
-	return c.call(ctx, exchange{op: agentproto.OpCopyOut, request: &agentproto.Target{Container: container, Path: src}, data: tar})
+	return c.call(ctx, exchange{op: agentproto.OpCopyOut, request: new(target(container, src)), data: tar})
 }
 
 // Diff writes a stream of the differences between the folder that was copied with a baseline and that baseline. If
@@ -67,9 +69,10 @@ func (c *Client) Diff(ctx context.Context, o DiffOptions, w io.Writer) error {
 
 // Changes lists up to limit of the files in Workspace and the container's root that changed since a Wake with
 // TrackChanges. Those that git ignores come last. Its cost follows the number of changes, not of files.
-func (c *Client) Changes(ctx context.Context, container string, limit int) (changes []Change, truncated bool, err error) {
+func (c *Client) Changes(ctx context.Context, container string, limit int) (_ []Change, truncated bool, err error) {
 	var list agentproto.ChangeList
-	err = c.call(ctx, exchange{op: agentproto.OpChanges, request: &agentproto.ListChanges{Container: container, Limit: limit}, reply: &list})
+	request := agentproto.ListChanges{Container: container, Limit: limit}
+	err = c.call(ctx, exchange{op: agentproto.OpChanges, request: &request, reply: &list})
 	if err != nil {
 		return nil, false, err
 	}

@@ -89,7 +89,8 @@ func unexpected(err error) error {
 func (c *Conn) Send(kind Kind, m Message) error {
 	frame := Marshal(make([]byte, HeaderSize, 128), m)
 	if len(frame)-HeaderSize > MaxMessage {
-		return fault.New(fault.Invalid, "the arguments and environment take more than %d MiB; pass the data in a file", MaxMessage>>20)
+		return fault.New(fault.Invalid,
+			"the arguments and environment take more than %d MiB; pass the data in a file", MaxMessage>>20)
 	}
 	return c.write(kind, frame)
 }

@@ -84,7 +84,7 @@ type Container struct {
 	Image string // only for showing
 	Slot  int    // where the image is; see SlotOffset
 
-	// Env, User and Dir are the defaults for Args and for every command. Dir is made if missing, and is Workspace if empty.
+	// Env, User and Dir are the defaults for Args and for every command. Dir is made if missing; "" is Workspace.
 	Env       []string
 	User, Dir string
 

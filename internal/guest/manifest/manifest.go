@@ -55,8 +55,8 @@ func Read(dir string) (m Manifest, _ error) {
 	err = json.NewDecoder(io.LimitReader(f, maxManifest)).Decode(&m)
 	switch {
 	case m.Version > Version:
-		return m, fault.New(fault.Incompatible,
-			"the guest bundle in %s has version %d, and this kosa8 reads up to %d: upgrade kosa8", dir, m.Version, Version)
+		return m, fault.New(fault.Incompatible, "the guest bundle in %s has version %d, "+
+			"and this kosa8 reads up to %d: upgrade kosa8", dir, m.Version, Version)
 	case err != nil:
 		return m, damaged(dir, fmt.Errorf("%s: %w", FileName, err))
 	case m.Version < 1 || m.Digest != digestOf(m.Files):
@@ -93,8 +93,8 @@ func Verify(dir string) error {
 }
 
 func damaged(dir string, cause error) error {
-	return fault.New(fault.Corrupt,
-		"the guest bundle in %s is damaged: %w; install kosa8 again, or remove the folder and %s", dir, cause, remedy.Setup())
+	return fault.New(fault.Corrupt, "the guest bundle in %s is damaged: %w; "+
+		"install kosa8 again, or remove the folder and %s", dir, cause, remedy.Setup())
 }
 
 // Describe returns the manifest for the files in dir.

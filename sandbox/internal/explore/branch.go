@@ -111,10 +111,10 @@ func (b *branch) timedOut() error { return fault.New(fault.Timeout, "timed out a
 func (b *branch) runCommand(ctx context.Context) error {
 	o := &b.outcome
 	both, stdout, stderr := termtext.NewTail(tailSize), termtext.NewTail(tailSize), termtext.NewTail(tailSize)
-	stdoutLog, stderrLog := local.OpenLog(b.e.Log, o.Name, "stdout"), local.OpenLog(b.e.Log, o.Name, "stderr")
-	defer stdoutLog.Close(nil, b.e.warn)
-	defer stderrLog.Close(nil, b.e.warn)
-	exit, err := b.shell(ctx, b.Command, io.MultiWriter(both, stdout, stdoutLog), io.MultiWriter(both, stderr, stderrLog))
+	outLog, errLog := local.OpenLog(b.e.Log, o.Name, "stdout"), local.OpenLog(b.e.Log, o.Name, "stderr")
+	defer outLog.Close(nil, b.e.warn)
+	defer errLog.Close(nil, b.e.warn)
+	exit, err := b.shell(ctx, b.Command, io.MultiWriter(both, stdout, outLog), io.MultiWriter(both, stderr, errLog))
 	o.Output, o.StdoutTail, o.StderrTail = both.String(), stdout.String(), stderr.String()
 	if err != nil {
 		return err
@@ -188,7 +188,8 @@ func (b *branch) runScoreCommand(ctx context.Context) (float64, error) {
 	case exit.TimedOut:
 		return 0, b.timedOut()
 	case exit.Code != 0:
-		return 0, fmt.Errorf("the command exited with %d, and its errors end with %.200q", exit.Code, lastLine(stderr.String()))
+		return 0, fmt.Errorf("the command exited with %d, and its errors end with %.200q",
+			exit.Code, lastLine(stderr.String()))
 	}
 	return parseScore(stdout.String())
 }

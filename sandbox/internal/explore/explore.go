@@ -57,7 +57,8 @@ func checkCandidate(c types.Candidate) error {
 func Check(candidates []types.Candidate, o types.ExploreOptions) error {
 	switch {
 	case len(candidates) < 2 || len(candidates) > types.MaxChildren:
-		return fault.New(fault.Invalid, "explore needs from 2 to %d variants, and was given %d", types.MaxChildren, len(candidates))
+		return fault.New(fault.Invalid, "explore needs from 2 to %d variants, and was given %d",
+			types.MaxChildren, len(candidates))
 	case o.MaxConcurrency < 0:
 		return fault.New(fault.Invalid, "the concurrency is %d; it cannot be negative", o.MaxConcurrency)
 	case o.Score != nil && o.ScoreCommand != "":
@@ -84,7 +85,8 @@ type exploration struct {
 }
 
 // Run does the work of Sandbox.Explore, with input that has passed Check.
-func Run(ctx context.Context, host Host, candidates []types.Candidate, options types.ExploreOptions) (_ *types.ExploreResult, err error) {
+func Run(ctx context.Context, host Host, candidates []types.Candidate,
+	options types.ExploreOptions) (_ *types.ExploreResult, err error) {
 	options.MaxConcurrency = min(cmp.Or(options.MaxConcurrency, types.MaxChildren), len(candidates))
 	e := &exploration{ExploreOptions: options, host: host}
 	for i, c := range candidates {

@@ -279,7 +279,8 @@ func (l *List[S]) trim() {
 // free deletes a checkpoint that is no longer listed. The sandbox's record may still name it, which recovery ignores.
 func (l *List[S]) free(e *entry[S]) {
 	if e.saved != nil {
-		e.cancel(fault.New(fault.NotFound, "checkpoint %s was displaced by %d newer ones before it was saved", e.ID, Kept))
+		e.cancel(fault.New(fault.NotFound,
+			"checkpoint %s was displaced by %d newer ones before it was saved", e.ID, Kept))
 		<-e.saved
 	}
 	var none S

@@ -20,7 +20,8 @@ type controller struct {
 
 var (
 	unified = controller{"sys/fs/cgroup", "memory.current", "inactive_file ", []string{"memory.max", "memory.high"}}
-	legacy  = controller{"sys/fs/cgroup/memory", "memory.usage_in_bytes", "total_inactive_file ", []string{"memory.limit_in_bytes"}}
+	legacy  = controller{"sys/fs/cgroup/memory", "memory.usage_in_bytes", "total_inactive_file ",
+		[]string{"memory.limit_in_bytes"}}
 )
 
 // unlimited is below what cgroup v1 shows for no limit, and above any real one.

@@ -107,7 +107,8 @@ func Decode(what string, data []byte, into any) error {
 	switch {
 	case err != nil:
 	case head.Version > Version:
-		return fault.New(fault.Incompatible, "%s has version %d, and this kosa8 reads up to %d; upgrade kosa8", what, head.Version, Version)
+		return fault.New(fault.Incompatible, "%s has version %d, and this kosa8 reads up to %d; upgrade kosa8",
+			what, head.Version, Version)
 	case head.Version < 1:
 		err = errors.New("it has no version")
 	default:

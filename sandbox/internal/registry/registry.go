@@ -106,9 +106,8 @@ var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 // CheckName refuses a name that a sandbox or snapshot cannot have.
 func CheckName(kind, name string) error {
 	if len(name) > maxName || !namePattern.MatchString(name) {
-		return fault.New(fault.Invalid,
-			"%.120q is not a valid %s name: use up to %d letters, digits, dots, dashes and underscores, starting with a letter or digit",
-			name, kind, maxName)
+		return fault.New(fault.Invalid, "%.120q is not a valid %s name: use up to %d letters, digits, dots, "+
+			"dashes and underscores, starting with a letter or digit", name, kind, maxName)
 	}
 	return nil
 }
@@ -134,7 +133,8 @@ func Exactly(names ...string) Namer {
 				return nil, err
 			}
 			if taken(name) {
-				return nil, fault.New(fault.Exists, "a sandbox named %s exists already; remove it or choose another name", name)
+				return nil, fault.New(fault.Exists,
+					"a sandbox named %s exists already; remove it or choose another name", name)
 			}
 		}
 		return names, nil
