@@ -61,7 +61,9 @@ func TestVMFullDiskHarmsNothing(t *testing.T) {
 	sh(t, s, "sync")
 	allowed := holdings{}
 	if inFileMemory() {
+		// Only memory may grow: each of the four attempts that copy the machine can leave it on a new layer.
 		allowed = afterForks(4, 0)
+		allowed["open disk layers"], allowed["disk files"] = 0, 0
 	}
 	unchanged := wantNoGrowth(t, m, allowed)
 	fill(0)

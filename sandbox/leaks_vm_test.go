@@ -25,11 +25,8 @@ var holdingsSlack = holdings{"own threads": 24, "mappings": 96, "heap bytes": 8 
 func measureHoldings(t *testing.T, m *Manager) holdings {
 	t.Helper()
 	settle(t, m)
-	runtime.GC()
-	runtime.GC() // the second one empties pools
-	var heap runtime.MemStats
-	runtime.ReadMemStats(&heap)
-	h := holdings{"goroutines": int64(runtime.NumGoroutine()), "heap bytes": int64(heap.HeapAlloc)}
+	runtime.GC() // with the one in liveHeap, this empties pools
+	h := holdings{"heap bytes": int64(liveHeap()), "goroutines": int64(runtime.NumGoroutine())}
 	for _, entry := range get(os.ReadDir(m.path(disksDir)))(t) {
 		var stat syscall.Stat_t
 		if syscall.Lstat(m.path(disksDir, entry.Name()), &stat) == nil {
@@ -60,6 +57,13 @@ func measureHoldings(t *testing.T, m *Manager) holdings {
 		h["helper descriptors"] += int64(len(descriptors))
 	}
 	return h
+}
+
+func liveHeap() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
 }
 
 // wantHoldings waits, because goroutines and descriptors go a moment after what they served.

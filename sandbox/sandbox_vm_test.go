@@ -113,6 +113,7 @@ func TestVMFailedForkLeavesNothing(t *testing.T) {
 	ctx, m := t.Context(), manager(t)
 	parent := create(t, "web", Config{})
 	startCounter(t, parent)
+	// The fork fails only after the parent has been copied, so the parent keeps what any one fork leaves it.
 	unchanged := wantNoGrowth(t, m, afterForks(1, 1<<20))
 	// With the folder away, the children are alive by the time their records cannot be written.
 	records := m.path(recordsDir)

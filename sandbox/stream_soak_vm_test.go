@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"io"
 	"math/rand/v2"
-	"runtime"
 	"testing"
 )
 
@@ -14,13 +13,6 @@ import (
 type heapWatch struct {
 	step, seen int64
 	peak       uint64
-}
-
-func liveHeap() uint64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return stats.HeapAlloc
 }
 
 func (w *heapWatch) Write(data []byte) (int, error) {
