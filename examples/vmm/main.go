@@ -1,57 +1,51 @@
-//go:build linux
-
-// Vmm boots a kernel with an initramfs that it makes, forks the machine, and talks to each copy.
-//
-//	CGO_ENABLED=0 go run ./examples/vmm KERNEL [MODULE.ko...]
-//
-// The modules are those that the kernel needs for virtio-mmio and vsock, uncompressed and in load order.
+// Vmm boots the guest bundle, forks the machine, and runs a command in each copy.
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log"
 	"os"
-	"sync"
 
+	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/guest"
+	"github.com/kosa8-vmm/kosa8/guest/bundle"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 
 func main() {
-	if isGuest() {
-		log.Fatal(runGuest())
-	}
-	if len(os.Args) < 2 {
-		log.Fatal("usage: vmm KERNEL [MODULE.ko...]")
-	}
-	if err := run(context.Background(), os.Args[1], os.Args[2:], os.Stdout); err != nil {
+	if err := run(context.Background(), ".kosa8-disks", os.Stdout); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, kernel string, modules []string, out io.Writer) error {
-	initramfs, err := writeInitramfs(modules)
+func run(ctx context.Context, dir string, out io.Writer) error {
+	b, err := bundle.Find("")
 	if err != nil {
 		return err
 	}
-	defer os.Remove(initramfs)
-
-	ready := make(chan struct{})
-	console := &bellWatch{ring: sync.OnceFunc(func() { close(ready) })}
-	parent, err := vmm.Boot(ctx, vmm.Config{Kernel: kernel, Initramfs: initramfs, Cmdline: cmdline, Console: console})
+	store, err := cow.OpenDiskStore(dir)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	data, err := store.New(1 << 30)
+	if err != nil {
+		return err
+	}
+	config := vmm.Config{Kernel: b.Kernel(), Initramfs: b.Initramfs(), Cmdline: guest.Cmdline}
+	if config.Disks, err = guest.Disks(ctx, b, data); err != nil {
+		return err
+	}
+	parent, err := vmm.Boot(ctx, config)
 	if err != nil {
 		return err
 	}
 	defer parent.Close()
-	select {
-	case <-ready:
-	case <-parent.Done():
-		return parent.Err()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := guest.NewClient(parent.Dial).Start(ctx); err != nil {
+		return err
 	}
 	if err := add(ctx, parent, 100, out); err != nil {
 		return err
@@ -67,30 +61,9 @@ func run(ctx context.Context, kernel string, modules []string, out io.Writer) er
 	return errors.Join(add(ctx, children[0], 1, out), add(ctx, children[1], 2, out), add(ctx, parent, 3, out))
 }
 
-// add has the guest add n to a total in its memory, and prints the new total.
+// add has the guest add n to a total in a file, and print the new total.
 func add(ctx context.Context, machine *vmm.Machine, n int, out io.Writer) error {
-	conn, err := machine.Dial(ctx, port)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if _, err := fmt.Fprintln(conn, n); err != nil {
-		return err
-	}
-	var total int
-	if _, err := fmt.Fscanln(conn, &total); err != nil {
-		return err
-	}
-	_, err = fmt.Fprintln(out, "total:", total)
+	script := fmt.Sprintf(`touch total; sum=$(($(cat total) + %d)); echo $sum >total; echo "total: $sum"`, n)
+	_, err := guest.NewClient(machine.Dial).Exec(ctx, guest.Command{Args: []string{"sh", "-c", script}, Stdout: out})
 	return err
-}
-
-// A bellWatch is a console that waits for the guest to ring the terminal's bell.
-type bellWatch struct{ ring func() }
-
-func (w *bellWatch) Write(text []byte) (int, error) {
-	if bytes.ContainsRune(text, '\a') {
-		w.ring()
-	}
-	return len(text), nil
 }
