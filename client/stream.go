@@ -1,7 +1,6 @@
 package client
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -151,15 +150,9 @@ func from(r io.Reader) producer {
 	}
 }
 
-// pack sends a host path as a tar archive, and gathers its small writes.
+// pack sends a host path as a tar archive.
 func pack(path string) producer {
-	return func(w io.Writer) error {
-		buffer := bufio.NewWriterSize(w, inputBuffer)
-		if err := workspace.Pack(buffer, path); err != nil {
-			return err
-		}
-		return buffer.Flush()
-	}
+	return func(w io.Writer) error { return workspace.Pack(w, path) }
 }
 
 // wait receives to the end, and closes the stream.
