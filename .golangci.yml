@@ -9,4 +9,10 @@ linters:
     # Close on a read path and writes to a terminal have no useful failure to report.
     presets: [std-error-handling]
 formatters:
-  enable: [gofmt]
+  enable: [gofmt, golines]
+  settings:
+    golines:
+      max-len: 120
+      tab-len: 4
+      shorten-comments: true
+      reformat-tags: false

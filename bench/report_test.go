@@ -33,10 +33,16 @@ func TestReportJudgesTargetsAndWritesEveryForm(t *testing.T) {
 		data, _ := os.ReadFile(filepath.Join(dir, name))
 		return string(data)
 	}
-	if want := "BenchmarkKosa8/linux/create/first-output 1 40000000.000 ns/op\n"; !strings.Contains(read("benchstat.txt"), want) {
+	if want := "BenchmarkKosa8/linux/create/first-output 1 40000000.000 ns/op\n"; !strings.Contains(
+		read("benchstat.txt"),
+		want,
+	) {
 		t.Errorf("benchstat's input lacks %q", want)
 	}
-	if svg := read("linux.svg"); xml.Unmarshal([]byte(svg), new(struct{})) != nil || strings.Contains(svg, "%!") || !strings.Contains(svg, ">50.0<") || read("bare.svg") != "" {
+	if svg := read(
+		"linux.svg",
+	); xml.Unmarshal([]byte(svg), new(struct{})) != nil || strings.Contains(svg, "%!") || !strings.Contains(svg, ">50.0<") ||
+		read("bare.svg") != "" {
 		t.Errorf("the plot is wrong, or there is one without figures:\n%s", svg)
 	}
 }

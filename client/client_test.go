@@ -42,13 +42,19 @@ func TestErrorsAreThoseOfPackageSandbox(t *testing.T) {
 		same(c.Sandbox(name).Stop(ctx), second(m.Get(name)))
 		same(second(c.Sandbox(name).Exec(ctx, client.Shell("true"))), second(m.Get(name)))
 	}
-	same(second(c.Restore(ctx, "ghost", "web", client.RestoreOptions{})), second(m.Restore(ctx, "ghost", "web", client.RestoreOptions{})))
+	same(
+		second(c.Restore(ctx, "ghost", "web", client.RestoreOptions{})),
+		second(m.Restore(ctx, "ghost", "web", client.RestoreOptions{})),
+	)
 	same(c.RemoveSnapshot(ctx, "ghost"), m.RemoveSnapshot("ghost"))
 	same(c.ExportSnapshot(ctx, "ghost", io.Discard), m.ExportSnapshot(ctx, "ghost", io.Discard))
 	same(second(c.ImportSnapshot(ctx, new(endless), "zeros")), second(m.ImportSnapshot(ctx, new(endless), "zeros")))
 	same(c.RemoveImage(ctx, "ghost"), m.RemoveImage("ghost"))
 	for _, ref := range []string{"", "No Such Ref", "oci:missing"} {
-		same(second(c.PullImage(ctx, ref, client.RegistryOptions{})), second(m.PullImage(ctx, ref, client.RegistryOptions{})))
+		same(
+			second(c.PullImage(ctx, ref, client.RegistryOptions{})),
+			second(m.PullImage(ctx, ref, client.RegistryOptions{})),
+		)
 	}
 
 	ghost, out := c.Sandbox("ghost"), filepath.Join(t.TempDir(), "out")
@@ -61,7 +67,12 @@ func TestRequestsThatCannotBeSent(t *testing.T) {
 	ctx, ghost := t.Context(), serve(t, daemon.Options{}).Sandbox("ghost")
 	refused(t, second(ghost.Exec(ctx, client.Shell("rm caf\xe9"))), "invalid_argument", "UTF-8")
 	refused(t, second(ghost.Exec(ctx, client.Shell(`echo \ufffd `+"\ufffd"))), "not_found", "ghost")
-	refused(t, second(ghost.Exec(ctx, client.Shell(strings.Repeat("x", wire.MaxRequest)))), "resource_exhausted", "16MiB")
+	refused(
+		t,
+		second(ghost.Exec(ctx, client.Shell(strings.Repeat("x", wire.MaxRequest)))),
+		"resource_exhausted",
+		"16MiB",
+	)
 }
 
 func TestLocalFailuresKeepTheirCause(t *testing.T) {
@@ -84,7 +95,11 @@ func TestLocalFailuresKeepTheirCause(t *testing.T) {
 
 func TestHostForms(t *testing.T) {
 	home := t.TempDir()
-	listen := get(serve(t, daemon.Options{Home: home, Listen: "127.0.0.1:0", Token: testToken}).Status(t.Context()))(t).Listen
+	listen := get(
+		serve(t, daemon.Options{Home: home, Listen: "127.0.0.1:0", Token: testToken}).Status(t.Context()),
+	)(
+		t,
+	).Listen
 	for _, host := range []string{listen, listen + "/", strings.TrimPrefix(listen, "http://"), "unix://" + filepath.Join(home, "daemon.sock")} {
 		c := get(client.New(client.Options{Host: host, Token: testToken + "\n"}))(t)
 		get(c.List(t.Context()))(t)
@@ -115,19 +130,41 @@ func TestTLS(t *testing.T) {
 		must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
 		return path
 	}
-	cert, key := write("CERTIFICATE", certificate.Certificate[0]), write("PRIVATE KEY", get(x509.MarshalPKCS8PrivateKey(certificate.PrivateKey))(t))
-	listen := get(serve(t, daemon.Options{Listen: "127.0.0.1:0", Token: testToken, TLSCert: cert, TLSKey: key}).Status(t.Context()))(t).Listen
+	cert, key := write(
+		"CERTIFICATE",
+		certificate.Certificate[0],
+	), write(
+		"PRIVATE KEY",
+		get(x509.MarshalPKCS8PrivateKey(certificate.PrivateKey))(t),
+	)
+	listen := get(
+		serve(
+			t,
+			daemon.Options{Listen: "127.0.0.1:0", Token: testToken, TLSCert: cert, TLSKey: key},
+		).Status(t.Context()),
+	)(
+		t,
+	).Listen
 	connect := func(host, token, ca string) *client.Client {
 		return get(client.New(client.Options{Host: host, Token: token, CACert: ca}))(t)
 	}
 
 	ref := noisyImage(t)
-	if stored := get(connect(listen, testToken, cert).PullImage(t.Context(), ref, client.RegistryOptions{}))(t); stored.Size < noiseSize {
+	if stored := get(
+		connect(listen, testToken, cert).PullImage(t.Context(), ref, client.RegistryOptions{}),
+	)(
+		t,
+	); stored.Size < noiseSize {
 		t.Errorf("stored %+v", stored)
 	}
 	refused(t, second(connect(listen, "wrong", cert).List(t.Context())), "unauthorized", "")
 	refused(t, second(connect(listen, testToken, "").List(t.Context())), "unavailable", "KOSA8_CA_CERT")
-	refused(t, second(connect(strings.Replace(listen, "https", "http", 1), testToken, "").List(t.Context())), "unavailable", "")
+	refused(
+		t,
+		second(connect(strings.Replace(listen, "https", "http", 1), testToken, "").List(t.Context())),
+		"unavailable",
+		"",
+	)
 	refused(t, second(client.New(client.Options{Host: listen, CACert: key})), "invalid_argument", "no PEM certificate")
 }
 
@@ -144,7 +181,11 @@ func TestLaterDaemon(t *testing.T) {
 			fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\n\r\n")
 			frames := wire.NewConn(buffered, conn, wire.MaxRequest)
 			_, _, _ = frames.Receive()
-			_ = errors.Join(frames.Send('!', []byte("new")), frames.Send(wire.KindStarted, nil), frames.Send(wire.KindOutput, []byte("hi")))
+			_ = errors.Join(
+				frames.Send('!', []byte("new")),
+				frames.Send(wire.KindStarted, nil),
+				frames.Send(wire.KindOutput, []byte("hi")),
+			)
 			if strings.Contains(r.URL.Path, "web") {
 				_ = frames.Send(wire.KindResult, []byte(`{"exit_code":7,"joules":2}`))
 			}
@@ -156,20 +197,30 @@ func TestLaterDaemon(t *testing.T) {
 	}))
 	defer later.Close()
 	var notices []string
-	ctx, c := t.Context(), get(client.New(client.Options{Host: later.URL, Notice: func(text string) { notices = append(notices, text) }}))(t)
+	ctx, c := t.Context(), get(
+		client.New(client.Options{Host: later.URL, Notice: func(text string) { notices = append(notices, text) }}),
+	)(
+		t,
+	)
 
 	if list := get(c.List(ctx))(t); len(list) != 1 || list[0].Name != "web" {
 		t.Errorf("listed %+v", list)
 	}
 	var out transcript
-	if exit := get(c.Sandbox("web").Exec(ctx, client.Command{Stdout: &out}))(t); exit.Code != 7 || out.String() != "hi" {
+	if exit := get(
+		c.Sandbox("web").Exec(ctx, client.Command{Stdout: &out}),
+	)(
+		t,
+	); exit.Code != 7 ||
+		out.String() != "hi" {
 		t.Errorf("got %+v and %q", exit, &out)
 	}
 	refused(t, second(c.Sandbox("web").Exec(ctx, client.Command{Stdout: broken{}})), "internal", errBroken.Error())
 	refused(t, second(c.Sandbox("crash").Exec(ctx, client.Command{})), "unavailable", "lost the connection")
 	refused(t, second(c.Prune(ctx, client.PruneOptions{})), "over_budget", "no")
 	refused(t, second(c.Images(ctx)), "unavailable", "not a kosa8 daemon")
-	if len(notices) != 1 || !strings.Contains(notices[0], "99.0.0") || !strings.Contains(notices[0], "kosa8 daemon stop") {
+	if len(notices) != 1 || !strings.Contains(notices[0], "99.0.0") ||
+		!strings.Contains(notices[0], "kosa8 daemon stop") {
 		t.Errorf("the notices are %q", notices)
 	}
 }

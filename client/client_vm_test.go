@@ -51,10 +51,24 @@ func TestVMClient(t *testing.T) {
 		name string
 		run  func(*testing.T)
 	}{
-		{"Exec", f.testExec}, {"Streams", f.testStreams}, {"Terminal", f.testTerminal}, {"Containers", f.testContainers},
-		{"Plain", f.testPlain}, {"Files", f.testFiles}, {"Explore", f.testExplore}, {"ExploreFailures", f.testExploreFailures},
-		{"CanceledExplore", f.testCanceledExplore}, {"KilledClient", f.testKilledClient},
-		{"Lifecycle", f.testLifecycle}, {"Snapshots", f.testSnapshots},
+		{
+			"Exec",
+			f.testExec,
+		},
+		{"Streams", f.testStreams},
+		{"Terminal", f.testTerminal},
+		{"Containers", f.testContainers},
+		{
+			"Plain",
+			f.testPlain,
+		},
+		{"Files", f.testFiles},
+		{"Explore", f.testExplore},
+		{"ExploreFailures", f.testExploreFailures},
+		{"CanceledExplore", f.testCanceledExplore},
+		{"KilledClient", f.testKilledClient},
+		{"Lifecycle", f.testLifecycle},
+		{"Snapshots", f.testSnapshots},
 	}
 	for _, step := range steps {
 		t.Run(step.name, func(t *testing.T) {
@@ -104,10 +118,15 @@ func (f *fixture) expectSandboxes(t *testing.T, want ...string) {
 // plain makes a request as curl would.
 func (f *fixture) plain(t *testing.T, method, path, body string) string {
 	t.Helper()
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return wire.DialSocket(ctx, filepath.Join(f.options.Home, wire.SocketName))
-	}}
-	response, err := transport.RoundTrip(get(http.NewRequestWithContext(t.Context(), method, "http://localhost"+path, strings.NewReader(body)))(t))
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return wire.DialSocket(ctx, filepath.Join(f.options.Home, wire.SocketName))
+		},
+	}
+	response, err := transport.RoundTrip(
+		get(http.NewRequestWithContext(t.Context(), method, "http://localhost"+path, strings.NewReader(body)))(t),
+	)
 	must(t, err)
 	defer response.Body.Close()
 	return string(get(io.ReadAll(response.Body))(t))
@@ -115,8 +134,15 @@ func (f *fixture) plain(t *testing.T, method, path, body string) string {
 
 func (f *fixture) testPlain(t *testing.T) {
 	var result map[string]any
-	must(t, json.Unmarshal([]byte(f.plain(t, http.MethodPost, "/v1/sandboxes/web/exec", `{"args":["sh","-c","echo out; exit 4"]}`)), &result))
-	if result["exit_code"] != 4.0 || result["stdout"] != "out\n" || result["stderr"] != "" || result["truncated"] != false {
+	must(
+		t,
+		json.Unmarshal(
+			[]byte(f.plain(t, http.MethodPost, "/v1/sandboxes/web/exec", `{"args":["sh","-c","echo out; exit 4"]}`)),
+			&result,
+		),
+	)
+	if result["exit_code"] != 4.0 || result["stdout"] != "out\n" || result["stderr"] != "" ||
+		result["truncated"] != false {
 		t.Errorf("exec gave %v", result)
 	}
 	for _, c := range [][3]string{
@@ -135,10 +161,20 @@ func (f *fixture) testFiles(t *testing.T) {
 	ctx, host := t.Context(), t.TempDir()
 	data := noise(2*wire.Window + 1)
 	must(t, f.web.WriteFile(ctx, "/tmp/new/folders/data", bytes.NewReader(data), 0o640))
-	refused(t, f.web.WriteFile(ctx, "/tmp/new/folders/data", io.MultiReader(strings.NewReader("half"), broken{}), 0), "internal", errBroken.Error())
+	refused(
+		t,
+		f.web.WriteFile(ctx, "/tmp/new/folders/data", io.MultiReader(strings.NewReader("half"), broken{}), 0),
+		"internal",
+		errBroken.Error(),
+	)
 	var back bytes.Buffer
 	must(t, f.web.ReadFile(ctx, "/tmp/new/folders/data", &back))
-	if info := get(f.web.Stat(ctx, "/tmp/new/folders/data"))(t); !bytes.Equal(back.Bytes(), data) || info.Mode != 0o640 {
+	if info := get(
+		f.web.Stat(ctx, "/tmp/new/folders/data"),
+	)(
+		t,
+	); !bytes.Equal(back.Bytes(), data) ||
+		info.Mode != 0o640 {
 		t.Errorf("read %d bytes of %+v, and they differ", back.Len(), info)
 	}
 	refused(t, f.web.ReadFile(ctx, "/tmp/new/folders/data", broken{}), "internal", errBroken.Error())
@@ -158,14 +194,22 @@ func (f *fixture) testFiles(t *testing.T) {
 	want := []client.Change{{Path: "app.txt", Change: "modified"}}
 	var patch transcript
 	must(t, f.web.Patch(ctx, client.DiffOptions{}, &patch))
-	if got := get(f.web.Diff(ctx, client.DiffOptions{}))(t); !slices.Equal(got, want) || !strings.Contains(patch.String(), "-old\n+new\n") {
+	if got := get(
+		f.web.Diff(ctx, client.DiffOptions{}),
+	)(
+		t,
+	); !slices.Equal(got, want) ||
+		!strings.Contains(patch.String(), "-old\n+new\n") {
 		t.Errorf("the changes are %v, and the patch is:\n%s", got, &patch)
 	}
 	must(t, os.WriteFile(filepath.Join(host, "app.txt"), []byte("edited\n"), 0o644))
 	refused(t, second(f.web.Apply(ctx, host, client.ApplyOptions{})), "conflict", "app.txt")
 	for _, dryRun := range []bool{true, false} {
 		got := get(f.web.Apply(ctx, f.project, client.ApplyOptions{DryRun: dryRun}))(t)
-		if now := string(get(os.ReadFile(filepath.Join(f.project, "app.txt")))(t)); !slices.Equal(got, want) || dryRun != (now == "old\n") {
+		if now := string(
+			get(os.ReadFile(filepath.Join(f.project, "app.txt")))(t),
+		); !slices.Equal(got, want) ||
+			dryRun != (now == "old\n") {
 			t.Errorf("with DryRun %v, Apply gave %v and left %q", dryRun, got, now)
 		}
 	}
@@ -175,20 +219,39 @@ func (f *fixture) testLifecycle(t *testing.T) {
 	ctx := t.Context()
 	forked := get(f.web.Fork(ctx, client.ForkOptions{Prefix: "try", TTL: time.Minute * 30}))(t)
 	box := forked.Sandboxes[0].Sandbox
-	if info := get(box.Info(ctx))(t); info.Name != "try1" || info.Parent != "web" || time.Until(info.Expires) > 30*time.Minute || forked.DurationMS <= 0 {
+	if info := get(
+		box.Info(ctx),
+	)(
+		t,
+	); info.Name != "try1" || info.Parent != "web" || time.Until(info.Expires) > 30*time.Minute ||
+		forked.DurationMS <= 0 {
 		t.Errorf("the fork is %+v, and its child %+v", forked, info)
 	}
 	refused(t, box.Rename(ctx, "web"), "already_exists", "web")
 	must(t, box.Rename(ctx, "renamed"))
 	must(t, box.SetTTL(ctx, 0))
 	port := get(box.Publish(ctx, client.Port{Guest: 8080}))(t)
-	if d := get(box.Inspect(ctx))(t); d.Name != "renamed" || !d.Expires.IsZero() || port.Host == 0 || !slices.Contains(d.Ports, port) || d.Usage.Shared == 0 {
+	if d := get(
+		box.Inspect(ctx),
+	)(
+		t,
+	); d.Name != "renamed" || !d.Expires.IsZero() || port.Host == 0 || !slices.Contains(d.Ports, port) ||
+		d.Usage.Shared == 0 {
 		t.Errorf("after publishing %v, the details are %+v", port, d)
 	}
 
 	taken := get(box.Checkpoint(ctx, client.CheckpointOptions{Label: "clean"}))(t)
 	sh(t, box, ": >dirt")
-	if rewound, list := get(box.Rewind(ctx, "clean"))(t), get(box.Checkpoints(ctx))(t); rewound.ID != taken.ID || len(list) != 1 {
+	if rewound, list := get(
+		box.Rewind(ctx, "clean"),
+	)(
+		t,
+	), get(
+		box.Checkpoints(ctx),
+	)(
+		t,
+	); rewound.ID != taken.ID ||
+		len(list) != 1 {
 		t.Errorf("took %+v, rewound to %+v, and listed %+v", taken, rewound, list)
 	}
 	refused(t, second(box.Stat(ctx, "dirt")), "not_found", "dirt")
@@ -230,7 +293,12 @@ func (f *fixture) testSnapshots(t *testing.T) {
 	refused(t, second(f.PullSnapshot(ctx, ref, "third", client.RegistryOptions{})), "unauthorized", "")
 	get(f.PullSnapshot(ctx, ref, "third", registry))(t)
 	must(t, f.RemoveSnapshot(ctx, "second"))
-	if list := get(f.Snapshots(ctx))(t); len(list) != 2 || list[1].Name != "third" && list[0].Name != "third" || !stages["uploading"] || !stages["downloading"] {
+	if list := get(
+		f.Snapshots(ctx),
+	)(
+		t,
+	); len(list) != 2 || list[1].Name != "third" && list[0].Name != "third" || !stages["uploading"] ||
+		!stages["downloading"] {
 		t.Errorf("the snapshots are %+v, and the stages were %v", list, stages)
 	}
 	restored := get(f.Restore(ctx, "third", "", client.RestoreOptions{TTL: time.Hour}))(t)
@@ -256,7 +324,10 @@ func (f *fixture) testEveryRoute(t *testing.T) {
 		metrics = f.plain(t, http.MethodGet, wire.MetricsPath, "")
 		return strings.Contains(metrics, `{code="ok",route="pullImage"}`)
 	})
-	wanted := []string{`kosa8_sandboxes{state="running"} 1`, `kosa8_sandbox_memory_bytes{kind="private",sandbox="web"} `}
+	wanted := []string{
+		`kosa8_sandboxes{state="running"} 1`,
+		`kosa8_sandbox_memory_bytes{kind="private",sandbox="web"} `,
+	}
 	for _, route := range wire.Routes {
 		if route != wire.StopDaemon.Route {
 			wanted = append(wanted, fmt.Sprintf(`kosa8_requests_total{code="ok",route=%q}`, route.ID))
@@ -275,7 +346,9 @@ func (f *fixture) testEveryRoute(t *testing.T) {
 func (f *fixture) testStopSaves(t *testing.T) {
 	ctx := t.Context()
 	var out transcript
-	command := client.Shell("mkfifo /tmp/ask /tmp/answer; echo ready; read word </tmp/ask; echo $word again >/tmp/answer")
+	command := client.Shell(
+		"mkfifo /tmp/ask /tmp/answer; echo ready; read word </tmp/ask; echo $word again >/tmp/answer",
+	)
 	command.Stdout = &out
 	process := get(f.web.Spawn(ctx, command))(t)
 	ended := make(chan error)

@@ -19,7 +19,12 @@ import (
 )
 
 // spawn starts a command, and collects its output in the background.
-func spawn(ctx context.Context, t *testing.T, s *client.Sandbox, command client.Command) (*client.Process, *transcript) {
+func spawn(
+	ctx context.Context,
+	t *testing.T,
+	s *client.Sandbox,
+	command client.Command,
+) (*client.Process, *transcript) {
 	t.Helper()
 	out := new(transcript)
 	command.Stdout = out
@@ -32,13 +37,26 @@ func (f *fixture) testExec(t *testing.T) {
 	ctx := t.Context()
 	var stdout, stderr transcript
 	exit := get(f.web.Exec(ctx, client.Command{
-		Args: []string{"sh", "-c", `read line; echo "$line $A $PWD"; echo oops >&2; exit 3`}, Env: []string{"A=é"}, Dir: "/tmp",
-		Stdin: strings.NewReader("in\n"), Stdout: &stdout, Stderr: &stderr,
+		Args: []string{
+			"sh",
+			"-c",
+			`read line; echo "$line $A $PWD"; echo oops >&2; exit 3`,
+		},
+		Env:    []string{"A=é"},
+		Dir:    "/tmp",
+		Stdin:  strings.NewReader("in\n"),
+		Stdout: &stdout,
+		Stderr: &stderr,
 	}))(t)
 	if exit.Code != 3 || stdout.String() != "in é /tmp\n" || stderr.String() != "oops\n" {
 		t.Errorf("got %+v, %q and %q", exit, &stdout, &stderr)
 	}
-	if exit := get(f.web.Exec(ctx, client.Command{Args: []string{"sleep", "1000"}, Timeout: 50 * time.Millisecond}))(t); exit.Code != 124 || !exit.TimedOut {
+	if exit := get(
+		f.web.Exec(ctx, client.Command{Args: []string{"sleep", "1000"}, Timeout: 50 * time.Millisecond}),
+	)(
+		t,
+	); exit.Code != 124 ||
+		!exit.TimedOut {
 		t.Errorf("a timeout gave %+v", exit)
 	}
 	if exit := get(f.web.Exec(ctx, client.Command{Args: []string{"no-such-program"}}))(t); exit.Code != 127 {
@@ -52,7 +70,12 @@ func (f *fixture) testExec(t *testing.T) {
 	cancel()
 	refused(t, second(process.Wait()), "canceled", "")
 	expect(t, f.web, "kill -0 "+strings.TrimSpace(out.String())+" 2>/dev/null || echo gone", "gone")
-	refused(t, second(f.web.Exec(ctx, client.Command{Args: []string{"yes"}, Stdout: broken{}})), "internal", errBroken.Error())
+	refused(
+		t,
+		second(f.web.Exec(ctx, client.Command{Args: []string{"yes"}, Stdout: broken{}})),
+		"internal",
+		errBroken.Error(),
+	)
 }
 
 func (f *fixture) testStreams(t *testing.T) {
@@ -98,8 +121,12 @@ func (f *fixture) testTerminal(t *testing.T) {
 
 func (f *fixture) testContainers(t *testing.T) {
 	ctx := t.Context()
-	ref := testimage.Build(t, "oci-archive:"+vmtest.Bundle(t).BuiltinImage(), image.Config{Cmd: []string{"sh", "-c", "cat /motd; echo warning >&2; exec sleep 1000"}},
-		[]testimage.File{{Header: tar.Header{Name: "motd"}, Body: "from the image\n"}})
+	ref := testimage.Build(
+		t,
+		"oci-archive:"+vmtest.Bundle(t).BuiltinImage(),
+		image.Config{Cmd: []string{"sh", "-c", "cat /motd; echo warning >&2; exec sleep 1000"}},
+		[]testimage.File{{Header: tar.Header{Name: "motd"}, Body: "from the image\n"}},
+	)
 	id := get(f.web.Exec(ctx, client.Command{Image: ref, Detach: true}))(t).ID
 	if list := get(f.web.Containers(ctx))(t); len(list) != 2 || list[1].ID != id || list[1].Image != ref {
 		t.Errorf("started %s, and listed %+v", id, list)

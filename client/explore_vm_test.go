@@ -26,7 +26,12 @@ func (f *fixture) testExplore(t *testing.T) {
 	type fix struct{ lines int }
 	logs, events := map[string]*transcript{}, map[string]int{}
 	result := get(f.web.Explore(t.Context(), []client.Candidate{
-		{Label: "shell", Command: "cat note; echo $A $B >&2", Env: []string{"B=2"}, Files: []client.File{{Path: "note", Data: []byte("given\n")}}},
+		{
+			Label:   "shell",
+			Command: "cat note; echo $A $B >&2",
+			Env:     []string{"B=2"},
+			Files:   []client.File{{Path: "note", Data: []byte("given\n")}},
+		},
 		{Label: "function", Func: func(ctx context.Context, branch *client.Sandbox) (any, error) {
 			return fix{5}, branch.WriteFile(ctx, "src/fix.txt", strings.NewReader("fixed\n"), 0)
 		}},
@@ -68,7 +73,12 @@ func (f *fixture) testExplore(t *testing.T) {
 		t.Errorf("the warnings are %q", result.Warnings)
 	}
 	f.expectSandboxes(t, "web", best.Name)
-	if expires := get(result.Sandbox.Info(t.Context()))(t).Expires; expires.IsZero() || time.Until(expires) > 20*time.Minute {
+	if expires := get(
+		result.Sandbox.Info(t.Context()),
+	)(
+		t,
+	).Expires; expires.IsZero() ||
+		time.Until(expires) > 20*time.Minute {
 		t.Errorf("the winner expires at %v", expires)
 	}
 	expect(t, result.Sandbox, "cat src/fix.txt", "fixed")
@@ -76,7 +86,12 @@ func (f *fixture) testExplore(t *testing.T) {
 }
 
 func (f *fixture) testExploreFailures(t *testing.T) {
-	refused(t, second(f.web.Explore(t.Context(), []client.Candidate{{Command: "true"}}, client.ExploreOptions{})), "invalid_argument", "from 2")
+	refused(
+		t,
+		second(f.web.Explore(t.Context(), []client.Candidate{{Command: "true"}}, client.ExploreOptions{})),
+		"invalid_argument",
+		"from 2",
+	)
 	abandoned := make(chan struct{})
 	result := get(f.web.Explore(t.Context(), []client.Candidate{
 		{Timeout: time.Second, Func: func(ctx context.Context, _ *client.Sandbox) (any, error) {

@@ -45,7 +45,11 @@ func TestMain(m *testing.M) {
 	}
 	// No test may meet the user's own logins.
 	docker, err := os.MkdirTemp("", "docker-")
-	if err = errors.Join(err, os.WriteFile(filepath.Join(docker, "config.json"), []byte("{}"), 0o600), os.Setenv("DOCKER_CONFIG", docker)); err != nil {
+	if err = errors.Join(
+		err,
+		os.WriteFile(filepath.Join(docker, "config.json"), []byte("{}"), 0o600),
+		os.Setenv("DOCKER_CONFIG", docker),
+	); err != nil {
 		panic(err)
 	}
 	defer os.RemoveAll(docker)

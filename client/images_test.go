@@ -42,7 +42,12 @@ func noise(size int) []byte {
 }
 
 func noisyImage(t *testing.T) string {
-	return testimage.Build(t, "", image.Config{}, []testimage.File{{Header: tar.Header{Name: "noise"}, Body: string(noise(noiseSize))}})
+	return testimage.Build(
+		t,
+		"",
+		image.Config{},
+		[]testimage.File{{Header: tar.Header{Name: "noise"}, Body: string(noise(noiseSize))}},
+	)
 }
 
 // privateRegistry returns the HOST:PORT of an empty registry that needs a login.
@@ -73,17 +78,36 @@ func TestLocalImageIsStreamed(t *testing.T) {
 	ctx, ref := t.Context(), "oci:"+filepath.Base(dir)
 
 	var stages []string
-	stored := get(c.PullImage(ctx, ref, client.RegistryOptions{Progress: func(p client.Progress) { stages = append(stages, p.Stage) }}))(t)
-	if stored.Size < noiseSize || !slices.Equal(stored.Refs, []string{"oci:" + dir}) || !slices.Contains(stages, "done") {
+	stored := get(
+		c.PullImage(
+			ctx,
+			ref,
+			client.RegistryOptions{Progress: func(p client.Progress) { stages = append(stages, p.Stage) }},
+		),
+	)(
+		t,
+	)
+	if stored.Size < noiseSize || !slices.Equal(stored.Refs, []string{"oci:" + dir}) ||
+		!slices.Contains(stages, "done") {
 		t.Errorf("stored %+v, with the stages %q", stored, stages)
 	}
 	// This time the daemon answers without reading the layers.
-	if again := get(c.PullImage(ctx, ref, client.RegistryOptions{}))(t); again.Digest != stored.Digest || len(get(c.Images(ctx))(t)) != 1 {
+	if again := get(
+		c.PullImage(ctx, ref, client.RegistryOptions{}),
+	)(
+		t,
+	); again.Digest != stored.Digest ||
+		len(get(c.Images(ctx))(t)) != 1 {
 		t.Errorf("the second pull gave %+v", again)
 	}
 	must(t, c.RemoveImage(ctx, ref))
 	get(c.PullImage(ctx, ref, client.RegistryOptions{}))(t)
-	if pruned := get(c.Prune(ctx, client.PruneOptions{}))(t); len(pruned.Images) != 1 || len(get(c.Images(ctx))(t)) != 0 {
+	if pruned := get(
+		c.Prune(ctx, client.PruneOptions{}),
+	)(
+		t,
+	); len(pruned.Images) != 1 ||
+		len(get(c.Images(ctx))(t)) != 0 {
 		t.Errorf("pruned %+v", pruned)
 	}
 }
@@ -105,17 +129,34 @@ func TestLoginsComeFromTheClient(t *testing.T) {
 	dockerConfig(t, "{damaged")
 	refused(t, second(c.PullImage(ctx, ref, client.RegistryOptions{})), "unauthorized", "config.json is damaged")
 
-	get(c.PullImage(ctx, ref, client.RegistryOptions{Login: &client.Login{Username: registryUser, Password: registryPassword}}))(t)
+	get(
+		c.PullImage(
+			ctx,
+			ref,
+			client.RegistryOptions{Login: &client.Login{Username: registryUser, Password: registryPassword}},
+		),
+	)(
+		t,
+	)
 	must(t, c.RemoveImage(ctx, ref))
 	dockerConfig(t, loggedIn)
 	var done int64
-	get(c.PullImage(ctx, ref, client.RegistryOptions{Progress: func(p client.Progress) { done = max(done, p.Done) }}))(t)
+	get(
+		c.PullImage(ctx, ref, client.RegistryOptions{Progress: func(p client.Progress) { done = max(done, p.Done) }}),
+	)(
+		t,
+	)
 	if done < noiseSize {
 		t.Errorf("progress reached %d bytes", done)
 	}
 	must(t, c.StopDaemon(ctx))
 	for _, file := range []string{"daemon.log", "daemon.err"} {
-		if text := get(os.ReadFile(filepath.Join(home, file)))(t); bytes.Contains(text, []byte(registryPassword)) || bytes.Contains(text, []byte(encoded)) {
+		if text := get(
+			os.ReadFile(filepath.Join(home, file)),
+		)(
+			t,
+		); bytes.Contains(text, []byte(registryPassword)) ||
+			bytes.Contains(text, []byte(encoded)) {
 			t.Errorf("%s holds the login:\n%s", file, text)
 		}
 	}

@@ -66,7 +66,13 @@ type diskWorld struct {
 }
 
 func newDiskWorld(t diskFailer, pick func(int) int) *diskWorld {
-	w := &diskWorld{t: t, pick: pick, host: newSimHost(), named: map[string]*modelDisk{}, luck: rand.New(rand.NewPCG(1, 2))}
+	w := &diskWorld{
+		t:     t,
+		pick:  pick,
+		host:  newSimHost(),
+		named: map[string]*modelDisk{},
+		luck:  rand.New(rand.NewPCG(1, 2)),
+	}
 	w.openStore()
 	return w
 }
@@ -249,7 +255,11 @@ func (w *diskWorld) settle() {
 
 // crash notes what a kill and a power loss would leave now. The caller holds host.mu.
 func (w *diskWorld) crash() {
-	w.crashes = append(w.crashes, crashImage{w.host.afterKill(), false}, crashImage{w.host.afterPowerLoss(w.luck), true})
+	w.crashes = append(
+		w.crashes,
+		crashImage{w.host.afterKill(), false},
+		crashImage{w.host.afterPowerLoss(w.luck), true},
+	)
 }
 
 // checkCrashes recovers from each noted crash. It is called before the model's demands grow.
@@ -289,7 +299,14 @@ func (w *diskWorld) checkRecovered(s *DiskStore, name string, m *modelDisk) [mod
 	stamps := w.stamps(d)
 	for i, stamp := range stamps {
 		if m != nil && m.possible[i]>>stamp&1 == 0 {
-			w.t.Fatalf("step %d: after a crash, sector %d of %s holds %d, want one of %b", w.serial, i, name, stamp, m.possible[i])
+			w.t.Fatalf(
+				"step %d: after a crash, sector %d of %s holds %d, want one of %b",
+				w.serial,
+				i,
+				name,
+				stamp,
+				m.possible[i],
+			)
 		}
 	}
 	return stamps

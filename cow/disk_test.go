@@ -158,7 +158,11 @@ func TestDiskExtentsOmitDiscardedClusters(t *testing.T) {
 	child := forkTestDisk(t, d)
 	diskMust(t, child.Discard(0, chunkSize-4096))
 	got, err := child.Extents()
-	if want := []Extent{{Offset: chunkSize - 4096, Length: 12288}, {Offset: 1<<40 - 4096, Length: 4096}}; err != nil || !slices.Equal(got, want) {
+	if want := []Extent{
+		{Offset: chunkSize - 4096, Length: 12288},
+		{Offset: 1<<40 - 4096, Length: 4096},
+	}; err != nil ||
+		!slices.Equal(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}
 }
@@ -339,7 +343,11 @@ func TestDisksUnderConcurrentUse(t *testing.T) {
 	diskMust(t, d.SetName("shared"))
 	round := func(worker int64, value byte) error {
 		off, name := worker*region, fmt.Sprint("fork-", worker)
-		if err := errors.Join(d.Discard(off, region), checkDiskFill(d, off, region, 0), fillDisk(d, off, region, value)); err != nil {
+		if err := errors.Join(
+			d.Discard(off, region),
+			checkDiskFill(d, off, region, 0),
+			fillDisk(d, off, region, value),
+		); err != nil {
 			return err
 		}
 		child, err := d.Fork()

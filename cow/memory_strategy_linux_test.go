@@ -29,10 +29,15 @@ func TestStrategyComesFromTheConfigAndThenTheEnvironment(t *testing.T) {
 			t.Errorf("%+v gave %q", c, child.Strategy())
 		}
 	}
-	if _, _, err := DefaultStrategy(); fault.CodeOf(err) != fault.Invalid || !strings.Contains(err.Error(), "KOSA8_MEMORY") {
+	if _, _, err := DefaultStrategy(); fault.CodeOf(err) != fault.Invalid ||
+		!strings.Contains(err.Error(), "KOSA8_MEMORY") {
 		t.Errorf("a bad variable gave %v", err)
 	}
-	if _, err := NewMemory(MemoryConfig{Size: 2 << 20, Strategy: Files, Dir: os.Args[0]}); fault.CodeOf(err) != fault.Invalid {
+	if _, err := NewMemory(
+		MemoryConfig{Size: 2 << 20, Strategy: Files, Dir: os.Args[0]},
+	); fault.CodeOf(
+		err,
+	) != fault.Invalid {
 		t.Errorf("a file for a folder gave %v", err)
 	}
 }
@@ -52,7 +57,8 @@ func TestFilesStandInWhereSpacesAreNotAllowed(t *testing.T) {
 		return
 	}
 	refusePidfdGetfd(t)
-	if strategy, notice, err := DefaultStrategy(); strategy != Files || !strings.Contains(notice, "seccomp") || err != nil {
+	if strategy, notice, err := DefaultStrategy(); strategy != Files || !strings.Contains(notice, "seccomp") ||
+		err != nil {
 		t.Errorf("got %q, %q, %v", strategy, notice, err)
 	}
 	m := testMemory(t, 2<<20)
@@ -76,7 +82,12 @@ func refusePidfdGetfd(t *testing.T) {
 		t.Fatal(err)
 	}
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(program))); errno != 0 {
+	if _, _, errno := unix.Syscall(
+		unix.SYS_SECCOMP,
+		unix.SECCOMP_SET_MODE_FILTER,
+		unix.SECCOMP_FILTER_FLAG_TSYNC,
+		uintptr(unsafe.Pointer(program)),
+	); errno != 0 {
 		t.Fatal(errno)
 	}
 }

@@ -34,7 +34,12 @@ func Example() {
 	check(err)
 	defer console.Close()
 	machine, err := vmm.Boot(ctx, vmm.Config{
-		Kernel: b.Kernel(), Initramfs: b.Initramfs(), Cmdline: guest.Cmdline, Disks: disks, Network: true, Console: console,
+		Kernel:    b.Kernel(),
+		Initramfs: b.Initramfs(),
+		Cmdline:   guest.Cmdline,
+		Disks:     disks,
+		Network:   true,
+		Console:   console,
 	})
 	check(err)
 	defer machine.Close()

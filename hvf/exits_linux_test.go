@@ -11,7 +11,15 @@ import (
 func TestFirstCPUStartsAsLinuxExpects(t *testing.T) {
 	g := boot(t, 18)
 	g.with(0, func(c *fakeCPU) {
-		if got, want := [...]uint64{c.general[fakePC], c.general[0], c.general[34]}, [...]uint64{entryPoint, entryArg, 0x3c5}; got != want {
+		if got, want := [...]uint64{
+			c.general[fakePC],
+			c.general[0],
+			c.general[34],
+		}, [...]uint64{
+			entryPoint,
+			entryArg,
+			0x3c5,
+		}; got != want {
 			t.Errorf("PC, X0 and CPSR are %#x, want %#x", got, want)
 		}
 		if counter := g.mac.now - c.timerOffset; counter > 100 {
@@ -199,7 +207,15 @@ func TestCPUThatIsStillPendingStartsInAFork(t *testing.T) {
 	g := boot(t, 2)
 	check(t, g.Pause())
 	v := g.VM.(*vm) // as if CPU 0's call had been the last thing before the pause
-	if got := [...]int64{v.turnOn(1, entryPoint+64, 3), v.turnOn(1, 0, 0), v.affinityInfo(1, 0)}; got != [...]int64{0, -5, 2} {
+	if got := [...]int64{
+		v.turnOn(1, entryPoint+64, 3),
+		v.turnOn(1, 0, 0),
+		v.affinityInfo(1, 0),
+	}; got != [...]int64{
+		0,
+		-5,
+		2,
+	} {
 		t.Fatal(got)
 	}
 	if pc := g.fork(newFakeMac(t)).register(1, fakePC); pc != entryPoint+64 {

@@ -72,7 +72,15 @@ const (
 )
 
 func newFakeMac(t testing.TB) *fakeMac {
-	m := &fakeMac{t: t, version: "15.1", chip: 0x610f0000, gicImage: "gic-15", now: 1 << 40, objects: map[uintptr]*fakeObject{}, handles: firstFakeHandle}
+	m := &fakeMac{
+		t:        t,
+		version:  "15.1",
+		chip:     0x610f0000,
+		gicImage: "gic-15",
+		now:      1 << 40,
+		objects:  map[uintptr]*fakeObject{},
+		handles:  firstFakeHandle,
+	}
 	t.Cleanup(func() {
 		if m.vm != nil || len(m.objects) > 0 {
 			t.Errorf("left behind: a VM (%t) and %d objects", m.vm != nil, len(m.objects))
@@ -82,7 +90,15 @@ func newFakeMac(t testing.TB) *fakeMac {
 }
 
 func (m *fakeMac) host() host {
-	return host{os: "darwin", arch: "arm64", version: m.version, supported: true, lookup: m.lookup, invoke: m.invoke, withVector: fakeStub}
+	return host{
+		os:         "darwin",
+		arch:       "arm64",
+		version:    m.version,
+		supported:  true,
+		lookup:     m.lookup,
+		invoke:     m.invoke,
+		withVector: fakeStub,
+	}
 }
 
 func (m *fakeMac) lookup(library, name string) (uintptr, error) {
@@ -98,16 +114,44 @@ func (m *fakeMac) lookup(library, name string) (uintptr, error) {
 }
 
 var fakeArguments = map[string]int{
-	"hv_vm_create": 1, "hv_vm_destroy": 0, "hv_vm_get_max_vcpu_count": 1, "hv_vm_map": 4, "hv_vm_unmap": 2, "hv_vm_protect": 3,
-	"hv_vm_config_create": 0, "hv_vm_config_set_ipa_size": 2, "hv_vm_config_get_max_ipa_size": 1,
-	"hv_vcpu_create": 3, "hv_vcpu_destroy": 1, "hv_vcpu_run": 1, "hv_vcpus_exit": 2,
-	"hv_vcpu_get_reg": 3, "hv_vcpu_set_reg": 3, "hv_vcpu_get_sys_reg": 3, "hv_vcpu_set_sys_reg": 3,
-	"hv_vcpu_get_simd_fp_reg": 3, "hv_vcpu_set_simd_fp_reg": 3, "hv_vcpu_set_vtimer_mask": 2, "hv_vcpu_set_vtimer_offset": 2,
-	"hv_gic_config_create": 0, "hv_gic_config_set_distributor_base": 2, "hv_gic_config_set_redistributor_base": 2, "hv_gic_create": 1,
-	"hv_gic_get_redistributor_region_size": 1, "hv_gic_get_redistributor_base": 2, "hv_gic_set_spi": 2,
-	"hv_gic_state_create": 0, "hv_gic_state_get_size": 2, "hv_gic_state_get_data": 2, "hv_gic_set_state": 2,
-	"hv_gic_get_icc_reg": 3, "hv_gic_set_icc_reg": 3,
-	"os_release": 1, "mach_absolute_time": 0, "mach_timebase_info": 1, "sys_icache_invalidate": 2,
+	"hv_vm_create":                         1,
+	"hv_vm_destroy":                        0,
+	"hv_vm_get_max_vcpu_count":             1,
+	"hv_vm_map":                            4,
+	"hv_vm_unmap":                          2,
+	"hv_vm_protect":                        3,
+	"hv_vm_config_create":                  0,
+	"hv_vm_config_set_ipa_size":            2,
+	"hv_vm_config_get_max_ipa_size":        1,
+	"hv_vcpu_create":                       3,
+	"hv_vcpu_destroy":                      1,
+	"hv_vcpu_run":                          1,
+	"hv_vcpus_exit":                        2,
+	"hv_vcpu_get_reg":                      3,
+	"hv_vcpu_set_reg":                      3,
+	"hv_vcpu_get_sys_reg":                  3,
+	"hv_vcpu_set_sys_reg":                  3,
+	"hv_vcpu_get_simd_fp_reg":              3,
+	"hv_vcpu_set_simd_fp_reg":              3,
+	"hv_vcpu_set_vtimer_mask":              2,
+	"hv_vcpu_set_vtimer_offset":            2,
+	"hv_gic_config_create":                 0,
+	"hv_gic_config_set_distributor_base":   2,
+	"hv_gic_config_set_redistributor_base": 2,
+	"hv_gic_create":                        1,
+	"hv_gic_get_redistributor_region_size": 1,
+	"hv_gic_get_redistributor_base":        2,
+	"hv_gic_set_spi":                       2,
+	"hv_gic_state_create":                  0,
+	"hv_gic_state_get_size":                2,
+	"hv_gic_state_get_data":                2,
+	"hv_gic_set_state":                     2,
+	"hv_gic_get_icc_reg":                   3,
+	"hv_gic_set_icc_reg":                   3,
+	"os_release":                           1,
+	"mach_absolute_time":                   0,
+	"mach_timebase_info":                   1,
+	"sys_icache_invalidate":                2,
 }
 
 // at is how C sees a pointer argument.
@@ -150,7 +194,10 @@ func (m *fakeMac) invoke(function uintptr, args ...uintptr) (result uintptr) {
 	if status := m.refuse[name]; status != 0 {
 		return undefinedUpper | status
 	}
-	if releases := slices.Contains([]string{"hv_vm_destroy", "hv_vcpu_destroy", "hv_vm_unmap", "hv_vcpus_exit"}, name); !releases {
+	if releases := slices.Contains(
+		[]string{"hv_vm_destroy", "hv_vcpu_destroy", "hv_vm_unmap", "hv_vcpus_exit"},
+		name,
+	); !releases {
 		if m.calls++; m.calls == m.failAt {
 			return undefinedUpper | hvNoResources
 		}
@@ -183,7 +230,12 @@ func (m *fakeMac) valueCall(name string, args []uintptr) (value uintptr, known b
 		value = m.newObject(&fakeObject{kind: "GIC configuration"})
 	case "hv_gic_state_create":
 		demand(m.vm != nil && m.vm.gic != nil && !m.vm.isRunning(), "needs a GIC, and all vCPUs stopped")
-		value = m.newObject(&fakeObject{kind: "GIC state", image: append(fmt.Append(nil, m.gicImage, len(m.vm.cpus)), m.vm.edges[:]...)})
+		value = m.newObject(
+			&fakeObject{
+				kind:  "GIC state",
+				image: append(fmt.Append(nil, m.gicImage, len(m.vm.cpus)), m.vm.edges[:]...),
+			},
+		)
 	case "os_release":
 		demand(m.objects[args[0]] != nil, "not a live object")
 		delete(m.objects, args[0])
@@ -191,7 +243,10 @@ func (m *fakeMac) valueCall(name string, args []uintptr) (value uintptr, known b
 		m.now++ // no two readings agree
 		value = uintptr(m.now)
 	case "sys_icache_invalidate":
-		demand(slices.ContainsFunc(m.vm.mappings, func(r fakeMapping) bool { return args[0]-r.host < r.size }), "not the guest's memory")
+		demand(
+			slices.ContainsFunc(m.vm.mappings, func(r fakeMapping) bool { return args[0]-r.host < r.size }),
+			"not the guest's memory",
+		)
 		m.flushed += int(args[1])
 	default:
 		return 0, false
@@ -217,7 +272,10 @@ func (m *fakeMac) processCall(name string, args []uintptr) (known bool) {
 			m.vm.addressBits = m.object(args[0], "VM configuration").addressBits
 		}
 	case "hv_vm_destroy":
-		demand(m.vm != nil && !slices.ContainsFunc(m.vm.cpus, func(c *fakeCPU) bool { return !c.destroyed }), "vCPUs are destroyed first")
+		demand(
+			m.vm != nil && !slices.ContainsFunc(m.vm.cpus, func(c *fakeCPU) bool { return !c.destroyed }),
+			"vCPUs are destroyed first",
+		)
 		m.vm = nil
 	default:
 		return false
@@ -254,7 +312,13 @@ func (m *fakeMac) memoryCall(name string, args []uintptr) (known bool) {
 		demand((r.host|r.guest|r.size)%fakePage == 0 && r.size > 0, "not whole 16 KiB pages")
 		demand(v.gic != nil && r.guest+r.size <= 1<<v.addressBits, "comes after the GIC, and within the address size")
 		demand(r.guest >= v.gic.redistributor+32<<20 || r.guest+r.size <= v.gic.distributor, "overlaps the GIC")
-		demand(!slices.ContainsFunc(v.mappings, func(o fakeMapping) bool { return r.guest < o.guest+o.size && o.guest < r.guest+r.size }), "already mapped")
+		demand(
+			!slices.ContainsFunc(
+				v.mappings,
+				func(o fakeMapping) bool { return r.guest < o.guest+o.size && o.guest < r.guest+r.size },
+			),
+			"already mapped",
+		)
 		demand(unix.Msync(bytesAt(r.host, r.size), unix.MS_ASYNC) == nil, "the host's memory is not mapped")
 		v.mappings = append(v.mappings, r)
 		v.protect(r.guest, r.size, args[3])
@@ -283,7 +347,11 @@ func (m *fakeMac) gicCall(name string, args []uintptr) (known bool) {
 	case "hv_gic_create":
 		g := m.object(args[0], "GIC configuration")
 		demand(v.gic == nil && len(v.cpus) == 0, "comes once, and before any vCPU")
-		demand(g.distributor != 0 && g.redistributor >= g.distributor+64<<10 && (g.distributor|g.redistributor)%(64<<10) == 0, "bad addresses")
+		demand(
+			g.distributor != 0 && g.redistributor >= g.distributor+64<<10 &&
+				(g.distributor|g.redistributor)%(64<<10) == 0,
+			"bad addresses",
+		)
 		v.gic = g
 	case "hv_gic_set_spi":
 		demand(v.gic != nil && args[0] >= 32 && args[0] < 1020 && args[1] <= 1, "not a shared interrupt and a level")

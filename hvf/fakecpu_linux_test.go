@@ -60,10 +60,24 @@ func (c *fakeCPU) resetInterface() {
 
 func (m *fakeMac) newCPU() *fakeCPU {
 	const breakpoints, watchpoints = 6, 4
-	c := &fakeCPU{index: len(m.vm.cpus), thread: unix.Gettid(), kicks: make(chan struct{}, 1), program: make(chan *instruction)}
+	c := &fakeCPU{
+		index:   len(m.vm.cpus),
+		thread:  unix.Gettid(),
+		kicks:   make(chan struct{}, 1),
+		program: make(chan *instruction),
+	}
 	c.identity = map[uintptr]uint64{
-		0xc000: m.chip, 0xc005: 0, 0xc020: 0x11, 0xc021: 2<<24 | 0x21, 0xc028: (breakpoints-1)<<12 | (watchpoints-1)<<20 | 6,
-		0xc029: 0, 0xc030: 0x120, 0xc031: 0x11, 0xc038: 2, 0xc039: 0x1000, 0xc03a: 0x11,
+		0xc000: m.chip,
+		0xc005: 0,
+		0xc020: 0x11,
+		0xc021: 2<<24 | 0x21,
+		0xc028: (breakpoints-1)<<12 | (watchpoints-1)<<20 | 6,
+		0xc029: 0,
+		0xc030: 0x120,
+		0xc031: 0x11,
+		0xc038: 2,
+		0xc039: 0x1000,
+		0xc03a: 0x11,
 	}
 	c.system = map[uintptr]uint64{0xc080: fakeResetSCTLR}
 	for _, id := range []uintptr{
@@ -97,7 +111,10 @@ func (m *fakeMac) cpuCall(name string, args []uintptr) {
 	switch name {
 	case "hv_vcpu_create":
 		demand(args[2] == 0 && !v.hasRun, "takes no configuration, and comes before any run")
-		demand(!slices.ContainsFunc(v.cpus, func(c *fakeCPU) bool { return c.thread == unix.Gettid() }), "a thread has one vCPU")
+		demand(
+			!slices.ContainsFunc(v.cpus, func(c *fakeCPU) bool { return c.thread == unix.Gettid() }),
+			"a thread has one vCPU",
+		)
 		demand(len(v.cpus) == 0 || v.cpus[len(v.cpus)-1].hasAffinity, "the last vCPU has no MPIDR yet")
 		c := m.newCPU()
 		v.cpus = append(v.cpus, c)

@@ -104,7 +104,11 @@ func boardOf(cpus int, memory *cow.Memory) hv.Board {
 
 func bootOn(mac *fakeMac, board hv.Board) *guest {
 	t := mac.t
-	vm := must(must(open(mac.host()))(t).Boot(board, hv.Entry{PC: entryPoint, Arg: entryArg, CodeSize: 3 * fakePage}))(t)
+	vm := must(
+		must(open(mac.host()))(t).Boot(board, hv.Entry{PC: entryPoint, Arg: entryArg, CodeSize: 3 * fakePage}),
+	)(
+		t,
+	)
 	t.Cleanup(vm.Close)
 	check(t, vm.Resume(nil))
 	return &guest{vm, board.Bus.(bus), t, mac, board.Memory}

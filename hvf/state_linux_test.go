@@ -92,7 +92,15 @@ func TestGuestTimeStandsStillOnlyWhenAskedTo(t *testing.T) {
 func TestForksSeeEveryWriteBeforeThemAndNoneAfter(t *testing.T) {
 	const first, last, fromDevice = ramBase, ramBase + ramSize - 1, ramBase + 5*fakePage
 	parent := boot(t, 1)
-	if exits := [...]int{parent.do(0, store(first, 1)), parent.do(0, store(first+fakePage-1, 1)), parent.do(0, store(last, 1))}; exits != [...]int{1, 0, 1} {
+	if exits := [...]int{
+		parent.do(0, store(first, 1)),
+		parent.do(0, store(first+fakePage-1, 1)),
+		parent.do(0, store(last, 1)),
+	}; exits != [...]int{
+		1,
+		0,
+		1,
+	} {
 		t.Errorf("exits: %d, want one for each page", exits)
 	}
 	family := []*guest{parent}
@@ -152,8 +160,20 @@ func TestCheckStateRefusesWhatLoadWould(t *testing.T) {
 	asItIs := func(*fakeMac) {}
 	check(t, on("26.1", asItIs).CheckState(state, 2))
 	wantError(t, on("26.0", func(m *fakeMac) { m.chip++ }).CheckState(state, 2), fault.Incompatible, "same chip")
-	wantError(t, on("27.0", func(m *fakeMac) { m.gicImage = "gic-27" }).CheckState(state, 2), fault.Incompatible, "macOS 27.0 refuses", "hv_gic_set_state")
-	wantError(t, on("15.1", asItIs).CheckState(state, 2), fault.Incompatible, "macOS 15.1 refuses", "hv_vcpu_set_sys_reg")
+	wantError(
+		t,
+		on("27.0", func(m *fakeMac) { m.gicImage = "gic-27" }).CheckState(state, 2),
+		fault.Incompatible,
+		"macOS 27.0 refuses",
+		"hv_gic_set_state",
+	)
+	wantError(
+		t,
+		on("15.1", asItIs).CheckState(state, 2),
+		fault.Incompatible,
+		"macOS 15.1 refuses",
+		"hv_vcpu_set_sys_reg",
+	)
 	same := on("26.0", asItIs)
 	wantError(t, same.CheckState(state, 1), fault.Corrupt, "damaged")
 	for _, size := range []int{0, 10, 500, len(state) - 1} {

@@ -9,12 +9,18 @@ import (
 )
 
 func sampleHost() *hypervisor {
-	table := cpuid{{regs: [4]uint32{1, le.Uint32([]byte("Auth")), le.Uint32([]byte("cAMD")), le.Uint32([]byte("enti"))}}, {function: 7, regs: [4]uint32{ebx: 0x0f}}}
+	table := cpuid{
+		{regs: [4]uint32{1, le.Uint32([]byte("Auth")), le.Uint32([]byte("cAMD")), le.Uint32([]byte("enti"))}},
+		{function: 7, regs: [4]uint32{ebx: 0x0f}},
+	}
 	return &hypervisor{cpu: hostCPU{cpuid: table, tscKHz: 3_000_000, resetValue: map[uint32]uint64{0x174: 0}}}
 }
 
 func sampleState(t testing.TB, change func(*state)) []byte {
-	s := &state{archVM: archVM{newIOAPIC(), sampleHost().cpu.cpuid, 3_000_000}, vcpus: []vcpuState{{msrs: []msr{{0x174, 16}}, deadline: 9}}}
+	s := &state{
+		archVM: archVM{newIOAPIC(), sampleHost().cpu.cpuid, 3_000_000},
+		vcpus:  []vcpuState{{msrs: []msr{{0x174, 16}}, deadline: 9}},
+	}
 	for _, part := range vcpuParts {
 		s.vcpus[0].parts = append(s.vcpus[0].parts, make([]byte, part[0].size()))
 	}
@@ -38,7 +44,8 @@ func TestStateFromAnotherCPUIsRefusedByCause(t *testing.T) {
 		"2000000 kHz":               func(s *state) { s.tscKHz = 2_000_000 },
 		"MSR 0x48":                  func(s *state) { s.vcpus[0].msrs[0].index = 0x48 },
 	} {
-		if err := sampleHost().CheckState(sampleState(t, change), 1); fault.CodeOf(err) != fault.Incompatible || !strings.Contains(err.Error(), want) {
+		if err := sampleHost().CheckState(sampleState(t, change), 1); fault.CodeOf(err) != fault.Incompatible ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}

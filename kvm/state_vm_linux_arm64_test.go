@@ -95,8 +95,18 @@ func TestVMArm64LoadKeepsEveryRegisterAndTheGIC(t *testing.T) {
 		t.Errorf("the distributor is\n%x, want\n%x", got.distributor, want.distributor)
 	}
 	for i, c := range got.vcpus {
-		if w := want.vcpus[i]; !bytes.Equal(c.gic, w.gic) || !bytes.Equal(c.power, w.power) || c.events[0] != w.events[0] {
-			t.Fatalf("CPU %d has\n%x %x %x, want\n%x %x %x", i, c.gic, c.power, c.events[0], w.gic, w.power, w.events[0])
+		if w := want.vcpus[i]; !bytes.Equal(c.gic, w.gic) || !bytes.Equal(c.power, w.power) ||
+			c.events[0] != w.events[0] {
+			t.Fatalf(
+				"CPU %d has\n%x %x %x, want\n%x %x %x",
+				i,
+				c.gic,
+				c.power,
+				c.events[0],
+				w.gic,
+				w.power,
+				w.events[0],
+			)
 		}
 		for n, r := range c.registers {
 			if w := want.vcpus[i].registers[n]; r.id != w.id || !bytes.Equal(r.value, w.value) {
@@ -127,7 +137,11 @@ func TestVMArm64StateOfAnotherCPUIsJudged(t *testing.T) {
 		"counts time at 12345": changed(func(data []byte, s *state) { replace(data, s.counterHz, 12345) }),
 		"S3_7_C15_C15_7":       changed(func(data []byte, _ *state) { replace(data, regMPIDR, regMPIDR|0xffff) }),
 	} {
-		if err := h.CheckState(data, 1); fault.CodeOf(err) != fault.Incompatible || !strings.Contains(err.Error(), reason) {
+		if err := h.CheckState(
+			data,
+			1,
+		); fault.CodeOf(err) != fault.Incompatible ||
+			!strings.Contains(err.Error(), reason) {
 			t.Errorf("want %q, got %v", reason, err)
 		}
 	}

@@ -72,9 +72,21 @@ func TestVMTenCheckpointsAreKeptAndGiveWay(t *testing.T) {
 			labels = append(labels, c.Label)
 		}
 	}
-	stored, disks, grown := len(m.chunks.List(snapshot.Checkpoints)), len(m.disks.Names()), len(helperProcesses(t))-helpers
+	stored, disks, grown := len(
+		m.chunks.List(snapshot.Checkpoints),
+	), len(
+		m.disks.Names(),
+	), len(
+		helperProcesses(t),
+	)-helpers
 	if strings.Join(labels, " ") != "1 2 3 4 5 6 7 8 9 10" || stored != 10 || disks != 11 || grown != 10 {
-		t.Fatalf("the durable checkpoints are %q, with %d stored machines, %d disks and %d more helpers", labels, stored, disks, grown)
+		t.Fatalf(
+			"the durable checkpoints are %q, with %d stored machines, %d disks and %d more helpers",
+			labels,
+			stored,
+			disks,
+			grown,
+		)
 	}
 
 	room.Store(1)
@@ -140,7 +152,8 @@ func TestVMDeathFailsOneSandbox(t *testing.T) {
 	wantFailed := func(s *Sandbox, err error, reason string) {
 		t.Helper()
 		wantCode(t, err, fault.GuestFailed)
-		if info := s.Info(); info.State != Failed || !strings.Contains(info.Reason, reason) || !strings.Contains(err.Error(), reason) {
+		if info := s.Info(); info.State != Failed || !strings.Contains(info.Reason, reason) ||
+			!strings.Contains(err.Error(), reason) {
 			t.Errorf("after %q: %+v", err, info)
 		}
 		wantCode(t, errorOf(s.Exec(ctx, Shell("true"))), fault.WrongState)
@@ -153,7 +166,11 @@ func TestVMDeathFailsOneSandbox(t *testing.T) {
 	wantFailed(parent, errorOf(command.Wait()), "was killed")
 	bounded, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
-	wantFailed(panicker, errorOf(panicker.Exec(bounded, Shell("echo c >/proc/sysrq-trigger"))), "panicked: sysrq triggered crash")
+	wantFailed(
+		panicker,
+		errorOf(panicker.Exec(bounded, Shell("echo c >/proc/sysrq-trigger"))),
+		"panicked: sysrq triggered crash",
+	)
 	expect(t, bystander, "cat file; "+addToCounter(1), "synced\n2")
 	if record := get(parseRecord(get(os.ReadFile(m.records.Path(inner(parent).id)))(t)))(t); record.State != Failed {
 		t.Errorf("the record says %s", record.State)

@@ -35,7 +35,16 @@ func TestVMFullDiskHarmsNothing(t *testing.T) {
 		t.Helper()
 		var stat syscall.Statfs_t
 		must(t, syscall.Statfs(home, &stat))
-		must(t, syscall.Mount("", home, "", syscall.MS_REMOUNT, fmt.Sprint("size=", int64(stat.Blocks-stat.Bfree)*stat.Bsize+room)))
+		must(
+			t,
+			syscall.Mount(
+				"",
+				home,
+				"",
+				syscall.MS_REMOUNT,
+				fmt.Sprint("size=", int64(stat.Blocks-stat.Bfree)*stat.Bsize+room),
+			),
+		)
 	}
 	fill := func(room int64) {
 		t.Helper()

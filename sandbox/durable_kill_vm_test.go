@@ -230,7 +230,12 @@ func stalk(t *testing.T, home string, lastChange int, env ...string) (points int
 	must(t, process.Process.Kill())
 	err := process.Wait()
 	if !readPromises(t, home).Doomed || process.ProcessState.Exited() || helpers < 1 {
-		t.Fatalf("the process ended with %v and %d helpers:\n%s", err, helpers, strings.ReplaceAll(output.String(), "\n", "\n| "))
+		t.Fatalf(
+			"the process ended with %v and %d helpers:\n%s",
+			err,
+			helpers,
+			strings.ReplaceAll(output.String(), "\n", "\n| "),
+		)
 	}
 	eventually(t, "no helper stays", func() bool { return len(hostProcesses(t, session)) == 0 })
 	return points
@@ -252,7 +257,10 @@ func stopAtChange(t *testing.T, changes, pid int) bool {
 		return false
 	}
 	must(t, unix.Kill(pid, unix.SIGSTOP))
-	uninterrupted(t, func() error { return unix.Waitid(unix.P_PID, pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil) })
+	uninterrupted(
+		t,
+		func() error { return unix.Waitid(unix.P_PID, pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil) },
+	)
 	for events := make([]byte, 4096); errorOf(unix.Read(changes, events)) == nil; {
 	}
 	return info.Code == stopped

@@ -43,7 +43,11 @@ func storeAltered(t *testing.T, m *Manager, name string, alter func(state map[st
 	must(t, json.Unmarshal(from.Blob(stateBlob), &state))
 	alter(state)
 	contents := snapshot.Contents{
-		Blobs:   map[string][]byte{stateBlob: get(json.Marshal(state))(t), guestBlob: from.Blob(guestBlob), sandboxBlob: from.Blob(sandboxBlob)},
+		Blobs: map[string][]byte{
+			stateBlob:   get(json.Marshal(state))(t),
+			guestBlob:   from.Blob(guestBlob),
+			sandboxBlob: from.Blob(sandboxBlob),
+		},
 		Streams: map[string]cow.Sparse{},
 	}
 	for _, stream := range from.Streams() {
@@ -95,7 +99,12 @@ func TestVMSnapshotsShareAndBadOnesChangeNothing(t *testing.T) {
 	settle(t, m)
 	before := packs(t, m)
 	second := get(s.Snapshot(ctx, "second"))(t)
-	if t.Logf("the second snapshot stored %d of its %d bytes", second.Stored, second.Size); second.Stored < change || second.Stored > change*13/10 {
+	if t.Logf(
+		"the second snapshot stored %d of its %d bytes",
+		second.Stored,
+		second.Size,
+	); second.Stored < change ||
+		second.Stored > change*13/10 {
 		t.Errorf("a change of %d bytes stored %d", change, second.Stored)
 	}
 	added := slices.DeleteFunc(packs(t, m), func(pack string) bool { return slices.Contains(before, pack) })

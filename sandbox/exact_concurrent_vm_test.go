@@ -67,7 +67,8 @@ func TestVMConcurrentCalls(t *testing.T) {
 			running.Go(func() {
 				err := call.run(s)
 				removed := fault.CodeOf(err) == fault.NotFound && removeAfter < len(calls)
-				rewound := fault.CodeOf(err) == fault.WrongState && call.name == "exec" && strings.Contains(err.Error(), "rewound")
+				rewound := fault.CodeOf(err) == fault.WrongState && call.name == "exec" &&
+					strings.Contains(err.Error(), "rewound")
 				if err != nil && !removed && !rewound {
 					t.Errorf("round %d: %s: %v", round, call.name, err)
 				}
@@ -181,7 +182,10 @@ func newTreeModel(t *testing.T) *treeModel {
 func (model *treeModel) take(t *testing.T, kind, pick, choice int) {
 	ctx, candidates := t.Context(), model.live
 	if kind == rewinding {
-		candidates = slices.DeleteFunc(slices.Clone(candidates), func(s *modelSandbox) bool { return len(s.checkpoints) == 0 })
+		candidates = slices.DeleteFunc(
+			slices.Clone(candidates),
+			func(s *modelSandbox) bool { return len(s.checkpoints) == 0 },
+		)
 	}
 	if len(candidates) == 0 {
 		kind, candidates = checkpointing, model.live

@@ -55,7 +55,12 @@ func TestVMTimeGoesOnInEveryCopy(t *testing.T) {
 		get(parent.Rewind(ctx, ""))(t)
 		passed := monotonic(t, parent, rewound) - before
 		if ran := ranBefore + time.Since(rewound); passed <= 0 || passed > ran+untouched/10 {
-			t.Errorf("after a rewind from %s the monotonic clock moved %v, while the guest ran for at most %v", from, passed, ran)
+			t.Errorf(
+				"after a rewind from %s the monotonic clock moved %v, while the guest ran for at most %v",
+				from,
+				passed,
+				ran,
+			)
 		}
 	}
 	must(t, parent.Rename(ctx, "renamed"))
@@ -144,7 +149,11 @@ func TestVMSilentGuestIsForkedWithAWarning(t *testing.T) {
 	}
 	child := result.Sandboxes[0].Sandbox
 	expect(t, child, addToCounter(1)+readName+"echo $name", "1\n"+child.Name())
-	eventually(t, "VMGenID reseeds the child", func() bool { return strings.Count(quietKernel(t, child), reseeded) > reseeds })
+	eventually(
+		t,
+		"VMGenID reseeds the child",
+		func() bool { return strings.Count(quietKernel(t, child), reseeded) > reseeds },
+	)
 
 	// The holds that reach the parent late must not leave it frozen.
 	expect(t, parent, addToCounter(2), "2")

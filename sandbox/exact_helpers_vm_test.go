@@ -82,7 +82,9 @@ func monotonic(t testing.TB, s *Sandbox, since time.Time) time.Duration {
 	return get(time.ParseDuration(up + "s"))(t)
 }
 
-var kernelTrouble = regexp.MustCompile(`(?i).*(lockup|\bstall|unstable|blocked for more|BUG:|WARNING: CPU|nobody cared|I/O error|fs error).*`)
+var kernelTrouble = regexp.MustCompile(
+	`(?i).*(lockup|\bstall|unstable|blocked for more|BUG:|WARNING: CPU|nobody cared|I/O error|fs error).*`,
+)
 
 // quietKernel returns the guest kernel's log, which must show no trouble.
 func quietKernel(t testing.TB, s *Sandbox) string {

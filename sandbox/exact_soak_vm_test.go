@@ -79,7 +79,12 @@ func TestVMManyForksSoak(t *testing.T) {
 	eventually(t, "the load has been written", func() bool { return written() == len(stream) })
 	close(input.closed)
 	awaitLoad()
-	expect(t, parent, addToCounter(0)+"dd if=load bs=1M iflag=direct status=none | md5sum", fmt.Sprintf("0\n%x  -", md5.Sum(stream)))
+	expect(
+		t,
+		parent,
+		addToCounter(0)+"dd if=load bs=1M iflag=direct status=none | md5sum",
+		fmt.Sprintf("0\n%x  -", md5.Sum(stream)),
+	)
 	quietKernel(t, parent)
 	wantHoldings(t, m, "after the forks", base, afterForks(int64(rounds), int64(len(stream))+4<<20))
 	everythingBack()
@@ -105,8 +110,12 @@ func TestVMDeepChainSoak(t *testing.T) {
 		}
 		must(t, s.Remove(ctx))
 		s = result.Sandboxes[0].Sandbox
-		got := sh(t, s, "dd if=cell bs=4k count=1 iflag=direct status=none; "+fmt.Sprintf(rewrite, generation)+addToCounter(1)+
-			"{ read a; read b; } </run/kosa8/identity; echo $a $b; "+awaitTicks)
+		got := sh(
+			t,
+			s,
+			"dd if=cell bs=4k count=1 iflag=direct status=none; "+fmt.Sprintf(rewrite, generation)+addToCounter(1)+
+				"{ read a; read b; } </run/kosa8/identity; echo $a $b; "+awaitTicks,
+		)
 		want := fmt.Sprintf("%d\n%d\nname=%s generation=%[2]d", generation-1, generation, s.Name())
 		if got = strings.ReplaceAll(got, "\x00", ""); got != want {
 			t.Fatalf("at depth %d got %q, want %q", generation, got, want)

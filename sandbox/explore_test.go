@@ -44,7 +44,9 @@ func TestTable(t *testing.T) {
 		t.Errorf("got\n%s", got)
 	}
 	result.Branches[0].Score, result.Branches[0].Variant = 2.5, "a\x1b[2J\tb\nc"
-	if got := result.Table(); !strings.Contains(got, "SCORE") || !strings.Contains(got, "2.5") || strings.Contains(got, "\x1b") || strings.Count(got, "\n") != 3 {
+	if got := result.Table(); !strings.Contains(got, "SCORE") || !strings.Contains(got, "2.5") ||
+		strings.Contains(got, "\x1b") ||
+		strings.Count(got, "\n") != 3 {
 		t.Errorf("got %q", got)
 	}
 }

@@ -54,22 +54,30 @@ func TestVMExploreKeepsTheFastestByItsOwnTime(t *testing.T) {
 	sh(t, s, "count 100")
 	var events []string
 	// One at a time, so the slow success ends first, and the fast one has waited longest.
-	result, outcomes := runExplore(t, s, commands("count 1; sleep 2", "count 2; echo oops >&2; exit 3", "count 3"), ExploreOptions{
-		MaxConcurrency: 1,
-		Events: func(e ExploreEvent) {
-			events = append(events, fmt.Sprint(e.Kind, e.Index))
-			if list := m.List(); e.Kind == "finished" && e.Index == 1 && (len(list) != 4 || list[2].State != Paused || list[3].State != Paused) {
-				t.Errorf("the waiting branches are not paused: %+v", list)
-			}
+	result, outcomes := runExplore(
+		t,
+		s,
+		commands("count 1; sleep 2", "count 2; echo oops >&2; exit 3", "count 3"),
+		ExploreOptions{
+			MaxConcurrency: 1,
+			Events: func(e ExploreEvent) {
+				events = append(events, fmt.Sprint(e.Kind, e.Index))
+				if list := m.List(); e.Kind == "finished" && e.Index == 1 &&
+					(len(list) != 4 || list[2].State != Paused || list[3].State != Paused) {
+					t.Errorf("the waiting branches are not paused: %+v", list)
+				}
+			},
 		},
-	})
+	)
 	winner := wantWinner(t, result, 3)
 	for i, o := range outcomes {
 		if o.StdoutTail != fmt.Sprintln(101+i) || o.Kept != (i == 2) || !strings.HasPrefix(o.Name, "web-explore-") {
 			t.Errorf("got %+v", o)
 		}
 	}
-	if o := outcomes[1]; o.OK || o.Score != 0 || *o.ExitCode != 3 || o.StderrTail != "oops\n" || !strings.Contains(o.Output, "102\n") || o.Error != "" {
+	if o := outcomes[1]; o.OK || o.Score != 0 || *o.ExitCode != 3 || o.StderrTail != "oops\n" ||
+		!strings.Contains(o.Output, "102\n") ||
+		o.Error != "" {
 		t.Errorf("got %+v", o)
 	}
 	if got := strings.Join(events, " "); got != "forked0 started1 finished1 started2 finished2 started3 finished3" {
@@ -91,7 +99,10 @@ func TestVMExploreRunsAllAtOnce(t *testing.T) {
 		{Func: func(context.Context, *Sandbox) (any, error) { return <-arrived, nil }},
 		{Func: func(context.Context, *Sandbox) (any, error) { arrived <- true; return nil, errors.New("no good") }},
 		{Func: func(context.Context, *Sandbox) (any, error) { panic("a bug") }},
-		{Func: func(context.Context, *Sandbox) (any, error) { <-t.Context().Done(); return nil, nil }, Timeout: time.Millisecond},
+		{
+			Func:    func(context.Context, *Sandbox) (any, error) { <-t.Context().Done(); return nil, nil },
+			Timeout: time.Millisecond,
+		},
 	}, ExploreOptions{})
 	if o := wantWinner(t, result, 1); o.Value != true || o.ExitCode != nil {
 		t.Errorf("got %+v", o)
@@ -175,10 +186,15 @@ func TestVMExploreFixesCode(t *testing.T) {
 		},
 	})
 	winner := wantWinner(t, result, 3)
-	if want := []Change{{Path: "add.sh", Change: "modified"}, {Path: "a.log", Change: "added", Ignored: true}}; !slices.Equal(winner.FilesChanged, want) || winner.FilesTruncated {
+	if want := []Change{
+		{Path: "add.sh", Change: "modified"},
+		{Path: "a.log", Change: "added", Ignored: true},
+	}; !slices.Equal(winner.FilesChanged, want) ||
+		winner.FilesTruncated {
 		t.Errorf("the winner changed %v", winner.FilesChanged)
 	}
-	if o := outcomes[1]; o.Score != 0 || o.Error != "score: too untidy" || !o.FilesTruncated || len(o.FilesChanged) != 200 {
+	if o := outcomes[1]; o.Score != 0 || o.Error != "score: too untidy" || !o.FilesTruncated ||
+		len(o.FilesChanged) != 200 {
 		t.Errorf("got the score %v, the error %q and %d files", o.Score, o.Error, len(o.FilesChanged))
 	}
 	loser := filepath.Join(logs, outcomes[0].Name)
@@ -198,10 +214,15 @@ func TestVMExploreInAnImage(t *testing.T) {
 	s := create(t, "web", Config{})
 	serve(t, s, "served")
 	sh(t, s, "touch /installed")
-	result, _ := runExplore(t, s, commands("test -e /installed", "wget -qO- http://127.0.0.1:8080/ && cp index.html copy && echo 4 >/score"),
-		ExploreOptions{Image: builtinRef, ScoreCommand: "cat /score"})
+	result, _ := runExplore(
+		t,
+		s,
+		commands("test -e /installed", "wget -qO- http://127.0.0.1:8080/ && cp index.html copy && echo 4 >/score"),
+		ExploreOptions{Image: builtinRef, ScoreCommand: "cat /score"},
+	)
 	winner := wantWinner(t, result, 2)
-	if winner.StdoutTail != "served" || winner.Score != 4 || result.Branches[1].OK || !slices.Contains(winner.FilesChanged, Change{Path: "copy", Change: "added"}) {
+	if winner.StdoutTail != "served" || winner.Score != 4 || result.Branches[1].OK ||
+		!slices.Contains(winner.FilesChanged, Change{Path: "copy", Change: "added"}) {
 		t.Errorf("got %+v", result.Branches)
 	}
 	expect(t, winner.Sandbox, "cat copy", "served")
@@ -226,7 +247,12 @@ func TestVMExploreKeep(t *testing.T) {
 
 func TestVMExploreFirstSuccess(t *testing.T) {
 	s := create(t, "web", Config{})
-	result, outcomes := runExplore(t, s, commands("sleep 1000", "true", "touch ran"), ExploreOptions{FirstSuccess: true, MaxConcurrency: 2, KeepAll: true})
+	result, outcomes := runExplore(
+		t,
+		s,
+		commands("sleep 1000", "true", "touch ran"),
+		ExploreOptions{FirstSuccess: true, MaxConcurrency: 2, KeepAll: true},
+	)
 	wantWinner(t, result, 2)
 	if outcomes[0].Error != types.ErrSuperseded.Error() || outcomes[2].Error != types.ErrSuperseded.Error() {
 		t.Errorf("got %+v", outcomes)

@@ -38,7 +38,11 @@ func measureHoldings(t *testing.T, m *Manager) holdings {
 		return h
 	}
 	maps := get(os.ReadFile("/proc/self/maps"))(t)
-	h["mappings"], h["shared mappings"] = int64(bytes.Count(maps, []byte("\n"))), int64(bytes.Count(maps, []byte(" rw-s ")))
+	h["mappings"], h["shared mappings"] = int64(
+		bytes.Count(maps, []byte("\n")),
+	), int64(
+		bytes.Count(maps, []byte(" rw-s ")),
+	)
 	h["own threads"], h["guest memory bytes"] = int64(len(get(os.ReadDir("/proc/self/task"))(t))), helperMemory(t)
 	for _, file := range get(filepath.Glob("/proc/self/fd/*"))(t) {
 		switch target, _ := os.Readlink(file); filepath.Dir(target) {
@@ -153,7 +157,13 @@ func hostProcesses(t testing.TB, match func(hostProcess) bool) (found []hostProc
 		}
 		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 		number := func(text string) int { return get(strconv.Atoi(text))(t) }
-		p := hostProcess{number(filepath.Base(filepath.Dir(file))), number(fields[1]), number(fields[3]), number(fields[17]), fields[0] == "Z"}
+		p := hostProcess{
+			number(filepath.Base(filepath.Dir(file))),
+			number(fields[1]),
+			number(fields[3]),
+			number(fields[17]),
+			fields[0] == "Z",
+		}
 		if match(p) {
 			found = append(found, p)
 		}

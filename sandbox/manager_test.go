@@ -26,7 +26,14 @@ func openPlain(t *testing.T, home string) *Manager {
 
 func sampleRecord(id string) record {
 	spec, _ := resolve(Config{})
-	return record{Version: records.Version, spec: spec, Name: id, State: Running, Disk: partName(id, "disk"), Slots: []string{"sha256:0"}}
+	return record{
+		Version: records.Version,
+		spec:    spec,
+		Name:    id,
+		State:   Running,
+		Disk:    partName(id, "disk"),
+		Slots:   []string{"sha256:0"},
+	}
 }
 
 // plant leaves what a killed process would: a record and its disk.
@@ -77,7 +84,12 @@ func TestOpenClearsUpAfterACrash(t *testing.T) {
 	if pruned := get(m.Prune(t.Context(), PruneOptions{}))(t); len(pruned.Sandboxes) > 0 {
 		t.Errorf("pruned %+v", pruned)
 	}
-	if pruned := get(m.Prune(t.Context(), PruneOptions{All: true}))(t); len(pruned.Sandboxes) != 3 || len(m.disks.Names()) > 0 {
+	if pruned := get(
+		m.Prune(t.Context(), PruneOptions{All: true}),
+	)(
+		t,
+	); len(pruned.Sandboxes) != 3 ||
+		len(m.disks.Names()) > 0 {
 		t.Errorf("pruned %+v, leaving %q", pruned, m.disks.Names())
 	}
 }
@@ -128,7 +140,10 @@ func FuzzParseRecord(f *testing.F) {
 	f.Add([]byte(`{"version": 2}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r, err := parseRecord(data)
-		if code := fault.CodeOf(err); err == nil && len(r.Slots) == 0 || err != nil && code != fault.Corrupt && code != fault.Incompatible {
+		if code := fault.CodeOf(
+			err,
+		); err == nil && len(r.Slots) == 0 ||
+			err != nil && code != fault.Corrupt && code != fault.Incompatible {
 			t.Fatalf("got %+v, %v", r, err)
 		}
 	})

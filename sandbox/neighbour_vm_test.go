@@ -59,7 +59,8 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 			t.Cleanup(func() { m.reap(inner(hostile)) })
 			before := measureHoldings(t, m)
 			sign := &sighting{text: abuse.sign}
-			// A flood's serial interrupts can starve the guest's own agent, so nothing may wait for that once it has begun.
+			// A flood's serial interrupts can starve the guest's own agent, so nothing may wait for that once it has
+			// begun.
 			command := Shell("read begin; " + abuse.script)
 			input, begin := io.Pipe()
 			command.Stdin, command.Stdout, command.Stderr = input, sign, sign
@@ -71,7 +72,8 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 				_, _ = process.Wait() // it ends with its sandbox
 			}()
 			eventually(t, "the hostile sandbox prints "+abuse.sign, func() bool {
-				return sign.happened() || abuse.sign == flood && strings.Contains(get(hostile.Inspect(ctx))(t).Console, flood)
+				return sign.happened() ||
+					abuse.sign == flood && strings.Contains(get(hostile.Inspect(ctx))(t).Console, flood)
 			})
 
 			round++
@@ -82,7 +84,12 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 
 			details := get(hostile.Inspect(ctx))(t)
 			if details.State != Running || len(details.Console) > 16<<10 || details.Usage.Private > testMemory+8<<20 {
-				t.Errorf("it is %s, with %d bytes of console and %+v", details.State, len(details.Console), details.Usage)
+				t.Errorf(
+					"it is %s, with %d bytes of console and %+v",
+					details.State,
+					len(details.Console),
+					details.Usage,
+				)
 			}
 			if flooded := strings.Contains(details.Console, flood); flooded != (abuse.sign == flood) {
 				t.Errorf("its console ends with %q", details.Console[max(len(details.Console)-200, 0):])

@@ -26,10 +26,17 @@ type fakeInternet struct {
 	dialled []string
 }
 
-var fakeNames = map[string]string{"one.example.com": "11.0.0.1", "other.example.org": "11.0.0.2", "rebound.example.com": "10.0.0.1"}
+var fakeNames = map[string]string{
+	"one.example.com":     "11.0.0.1",
+	"other.example.org":   "11.0.0.2",
+	"rebound.example.com": "10.0.0.1",
+}
 
 func useFakeInternet(t *testing.T) *fakeInternet {
-	f := &fakeInternet{tcp: get(net.Listen("tcp", "127.0.0.1:0"))(t), udp: get(net.ListenPacket("udp", "127.0.0.1:0"))(t)}
+	f := &fakeInternet{
+		tcp: get(net.Listen("tcp", "127.0.0.1:0"))(t),
+		udp: get(net.ListenPacket("udp", "127.0.0.1:0"))(t),
+	}
 	go func() {
 		for conn, err := f.tcp.Accept(); err == nil; conn, err = f.tcp.Accept() {
 			go func() {
@@ -98,9 +105,19 @@ func TestVMNetworkOpensThePublicInternetOnly(t *testing.T) {
 	internet := useFakeInternet(t)
 	s := create(t, "web", Config{})
 	expect(t, s, "ip -o -4 addr show eth0 | grep -o 'inet [0-9.]*'", "inet "+netrule.GuestAddr)
-	expect(t, s, reachable("one.example.com 80", "rebound.example.com 80", "169.254.169.254 80", "host.kosa8.internal 22"), "+---")
+	expect(
+		t,
+		s,
+		reachable("one.example.com 80", "rebound.example.com 80", "169.254.169.254 80", "host.kosa8.internal 22"),
+		"+---",
+	)
 	// The server echoes the query, which is no answer, but shows that a datagram went both ways.
-	expect(t, s, "nslookup -debug -timeout=1 -retry=1 -type=a x.example 11.0.0.2 2>&1 | grep -c 'Query #0 completed'", "1")
+	expect(
+		t,
+		s,
+		"nslookup -debug -timeout=1 -retry=1 -type=a x.example 11.0.0.2 2>&1 | grep -c 'Query #0 completed'",
+		"1",
+	)
 	internet.wantDialled(t, "tcp 11.0.0.1:80", "udp 11.0.0.2:53")
 	wantRefusals(t, s, "10.0.0.1:80", "169.254.169.254:80")
 }
@@ -109,7 +126,12 @@ func TestVMNetworkRulesHoldInAFork(t *testing.T) {
 	internet := useFakeInternet(t)
 	s := create(t, "web", Config{EgressAllow: []string{"*.example.com:80"}})
 	child := fork(t, s, 1)[0]
-	expect(t, child, reachable("one.example.com 80", "one.example.com 81", "other.example.org 80", "11.0.0.2 80"), "+---")
+	expect(
+		t,
+		child,
+		reachable("one.example.com 80", "one.example.com 81", "other.example.org 80", "11.0.0.2 80"),
+		"+---",
+	)
 	internet.wantDialled(t, "tcp 11.0.0.1:80")
 	wantRefusals(t, child, "11.0.0.1:81", "other.example.org", "11.0.0.2:80")
 }

@@ -47,8 +47,12 @@ func onHost(dir string, args ...string) (string, error) {
 func npmRegistry(t *testing.T) int {
 	var tarball strings.Builder
 	packer := gzip.NewWriter(&tarball)
-	get(packer.Write(testimage.Tar(t,
-		testimage.File{Header: tar.Header{Name: "package/package.json"}, Body: `{"name": "answer", "version": "1.0.0"}`},
+	get(packer.Write(testimage.Tar(
+		t,
+		testimage.File{
+			Header: tar.Header{Name: "package/package.json"},
+			Body:   `{"name": "answer", "version": "1.0.0"}`,
+		},
 		testimage.File{Header: tar.Header{Name: "package/index.js"}, Body: "module.exports = 42"},
 	)))(t)
 	must(t, packer.Close())
@@ -57,8 +61,13 @@ func npmRegistry(t *testing.T) int {
 	routes := http.NewServeMux()
 	routes.HandleFunc("/answer.tgz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, tarball.String()) })
 	routes.HandleFunc("/answer", func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(w, `{"name": "answer", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "answer", "version": "1.0.0",
-			"dist": {"tarball": %q, "integrity": %q}}}}`, "http://"+r.Host+"/answer.tgz", "sha512-"+base64.StdEncoding.EncodeToString(sum[:]))
+		fmt.Fprintf(
+			w,
+			`{"name": "answer", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "answer", "version": "1.0.0",
+			"dist": {"tarball": %q, "integrity": %q}}}}`,
+			"http://"+r.Host+"/answer.tgz",
+			"sha512-"+base64.StdEncoding.EncodeToString(sum[:]),
+		)
 	})
 	server := httptest.NewServer(routes)
 	t.Cleanup(server.Close)
@@ -70,19 +79,40 @@ func TestVMProjectInstallsWithNpmAndTestsInAFork(t *testing.T) {
 	dir := projectDir(t, map[string]string{
 		"package.json": `{"name": "app", "dependencies": {"answer": "^1.0.0"}, "scripts": {"test": "node test.js"}}`,
 		"test.js":      `require('assert').strictEqual(require('answer'), 42); console.log('1 passing')`,
-		".npmrc":       fmt.Sprintf("registry=http://host.kosa8.internal:%d\naudit=false\nfund=false\nupdate-notifier=false\n", port),
-		".gitignore":   "node_modules\n",
+		".npmrc": fmt.Sprintf(
+			"registry=http://host.kosa8.internal:%d\naudit=false\nfund=false\nupdate-notifier=false\n",
+			port,
+		),
+		".gitignore": "node_modules\n",
 	})
-	s := create(t, "app", Config{Image: testimage.Dev(t), Copy: []Copy{{Dir: dir}}, Egress: "deny", HostPorts: []int{port}})
+	s := create(
+		t,
+		"app",
+		Config{Image: testimage.Dev(t), Copy: []Copy{{Dir: dir}}, Egress: "deny", HostPorts: []int{port}},
+	)
 	npm := func(s *Sandbox, verb string) string {
 		var output strings.Builder
-		if exit := get(s.Exec(t.Context(), Command{Args: []string{"npm", verb}, Stdout: &output, Stderr: &output, Timeout: projectPatience}))(t); exit.Code != 0 {
+		if exit := get(
+			s.Exec(
+				t.Context(),
+				Command{Args: []string{"npm", verb}, Stdout: &output, Stderr: &output, Timeout: projectPatience},
+			),
+		)(
+			t,
+		); exit.Code != 0 {
 			t.Fatalf("npm %s ended with %+v:\n%s", verb, exit, &output)
 		}
 		return output.String()
 	}
 	npm(s, "install")
-	if got := get(s.Diff(t.Context(), DiffOptions{}))(t); !slices.Equal(got, []Change{{Path: "package-lock.json", Change: "added"}}) {
+	if got := get(
+		s.Diff(t.Context(), DiffOptions{}),
+	)(
+		t,
+	); !slices.Equal(
+		got,
+		[]Change{{Path: "package-lock.json", Change: "added"}},
+	) {
 		t.Errorf("the diff is %v", got)
 	}
 	if output := npm(fork(t, s, 1)[0], "test"); !strings.Contains(output, "1 passing") {
@@ -97,13 +127,33 @@ func TestVMProjectGoesFromAFailingCheckoutToAPassingOne(t *testing.T) {
 		"test_calc.py": "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n",
 		".gitignore":   "__pycache__/\n.pytest_cache/\n",
 	})
-	get(onHost(dir, "sh", "-ec", "git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm Start"))(t)
-	if output, err := onHost(dir, "/usr/bin/python3", "-Bc", hostTest); err == nil || !strings.Contains(output, "AssertionError") {
+	get(
+		onHost(
+			dir,
+			"sh",
+			"-ec",
+			"git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm Start",
+		),
+	)(
+		t,
+	)
+	if output, err := onHost(
+		dir,
+		"/usr/bin/python3",
+		"-Bc",
+		hostTest,
+	); err == nil ||
+		!strings.Contains(output, "AssertionError") {
 		t.Fatalf("the test should fail at first: %v\n%s", err, output)
 	}
 
 	s := create(t, "calc", Config{Image: testimage.Dev(t), Copy: []Copy{{Dir: dir}}})
-	result, outcomes := runExplore(t, s, commands("sed -i 's/-/*/' calc.py; pytest -q", "sed -i 's/-/+/' calc.py; pytest -q"), ExploreOptions{Timeout: projectPatience})
+	result, outcomes := runExplore(
+		t,
+		s,
+		commands("sed -i 's/-/*/' calc.py; pytest -q", "sed -i 's/-/+/' calc.py; pytest -q"),
+		ExploreOptions{Timeout: projectPatience},
+	)
 	winner := wantWinner(t, result, 2)
 	if !strings.Contains(outcomes[0].StdoutTail, "1 failed") || !strings.Contains(winner.StdoutTail, "1 passed") {
 		t.Errorf("pytest printed %q and %q", outcomes[0].StdoutTail, winner.StdoutTail)

@@ -30,13 +30,19 @@ func TestVMExploreWithNodeFromARegistry(t *testing.T) {
 		Registry: RegistryOptions{Login: &Login{}, Progress: func(p Progress) { downloaded = max(downloaded, p.Done) }},
 	})
 	winner := wantWinner(t, result, 2)
-	if winner.StdoutTail != "1 passing\n" || !strings.Contains(outcomes[0].StderrTail, "bad option: --babel") || downloaded < 10<<20 {
+	if winner.StdoutTail != "1 passing\n" || !strings.Contains(outcomes[0].StderrTail, "bad option: --babel") ||
+		downloaded < 10<<20 {
 		t.Errorf("after %d bytes of progress, got %+v", downloaded, outcomes)
 	}
 
 	wantCode(t, m.RemoveImage(ref), fault.WrongState)
 	must(t, winner.Sandbox.Remove(ctx))
-	if pruned := get(m.Prune(ctx, PruneOptions{}))(t); len(pruned.Images) != 1 || pruned.Images[0] != ref || pruned.FreedBytes < 100<<20 {
+	if pruned := get(
+		m.Prune(ctx, PruneOptions{}),
+	)(
+		t,
+	); len(pruned.Images) != 1 || pruned.Images[0] != ref ||
+		pruned.FreedBytes < 100<<20 {
 		t.Errorf("pruned %+v", pruned)
 	}
 	if left := get(m.Images())(t); len(left) != 1 || left[0].Refs[0] != builtinRef {

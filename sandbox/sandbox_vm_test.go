@@ -25,18 +25,37 @@ func TestVMCreateAndExec(t *testing.T) {
 	ctx, m, dir := t.Context(), manager(t), t.TempDir()
 	must(t, os.WriteFile(filepath.Join(dir, "a.txt"), []byte("from the host"), 0o644))
 	s := create(t, "web", Config{Env: []string{"A=1", "B=2"}, Copy: []Copy{{Dir: dir}, {Dir: dir, Guest: "/srv/data"}}})
-	expect(t, s, `echo $A $B $PWD $(hostname) $(nproc) $(cat a.txt /srv/data/a.txt)`, "1 2 /workspace web 2 from the hostfrom the host")
+	expect(
+		t,
+		s,
+		`echo $A $B $PWD $(hostname) $(nproc) $(cat a.txt /srv/data/a.txt)`,
+		"1 2 /workspace web 2 from the hostfrom the host",
+	)
 
 	var stdout, stderr bytes.Buffer
 	command := Shell(`cat; echo $B >&2; exit 7`)
-	command.Env, command.Stdin, command.Stdout, command.Stderr = []string{"B=3"}, strings.NewReader("in\x00put"), &stdout, &stderr
-	if exit := get(s.Exec(ctx, command))(t); exit.Code != 7 || stdout.String() != "in\x00put" || stderr.String() != "3\n" {
+	command.Env, command.Stdin, command.Stdout, command.Stderr = []string{
+		"B=3",
+	}, strings.NewReader(
+		"in\x00put",
+	), &stdout, &stderr
+	if exit := get(
+		s.Exec(ctx, command),
+	)(
+		t,
+	); exit.Code != 7 || stdout.String() != "in\x00put" ||
+		stderr.String() != "3\n" {
 		t.Errorf("got %+v, %q, %q", exit, &stdout, &stderr)
 	}
 	if exit := get(s.Exec(ctx, Command{Args: []string{"no-such-program"}}))(t); exit.Code != 127 || exit.Error == "" {
 		t.Errorf("a missing program gave %+v", exit)
 	}
-	if exit := get(s.Exec(ctx, Command{Args: []string{"sleep", "100"}, Timeout: 100 * time.Millisecond}))(t); exit.Code != 124 || !exit.TimedOut {
+	if exit := get(
+		s.Exec(ctx, Command{Args: []string{"sleep", "100"}, Timeout: 100 * time.Millisecond}),
+	)(
+		t,
+	); exit.Code != 124 ||
+		!exit.TimedOut {
 		t.Errorf("a timeout gave %+v", exit)
 	}
 
@@ -68,12 +87,28 @@ func TestVMFailedCreateLeavesNothing(t *testing.T) {
 	defer listener.Close()
 	taken := listener.Addr().(*net.TCPAddr).Port
 	defer wantNoGrowth(t, m, nil)()
-	wantCode(t, errorOf(m.Create(ctx, "a", testConfig(Config{Ports: []Port{{Guest: 80}, {Host: taken, Guest: 81}}}))), fault.Exists)
+	wantCode(
+		t,
+		errorOf(m.Create(ctx, "a", testConfig(Config{Ports: []Port{{Guest: 80}, {Host: taken, Guest: 81}}}))),
+		fault.Exists,
+	)
 	broken := errors.New("the upload broke")
-	if _, err := m.Create(ctx, "a", testConfig(Config{Copy: []Copy{{Tar: iotest.ErrReader(broken)}}})); !errors.Is(err, broken) {
+	if _, err := m.Create(
+		ctx,
+		"a",
+		testConfig(Config{Copy: []Copy{{Tar: iotest.ErrReader(broken)}}}),
+	); !errors.Is(
+		err,
+		broken,
+	) {
 		t.Errorf("got %v", err)
 	}
-	if _, err := m.Create(ctx, "a", testConfig(Config{Image: "oci:/no/such/image"})); err == nil || !strings.Contains(err.Error(), "/no/such/image") {
+	if _, err := m.Create(
+		ctx,
+		"a",
+		testConfig(Config{Image: "oci:/no/such/image"}),
+	); err == nil ||
+		!strings.Contains(err.Error(), "/no/such/image") {
 		t.Errorf("got %v", err)
 	}
 	wantNothing(t, m)
@@ -91,7 +126,12 @@ func TestVMFork(t *testing.T) {
 	t.Logf("pause %vms, duration %vms, warning %q", result.PauseMS, result.DurationMS, result.Warning)
 	wantNames(t, m, "web", "try1", "try2")
 	for i, child := range result.Sandboxes {
-		expect(t, child.Sandbox, fmt.Sprintf("kill -0 $(cat /tmp/counter.pid) && cat file && echo %d >file && count %d", i, i+1), fmt.Sprint("before\n", 11+i))
+		expect(
+			t,
+			child.Sandbox,
+			fmt.Sprintf("kill -0 $(cat /tmp/counter.pid) && cat file && echo %d >file && count %d", i, i+1),
+			fmt.Sprint("before\n", 11+i),
+		)
 		expect(t, child.Sandbox, "cat /run/kosa8/identity", "name="+child.Name+"\ngeneration=1")
 		if info := child.Sandbox.Info(); info.Parent != "web" || info.State != Running {
 			t.Errorf("got %+v", info)
@@ -161,7 +201,12 @@ func TestVMLifecycle(t *testing.T) {
 	wantCode(t, errorOf(m.Get("web")), fault.NotFound)
 	must(t, s.Resume(ctx))
 	expect(t, s, "count 0; hostname; head -1 /run/kosa8/identity", "5\napi\nname=api")
-	if details := get(s.Inspect(ctx))(t); details.Usage.Shared == 0 || details.Usage.Private == 0 || details.Egress != "any" {
+	if details := get(
+		s.Inspect(ctx),
+	)(
+		t,
+	); details.Usage.Shared == 0 || details.Usage.Private == 0 ||
+		details.Egress != "any" {
 		t.Errorf("got %+v", details)
 	}
 
@@ -200,7 +245,12 @@ func TestVMContainers(t *testing.T) {
 	child := fork(t, s, 1)[0]
 	must(t, s.Kill(ctx, id, 0))
 	for sandbox, want := range map[*Sandbox]string{s: "exited", child: "running"} {
-		if list := get(sandbox.Containers(ctx))(t); len(list) != 2 || list[0].Image != builtinRef || list[1].ID != id || list[1].State != want {
+		if list := get(
+			sandbox.Containers(ctx),
+		)(
+			t,
+		); len(list) != 2 || list[0].Image != builtinRef || list[1].ID != id ||
+			list[1].State != want {
 			t.Errorf("%s has %+v", sandbox.Name(), list)
 		}
 	}

@@ -12,7 +12,11 @@ import (
 
 func sampleSnapshot(t testing.TB) (about, machine []byte, sizes map[string]int64) {
 	r := sampleRecord("a")
-	about = get(json.Marshal(snapshotRecord{Version: 1, spec: r.spec, Images: []image.Image{{Digest: r.Slots[0], Size: 4096}}}))(t)
+	about = get(
+		json.Marshal(snapshotRecord{Version: 1, spec: r.spec, Images: []image.Image{{Digest: r.Slots[0], Size: 4096}}}),
+	)(
+		t,
+	)
 	machine = get(json.Marshal(guestRecord{Version: 1, Slots: r.Slots}))(t)
 	return about, machine, map[string]int64{memoryStream: r.Memory, diskStream: r.DiskSize, imageStream(0): 4096}
 }
@@ -27,7 +31,11 @@ func TestParseSnapshot(t *testing.T) {
 	get(parseBlobs(about, machine, sizes))(t)
 	wantCode(t, errorOf(parseBlobs([]byte(`{"version": 2}`), machine, sizes)), fault.Incompatible)
 	wantCode(t, errorOf(parseBlobs(about, nil, sizes)), fault.Corrupt)
-	wantCode(t, errorOf(parseBlobs(about, bytes.Replace(machine, []byte("sha256:0"), []byte("sha256:1"), 1), sizes)), fault.Corrupt)
+	wantCode(
+		t,
+		errorOf(parseBlobs(about, bytes.Replace(machine, []byte("sha256:0"), []byte("sha256:1"), 1), sizes)),
+		fault.Corrupt,
+	)
 	for _, stream := range []string{memoryStream, diskStream, imageStream(0), "extra"} {
 		wrong := maps.Clone(sizes)
 		wrong[stream] += 4096

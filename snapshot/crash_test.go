@@ -31,8 +31,14 @@ func script(t *testing.T) []step {
 	export := exported(t, other, "d")
 	return []step{
 		{func(s *Store) error { _, err := s.Save(ctx, named("a"), holding(dense(a))); return err }, state{"a": a}},
-		{func(s *Store) error { _, err := s.Save(ctx, named("b"), holding(dense(b))); return err }, state{"a": a, "b": b}},
-		{func(s *Store) error { _, err := s.Replace(ctx, named("b"), holding(dense(c))); return err }, state{"a": a, "b": c}},
+		{
+			func(s *Store) error { _, err := s.Save(ctx, named("b"), holding(dense(b))); return err },
+			state{"a": a, "b": b},
+		},
+		{
+			func(s *Store) error { _, err := s.Replace(ctx, named("b"), holding(dense(c))); return err },
+			state{"a": a, "b": c},
+		},
 		{func(s *Store) error { return s.Remove(named("a")) }, state{"b": c}},
 		{func(s *Store) error { return s.Collect(ctx) }, state{"b": c}},
 		{func(s *Store) error {

@@ -70,7 +70,8 @@ func wantVersion1(t *testing.T, s *Store) {
 	t.Helper()
 	wantStored(t, s, "Old", v1Stream)
 	n := get(t, s, "Old")
-	if string(n.Blob("state")) != "registers" || !n.Info().Created.Equal(v1Time) || n.Info().Size != int64(len(v1ExportData)+9) {
+	if string(n.Blob("state")) != "registers" || !n.Info().Created.Equal(v1Time) ||
+		n.Info().Size != int64(len(v1ExportData)+9) {
 		t.Errorf("got %q and %+v", n.Blob("state"), n.Info())
 	}
 }

@@ -53,7 +53,10 @@ func FuzzManifest(f *testing.F) {
 		for _, l := range m.streams {
 			for _, r := range l.runs {
 				(&census{}).mark(r)
-				if e := l.extent(r); int(r.pack) >= len(m.packs) || e.Offset < 0 || e.Length <= 0 || e.Offset+e.Length > l.size {
+				if e := l.extent(
+					r,
+				); int(r.pack) >= len(m.packs) || e.Offset < 0 || e.Length <= 0 ||
+					e.Offset+e.Length > l.size {
 					t.Fatalf("accepted %+v", r)
 				}
 			}

@@ -142,7 +142,11 @@ func (m *model) LoadDifference(t *rapid.T) {
 	defer base.Close()
 	defer n.Close()
 	wantLoad(t, n, base, m.stored[from], m.stored[to])
-	if got := n.Similarity("ram", base); got < 0 || got > 1 || from == to && got != 1 || got == 1 && !bytes.Equal(m.stored[from], m.stored[to]) {
+	if got := n.Similarity(
+		"ram",
+		base,
+	); got < 0 || got > 1 || from == to && got != 1 ||
+		got == 1 && !bytes.Equal(m.stored[from], m.stored[to]) {
 		t.Fatalf("similarity is %v", got)
 	}
 }
@@ -157,7 +161,8 @@ func (m *model) ReadAt(t *rapid.T) {
 	buf := bytes.Repeat([]byte{1}, rapid.IntRange(0, modelSize).Draw(t, "length"))
 	want := m.stored[name][offset:min(modelSize, offset+len(buf))]
 	got, err := stream.ReadAt(buf, int64(offset))
-	if !bytes.Equal(buf[:got], want) || (err == io.EOF) != (got < len(buf)) { //nolint:errorlint // ReadAt returns it bare
+	if !bytes.Equal(buf[:got], want) ||
+		(err == io.EOF) != (got < len(buf)) { //nolint:errorlint // ReadAt returns it bare
 		t.Fatalf("read %d bytes (%v), which are not the %d wanted", got, err, len(want))
 	}
 }

@@ -39,11 +39,16 @@ func TestScatteredChangeStoresAboutItsSize(t *testing.T) {
 	info := save(t, s, "second", second)
 	files, after := usage(t, dir)
 	t.Logf("a change of %d bytes stored %d", len(changes), info.Stored)
-	if info.Stored != after-before || info.Stored > int64(len(changes))*102/100 || info.Size != int64(len(second)+len("registers")) {
+	if info.Stored != after-before || info.Stored > int64(len(changes))*102/100 ||
+		info.Size != int64(len(second)+len("registers")) {
 		t.Errorf("%+v, and the folder grew by %d", info, after-before)
 	}
 	if files != 4 || syncs != 3 {
-		t.Errorf("%d files and %d syncs; want a pack and a manifest for each save, and a sync for each and the folder", files, syncs)
+		t.Errorf(
+			"%d files and %d syncs; want a pack and a manifest for each save, and a sync for each and the folder",
+			files,
+			syncs,
+		)
 	}
 	a, b := get(t, s, "first"), get(t, s, "second")
 	wantLoad(t, b, a, first, second)
@@ -142,7 +147,13 @@ func TestFullIndexStillSharesWithRecentPacks(t *testing.T) {
 	s.index.limit = 64
 	for i := range byte(20) {
 		save(t, s, fmt.Sprint(i), noise(i, 16))
-		if info := save(t, s, fmt.Sprint(i, "-again"), noise(i, 16)); info.Stored > pageSize || len(s.index.places) > 2*s.index.limit {
+		if info := save(
+			t,
+			s,
+			fmt.Sprint(i, "-again"),
+			noise(i, 16),
+		); info.Stored > pageSize ||
+			len(s.index.places) > 2*s.index.limit {
 			t.Fatalf("stored %d bytes with %d pages indexed", info.Stored, len(s.index.places))
 		}
 	}
@@ -160,7 +171,13 @@ func TestNamesAndNamespaces(t *testing.T) {
 	}
 	_, err := s.Save(ctx, Key{"..", "a"}, Contents{})
 	wantCode(t, err, fault.Invalid, "namespace")
-	keys := []Key{named("web"), named("Web"), named(strings.Repeat("W", 100)), named("a.manifest"), {Checkpoints, "web"}}
+	keys := []Key{
+		named("web"),
+		named("Web"),
+		named(strings.Repeat("W", 100)),
+		named("a.manifest"),
+		{Checkpoints, "web"},
+	}
 	var want []Info
 	for _, key := range keys {
 		info, err := s.Save(ctx, key, Contents{})
@@ -203,13 +220,17 @@ func TestCancelStopsPromptlyAndLeavesNothing(t *testing.T) {
 	s.packPages = 100
 	cancelled, cancel := context.WithCancel(ctx)
 	defer cancel()
-	_, err := s.Save(cancelled, named("a"), holding(counted{1 << 40, []cow.Extent{{Length: 1 << 40}}, func(offset int64) {
-		if offset >= 2<<20 {
-			cancel()
-			_, err := s.Save(cancelled, named("queued"), Contents{})
-			wantCode(t, err, fault.Canceled, "")
-		}
-	}}))
+	_, err := s.Save(
+		cancelled,
+		named("a"),
+		holding(counted{1 << 40, []cow.Extent{{Length: 1 << 40}}, func(offset int64) {
+			if offset >= 2<<20 {
+				cancel()
+				_, err := s.Save(cancelled, named("queued"), Contents{})
+				wantCode(t, err, fault.Canceled, "")
+			}
+		}}),
+	)
 	wantCode(t, err, fault.Canceled, "")
 	wantEmpty(t, s)
 

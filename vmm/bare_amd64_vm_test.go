@@ -20,7 +20,11 @@ func (r reports) Write(data []byte) (int, error) {
 func bootBare(t *testing.T, memory int64) *Machine {
 	t.Helper()
 	heard := make(reports, 16)
-	m := must(Boot(t.Context(), Config{Kernel: must(bare.WriteKernel(t.TempDir()))(t), Memory: memory, Console: heard}))(t)
+	m := must(
+		Boot(t.Context(), Config{Kernel: must(bare.WriteKernel(t.TempDir()))(t), Memory: memory, Console: heard}),
+	)(
+		t,
+	)
 	t.Cleanup(func() { m.Close() })
 	awaitReport(t, m, heard)
 	return m

@@ -34,7 +34,8 @@ func withEachFileStrategy(t *testing.T, test func(*testing.T)) {
 func childPIDs(t *testing.T, name string) (pids []int) {
 	for _, path := range must(filepath.Glob("/proc/[0-9]*/status"))(t) {
 		status, _ := os.ReadFile(path) // the process may have gone
-		if strings.HasPrefix(string(status), "Name:\t"+name) && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())) {
+		if strings.HasPrefix(string(status), "Name:\t"+name) &&
+			strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())) {
 			pids = append(pids, must(strconv.Atoi(filepath.Base(filepath.Dir(path))))(t))
 		}
 	}
@@ -49,7 +50,14 @@ func TestVMBareFileForksGoDeepAndLeaveNothing(t *testing.T) {
 	const depth, stride = 25, 36 << 10
 	held := func() string {
 		maps := string(must(os.ReadFile("/proc/self/maps"))(t))
-		return fmt.Sprint(len(must(os.ReadDir("/proc/self/fd"))(t)), " descriptors, ", strings.Count(maps, "kvm-vcpu"), " vCPUs, ", len(childPIDs(t, "kosa8-")), " processes")
+		return fmt.Sprint(
+			len(must(os.ReadDir("/proc/self/fd"))(t)),
+			" descriptors, ",
+			strings.Count(maps, "kvm-vcpu"),
+			" vCPUs, ",
+			len(childPIDs(t, "kosa8-")),
+			" processes",
+		)
 	}
 	withEachFileStrategy(t, func(t *testing.T) {
 		check(t, bootBare(t, 64<<20).Close()) // the first machine opens what all share
@@ -119,7 +127,14 @@ func TestVMBareFileMachineOutlivesAFailedFork(t *testing.T) {
 		dir := filepath.Join(t.TempDir(), "memory")
 		check(t, os.Mkdir(dir, 0o700))
 		heard := make(reports, 16)
-		m := must(Boot(t.Context(), Config{Kernel: must(bare.WriteKernel(t.TempDir()))(t), Memory: 8 << 20, Dir: dir, Console: heard}))(t)
+		m := must(
+			Boot(
+				t.Context(),
+				Config{Kernel: must(bare.WriteKernel(t.TempDir()))(t), Memory: 8 << 20, Dir: dir, Console: heard},
+			),
+		)(
+			t,
+		)
 		defer m.Close()
 		awaitReport(t, m, heard)
 		touch(t, m, bare.DataAddress)

@@ -47,7 +47,11 @@ func TestBadConfigIsNamedBeforeAnythingStarts(t *testing.T) {
 		"bzImage is truncated":      {Kernel: file("short", smallBzImage()[:1200])},
 		"more memory":               {Kernel: file("bzImage", smallBzImage()), Memory: 16 << 20},
 	} {
-		if _, err := Boot(t.Context(), config); fault.CodeOf(err) != fault.Invalid || !strings.Contains(err.Error(), want) {
+		if _, err := Boot(
+			t.Context(),
+			config,
+		); fault.CodeOf(err) != fault.Invalid ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
@@ -70,7 +74,10 @@ func TestBadStateIsRefusedByCause(t *testing.T) {
 
 func TestStoredHotPagesAreBounded(t *testing.T) {
 	const memory = 64 << 20
-	good := hv.HotPages{Written: []cow.Extent{{Offset: memory - 4096, Length: 4096}}, Used: []cow.Extent{{Length: hv.MaxHotUsed}}}
+	good := hv.HotPages{
+		Written: []cow.Extent{{Offset: memory - 4096, Length: 4096}},
+		Used:    []cow.Extent{{Length: hv.MaxHotUsed}},
+	}
 	if got := must(storePages(good).load(memory))(t); !reflect.DeepEqual(got, good) {
 		t.Errorf("stored %v, and loaded %v", good, got)
 	}
@@ -78,7 +85,9 @@ func TestStoredHotPagesAreBounded(t *testing.T) {
 		`"written":[[-4096,4096]]`, `"written":[[0,0]]`, `"written":[[0,4194304],[0,4096]]`,
 		`"used":[[67108864,4096]]`, `"used":[[9223372036854775807,4096]]`, `"used":[[0,33554432]]`,
 	} {
-		err := CheckState([]byte(`{"version":1,"arch":"amd64","shape":{"cpus":1,"memory":67108864},"hot":{` + bad + `}}`))
+		err := CheckState(
+			[]byte(`{"version":1,"arch":"amd64","shape":{"cpus":1,"memory":67108864},"hot":{` + bad + `}}`),
+		)
 		if fault.CodeOf(err) != fault.Corrupt || !strings.Contains(err.Error(), "hot pages") {
 			t.Errorf("%s: got %v", bad, err)
 		}

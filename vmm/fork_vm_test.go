@@ -41,7 +41,12 @@ func TestVMDiskTakesAMebibyteInOneRequest(t *testing.T) {
 	expect(t, m, "sh echo never >/sys/kernel/mm/transparent_hugepage/enabled; seq 200000 | head -c 1048576 >/want", "")
 	var reads, writes int
 	must(fmt.Sscan(ask(t, m, requests), &reads, &writes))(t)
-	expect(t, m, "sh dd if=/want of=/dev/vda bs=1M oflag=direct 2>/dev/null; dd if=/dev/vda bs=1M count=1 iflag=direct 2>/dev/null | cmp - /want", "")
+	expect(
+		t,
+		m,
+		"sh dd if=/want of=/dev/vda bs=1M oflag=direct 2>/dev/null; dd if=/dev/vda bs=1M count=1 iflag=direct 2>/dev/null | cmp - /want",
+		"",
+	)
 	expect(t, m, requests, fmt.Sprint(reads+1, writes+1))
 }
 
@@ -164,7 +169,9 @@ func TestVMNetworkCardCarriesFramesBothWays(t *testing.T) {
 	// The other end is a mirror: it swaps the addresses, so the guest answers its own ping.
 	m.SetNetwork(func(frame []byte) {
 		if len(frame) >= 34 && frame[12] == 0x08 && frame[13] == 0 {
-			m.Deliver(bytes.Join([][]byte{frame[6:12], frame[:6], frame[12:26], frame[30:34], frame[26:30], frame[34:]}, nil))
+			m.Deliver(
+				bytes.Join([][]byte{frame[6:12], frame[:6], frame[12:26], frame[30:34], frame[26:30], frame[34:]}, nil),
+			)
 		}
 	})
 	expect(t, m, "sh ip addr add 10.0.0.1/24 dev eth0 && ip link set eth0 up && arp -s 10.0.0.2 02:00:00:00:00:01 && "+

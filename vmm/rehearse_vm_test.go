@@ -82,7 +82,11 @@ func TestVMRehearsalReadiesPagesAndLeavesNoTrace(t *testing.T) {
 	expect(t, child, "add 0", "1")
 	later := must(grandchild.Checkpoint(nil))(t)
 	defer later.Close()
-	restored := must(Restore(t.Context(), RestoreConfig{State: must(later.State())(t), Base: later, Disks: make([]Disk, 2)}))(t)
+	restored := must(
+		Restore(t.Context(), RestoreConfig{State: must(later.State())(t), Base: later, Disks: make([]Disk, 2)}),
+	)(
+		t,
+	)
 	defer restored.Close()
 	if !reflect.DeepEqual(restored.hot, hot) {
 		t.Error("a stored descendant has lost the hot pages")

@@ -20,7 +20,15 @@ func withTemplateIn(t *testing.T, strategy cow.Strategy) {
 		Fill: func(ram cow.RAM) error {
 			buffer := make([]byte, 2<<20)
 			for _, e := range must(usual.Memory().Extents())(t) {
-				must(io.CopyBuffer(io.NewOffsetWriter(ram, e.Offset), io.NewSectionReader(usual.Memory(), e.Offset, e.Length), buffer))(t)
+				must(
+					io.CopyBuffer(
+						io.NewOffsetWriter(ram, e.Offset),
+						io.NewSectionReader(usual.Memory(), e.Offset, e.Length),
+						buffer,
+					),
+				)(
+					t,
+				)
 			}
 			return nil
 		},
@@ -36,7 +44,10 @@ func TestVMWithFileMemory(t *testing.T) {
 	for _, strategy := range []cow.Strategy{cow.Files, cow.Workers} {
 		t.Run(string(strategy), func(t *testing.T) {
 			withTemplateIn(t, strategy)
-			check(t, template.Rehearse(func(*Machine) error { return errors.New("file memory has no use for a rehearsal") }))
+			check(
+				t,
+				template.Rehearse(func(*Machine) error { return errors.New("file memory has no use for a rehearsal") }),
+			)
 			t.Run("streams", TestVMStreamsAndDiskRequestsSurviveForks)
 		})
 	}

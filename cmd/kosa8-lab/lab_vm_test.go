@@ -101,7 +101,12 @@ func refuseOtherUsers(conn net.Conn, state http.ConnState) {
 		raw, err := local.SyscallConn()
 		must(err)
 		must(raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err != nil || int(peer.Uid) != os.Getuid() {
+			if peer, err := unix.GetsockoptUcred(
+				int(fd),
+				unix.SOL_SOCKET,
+				unix.SO_PEERCRED,
+			); err != nil ||
+				int(peer.Uid) != os.Getuid() {
 				must(unix.Shutdown(int(fd), unix.SHUT_RDWR))
 			}
 		}))
@@ -159,7 +164,15 @@ func dropRoot(t *testing.T, cmd *exec.Cmd) (uid int) {
 	check(t, err)
 	kernel := "kosa8/packages-v1/" + runtime.GOARCH + "/host-kernel"
 	script := `mkdir -p "$(dirname "$2")" && cp -r "$1" "$2" && cp -r "$3" bundle && chown -R 65534:65534 .`
-	setUp := exec.Command("sh", "-c", script, "sh", filepath.Join(cache, kernel), filepath.Join("cache", kernel), vmtest.Bundle(t).Dir)
+	setUp := exec.Command(
+		"sh",
+		"-c",
+		script,
+		"sh",
+		filepath.Join(cache, kernel),
+		filepath.Join("cache", kernel),
+		vmtest.Bundle(t).Dir,
+	)
 	setUp.Dir = cmd.Dir
 	check(t, setUp.Run())
 	cmd.Env = append(cmd.Env, "XDG_CACHE_HOME="+cmd.Dir+"/cache", "KOSA8_BUNDLE="+cmd.Dir+"/bundle")
@@ -181,7 +194,21 @@ func TestLabRunsACommandAsAnOrdinaryUser(t *testing.T) {
 		sleep 1000 &
 		cat >&3
 		exit 42`
-	cmd := labCommand(t, dir, "run", "--memory", "1G", "--share", "shared, too", "--", "sh", "-c", script, "sh", "--cpus\xff")
+	cmd := labCommand(
+		t,
+		dir,
+		"run",
+		"--memory",
+		"1G",
+		"--share",
+		"shared, too",
+		"--",
+		"sh",
+		"-c",
+		script,
+		"sh",
+		"--cpus\xff",
+	)
 	cmd.Env = append(cmd.Env, "WORD=two words")
 	uid := dropRoot(t, cmd)
 	input := make([]byte, 3<<20)
@@ -189,9 +216,21 @@ func TestLabRunsACommandAsAnOrdinaryUser(t *testing.T) {
 	cmd.Stdin = bytes.NewReader(input)
 
 	stdout, stderr, status := finish(t, cmd)
-	want := fmt.Sprintf("%s\n%d\ntwo words --cpus\xff\nVM on %s <nil>\nlo\n0x9\ntmpfs\ntmpfs\ndevpts\ncgroup2fs\n[always] madvise never\n", dir, uid, runtime.GOARCH)
+	want := fmt.Sprintf(
+		"%s\n%d\ntwo words --cpus\xff\nVM on %s <nil>\nlo\n0x9\ntmpfs\ntmpfs\ndevpts\ncgroup2fs\n[always] madvise never\n",
+		dir,
+		uid,
+		runtime.GOARCH,
+	)
 	if status != 42 || stderr != want || stdout != string(input) {
-		t.Errorf("status %d, %d of %d bytes echoed, stderr:\n%s\nwant:\n%s", status, len(stdout), len(input), stderr, want)
+		t.Errorf(
+			"status %d, %d of %d bytes echoed, stderr:\n%s\nwant:\n%s",
+			status,
+			len(stdout),
+			len(input),
+			stderr,
+			want,
+		)
 	}
 	if kept, err := os.ReadFile(dir + "/shared, too/file"); string(kept) != "kept\n" {
 		t.Errorf("the shared file holds %q (%v)", kept, err)
@@ -203,8 +242,12 @@ func TestLabRunsACommandAsAnOrdinaryUser(t *testing.T) {
 
 func TestLabReportsItsOwnPanic(t *testing.T) {
 	// With no init, the kernel looks for a root device and panics.
-	_, stderr, status := finish(t, labCommand(t, install(t), "run", "--memory", "1G", "--kernel-args", "rdinit=/none", "true"))
-	if status != labFailed || !strings.Contains(stderr, "the lab's own kernel panicked") || !strings.Contains(stderr, "Unable to mount root") {
+	_, stderr, status := finish(
+		t,
+		labCommand(t, install(t), "run", "--memory", "1G", "--kernel-args", "rdinit=/none", "true"),
+	)
+	if status != labFailed || !strings.Contains(stderr, "the lab's own kernel panicked") ||
+		!strings.Contains(stderr, "Unable to mount root") {
 		t.Errorf("status %d, stderr:\n%s", status, stderr)
 	}
 }
@@ -213,14 +256,26 @@ func TestLabReportsItsOwnPanic(t *testing.T) {
 func TestLabSurvivesFullMemory(t *testing.T) {
 	dir := install(t)
 	check(t, errors.Join(os.WriteFile(dir+"/big", nil, 0o644), os.Truncate(dir+"/big", 900<<20)))
-	_, stderr, status := finish(t, labCommand(t, dir, "run", "--memory", "512M", "dd", "if=big", "of=/dev/null", "bs=1M"))
+	_, stderr, status := finish(
+		t,
+		labCommand(t, dir, "run", "--memory", "512M", "dd", "if=big", "of=/dev/null", "bs=1M"),
+	)
 	if status != 0 || !strings.Contains(stderr, "900+0 records out") {
 		t.Errorf("status %d, stderr:\n%s", status, stderr)
 	}
 }
 
 func TestLabPassesSignalsAndDiesWithItsParent(t *testing.T) {
-	cmd := labCommand(t, install(t), "run", "--memory", "1G", "sh", "-c", `trap 'echo terminated' TERM; echo started; while :; do sleep 0.1; done`)
+	cmd := labCommand(
+		t,
+		install(t),
+		"run",
+		"--memory",
+		"1G",
+		"sh",
+		"-c",
+		`trap 'echo terminated' TERM; echo started; while :; do sleep 0.1; done`,
+	)
 	stdout, err := cmd.StdoutPipe()
 	check(t, err)
 	check(t, cmd.Start())
@@ -263,7 +318,9 @@ func childOf(t *testing.T, parent int) int {
 
 func TestLabUpServesAnOrdinaryUserAndKeepsState(t *testing.T) {
 	dir := install(t)
-	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "outside") }))
+	outside := httptest.NewServer(
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "outside") }),
+	)
 	defer outside.Close()
 	_, outsidePort, _ := net.SplitHostPort(outside.Listener.Addr().String())
 	free, err := net.Listen("tcp", "127.0.0.1:0")
@@ -271,9 +328,14 @@ func TestLabUpServesAnOrdinaryUserAndKeepsState(t *testing.T) {
 	_, published, _ := net.SplitHostPort(free.Addr().String())
 	free.Close()
 	socket := dir + "/home/daemon.sock"
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("unix", socket)
-	}}}
+	client := &http.Client{
+		Transport: &http.Transport{
+			DisableKeepAlives: true,
+			DialContext: func(context.Context, string, string) (net.Conn, error) {
+				return net.Dial("unix", socket)
+			},
+		},
+	}
 	cleanUp := labCommand(t, dir, "down", "--force")
 	dropRoot(t, cleanUp)
 	defer func() { _ = cleanUp.Run() }()
@@ -317,7 +379,21 @@ func TestArm64Lab(t *testing.T) {
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	stdout, stderr, status := finish(t, labCommand(t, dir, "run", "--arch", "arm64", "--memory", "1G", "/bin/sh", "-c", "uname -m; ./kosa8-lab-arm64; no-such-program"))
+	stdout, stderr, status := finish(
+		t,
+		labCommand(
+			t,
+			dir,
+			"run",
+			"--arch",
+			"arm64",
+			"--memory",
+			"1G",
+			"/bin/sh",
+			"-c",
+			"uname -m; ./kosa8-lab-arm64; no-such-program",
+		),
+	)
 	if status != 127 || stdout != "aarch64\nVM on arm64 <nil>\n" {
 		t.Errorf("status %d\n%s%s", status, stdout, stderr)
 	}

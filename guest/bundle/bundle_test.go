@@ -42,7 +42,11 @@ func TestFindTakesTheFirstPlace(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Setenv("KOSA8_BUNDLE", "")
-	if _, err := FindFor(program, home); fault.CodeOf(err) != fault.Unavailable || !strings.Contains(err.Error(), "kosa8 setup") {
+	if _, err := FindFor(
+		program,
+		home,
+	); fault.CodeOf(err) != fault.Unavailable ||
+		!strings.Contains(err.Error(), "kosa8 setup") {
 		t.Errorf("with no bundle: %v", err)
 	}
 	for _, dir := range []string{home + "/guest", prefix + "/share/kosa8/guest", named} {
@@ -89,7 +93,10 @@ func FuzzManifest(f *testing.F) {
 	f.Add(string(sample(f, dir, "amd64", "6.12")))
 	f.Fuzz(func(t *testing.T, text string) {
 		put(t, dir, manifest.FileName, text)
-		if b, err := manifest.Read(dir); err == nil && (b.Version != manifest.Version || b.Files[manifest.KernelFile].Size != 4) {
+		if b, err := manifest.Read(
+			dir,
+		); err == nil &&
+			(b.Version != manifest.Version || b.Files[manifest.KernelFile].Size != 4) {
 			t.Errorf("accepted %+v", b)
 		}
 	})

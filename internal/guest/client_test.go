@@ -28,7 +28,9 @@ func fakeAgent(t testing.TB, serve func(agentproto.Header, *agentproto.Conn, net
 			for {
 				kind, payload, err := conn.Receive()
 				var header agentproto.Header
-				if err != nil || kind == agentproto.Request && (agentproto.Unmarshal(payload, &header) != nil || !serve(header, conn, theirs)) {
+				if err != nil ||
+					kind == agentproto.Request &&
+						(agentproto.Unmarshal(payload, &header) != nil || !serve(header, conn, theirs)) {
 					return
 				}
 			}
@@ -40,7 +42,10 @@ func fakeAgent(t testing.TB, serve func(agentproto.Header, *agentproto.Conn, net
 }
 
 func answering(t *testing.T, kind agentproto.Kind, m agentproto.Message) *Client {
-	return fakeAgent(t, func(_ agentproto.Header, conn *agentproto.Conn, _ net.Conn) bool { return conn.Send(kind, m) == nil })
+	return fakeAgent(
+		t,
+		func(_ agentproto.Header, conn *agentproto.Conn, _ net.Conn) bool { return conn.Send(kind, m) == nil },
+	)
 }
 
 var calls = map[string]func(context.Context, *Client) error{
@@ -94,7 +99,12 @@ func TestLiesAreRefused(t *testing.T) {
 		{"changes", changes(agentproto.Change{Path: "x", Kind: "odd"})},
 		{"changes", changes(agentproto.Change{Path: "x", Kind: "added"}, agentproto.Change{Path: "y", Kind: "added"})},
 	} {
-		if err := calls[lie.call](t.Context(), answering(t, agentproto.Reply, lie.reply)); fault.CodeOf(err) != fault.GuestFailed {
+		if err := calls[lie.call](
+			t.Context(),
+			answering(t, agentproto.Reply, lie.reply),
+		); fault.CodeOf(
+			err,
+		) != fault.GuestFailed {
 			t.Errorf("%s answered with %+v gave %v", lie.call, lie.reply, err)
 		}
 	}
@@ -114,7 +124,8 @@ func TestReady(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var attempts atomic.Int32
 		c := fakeAgent(t, func(_ agentproto.Header, conn *agentproto.Conn, _ net.Conn) bool {
-			return attempts.Add(1) > 3 && conn.Send(agentproto.Reply, &agentproto.Hello{Protocol: agentproto.Version, Kernel: "6"}) == nil
+			return attempts.Add(1) > 3 &&
+				conn.Send(agentproto.Reply, &agentproto.Hello{Protocol: agentproto.Version, Kernel: "6"}) == nil
 		})
 		if info, err := c.Ready(t.Context()); err != nil || info.Kernel != "6" {
 			t.Errorf("an agent that is late gave %+v, %v", info, err)
@@ -185,7 +196,10 @@ func FuzzAgentAnswers(f *testing.F) {
 		})
 		for name, call := range calls {
 			err := call(t.Context(), c)
-			if code := fault.CodeOf(err); err != nil && (code == fault.Timeout || code == fault.Canceled || strings.ContainsAny(err.Error(), "\x1b\n")) {
+			if code := fault.CodeOf(
+				err,
+			); err != nil &&
+				(code == fault.Timeout || code == fault.Canceled || strings.ContainsAny(err.Error(), "\x1b\n")) {
 				t.Errorf("%s gave %q", name, err)
 			}
 		}

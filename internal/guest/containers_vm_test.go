@@ -38,14 +38,24 @@ func TestVMContainers(t *testing.T) {
 	b := newBox(t)
 	b.sh("echo mine >/only-main; echo shared >note; tail -f /dev/null &")
 	b.must(b.StartContainer(b.ctx, guest.Container{
-		ID: "web", Image: "other", Slot: lastSlot, User: "1000", Dir: "/srv/www", Env: []string{"WORD=hello"},
-		Args: shell("echo $WORD >index.html; echo out; echo err >&2; trap 'exit 7' TERM; httpd -f -p 127.0.0.1:8080 & wait; sleep 1000"),
+		ID:    "web",
+		Image: "other",
+		Slot:  lastSlot,
+		User:  "1000",
+		Dir:   "/srv/www",
+		Env:   []string{"WORD=hello"},
+		Args: shell(
+			"echo $WORD >index.html; echo out; echo err >&2; trap 'exit 7' TERM; httpd -f -p 127.0.0.1:8080 & wait; sleep 1000",
+		),
 	}))
 	out, followed := newScreen(), make(chan error, 1)
 	go func() { followed <- b.Logs(b.ctx, "web", true, out, nil) }()
 	out.await(b.ctx, t, "out\n")
 
-	got := b.shIn("web", "id -u; pwd; cat /workspace/note; ls /only-main 2>/dev/null || echo own root; pidof tail || echo own pids; hostname")
+	got := b.shIn(
+		"web",
+		"id -u; pwd; cat /workspace/note; ls /only-main 2>/dev/null || echo own root; pidof tail || echo own pids; hostname",
+	)
 	if want := "1000\n/srv/www\nshared\nown root\nown pids\ntemplate"; got != want {
 		t.Errorf("the second container sees %q, want %q", got, want)
 	}

@@ -35,7 +35,8 @@ func TestVMExitCodes(t *testing.T) {
 		{[]string{"printf", "%s|", "", "a b", "$x"}, 0, "|a b|$x|", ""},
 	} {
 		result, stdout, stderr := b.run(guest.Command{Args: c.args})
-		if result.ExitCode != c.code || stdout != c.stdout || stderr != c.stderr || (result.StartError != "") != (c.code == 126 || c.code == 127) {
+		if result.ExitCode != c.code || stdout != c.stdout || stderr != c.stderr ||
+			(result.StartError != "") != (c.code == 126 || c.code == 127) {
 			t.Errorf("%q gave %+v, %q, %q", c.args, result, stdout, stderr)
 		}
 	}
@@ -57,13 +58,20 @@ func TestVMEnvironment(t *testing.T) {
 	b := newBox(t)
 	b.expect(`pwd; id -u; echo $HOME $FROM_IMAGE; umask; read slack </proc/self/timerslack_ns; echo $slack`,
 		"/workspace\n0\n/root yes\n0022\n50000")
-	if _, stdout, _ := b.run(guest.Command{Args: []string{"grep", "-E", "Sig(Ign|Blk)", "/proc/self/status"}}); strings.Count(stdout, "\t0000000000000000\n") != 2 {
+	if _, stdout, _ := b.run(
+		guest.Command{Args: []string{"grep", "-E", "Sig(Ign|Blk)", "/proc/self/status"}},
+	); strings.Count(
+		stdout,
+		"\t0000000000000000\n",
+	) != 2 {
 		t.Errorf("a command inherits %q", stdout)
 	}
 	b.expect(`ls /proc/self/fd | xargs`, "0 1 2 3") // the last is the listing's own
-	b.expect(`cat /etc/resolv.conf /etc/hostname; hostname; grep -c -e host.kosa8.internal -e template /etc/hosts; head -c 3 /dev/urandom | wc -c
+	b.expect(
+		`cat /etc/resolv.conf /etc/hostname; hostname; grep -c -e host.kosa8.internal -e template /etc/hosts; head -c 3 /dev/urandom | wc -c
 		touch /dev/shm/x; ip -o -4 addr show eth0 | grep -o '192[0-9./]*' | head -1; ip route | grep -o 'default via [0-9.]*'; cat /sys/class/net/eth0/mtu`,
-		"nameserver 192.168.127.1\ntemplate\ntemplate\n2\n3\n192.168.127.2/24\ndefault via 192.168.127.1\n65520")
+		"nameserver 192.168.127.1\ntemplate\ntemplate\n2\n3\n192.168.127.2/24\ndefault via 192.168.127.1\n65520",
+	)
 
 	b.sh("echo dev:x:1000:1001::/home/dev:/bin/sh >>/etc/passwd; echo extra:x:77:dev >>/etc/group")
 	_, stdout, stderr := b.run(guest.Command{
@@ -79,7 +87,11 @@ func TestVMBinaryStreams(t *testing.T) {
 	b := newBox(t)
 	data := make([]byte, 2<<20+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	if _, stdout, _ := b.run(guest.Command{Args: []string{"cat"}, Stdin: bytes.NewReader(data)}); stdout != string(data) {
+	if _, stdout, _ := b.run(
+		guest.Command{Args: []string{"cat"}, Stdin: bytes.NewReader(data)},
+	); stdout != string(
+		data,
+	) {
 		t.Errorf("%d bytes came back for %d, or other ones", len(stdout), len(data))
 	}
 	if _, stdout, _ := b.run(guest.Command{Args: []string{"head", "-c", "2"}, Stdin: &endless{}}); stdout != "yy" {
@@ -103,7 +115,9 @@ func TestVMBackPressure(t *testing.T) {
 	deaf, deafDone := b.start(b.ctx, guest.Command{Args: []string{"sleep", "1000"}, Stdin: &input})
 	unread, output := io.Pipe()
 	_, loudDone := b.start(b.ctx, guest.Command{Args: shell("echo $$ >loud; exec cat /dev/zero"), Stdout: output})
-	b.until(`[ -s loud ] && n=$(grep wchar /proc/$(cat loud)/io) && sleep 0.3 && [ "$n" = "$(grep wchar /proc/$(cat loud)/io)" ]`)
+	b.until(
+		`[ -s loud ] && n=$(grep wchar /proc/$(cat loud)/io) && sleep 0.3 && [ "$n" = "$(grep wchar /proc/$(cat loud)/io)" ]`,
+	)
 	b.sh(`[ $(awk '/wchar/ {print $2}' /proc/$(cat loud)/io) -lt 4000000 ]`)
 	if taken := input.taken.Load(); taken > 1<<20 {
 		t.Errorf("%d bytes were taken for a command that reads none", taken)
@@ -123,11 +137,16 @@ func TestVMBackPressure(t *testing.T) {
 func TestVMBackgroundProcesses(t *testing.T) {
 	b := newBox(t)
 	// More is written than a pipe holds, after the command has returned.
-	b.expect(`(until [ -e go ]; do sleep 0.05; done; head -c 300000 /dev/zero; echo more >&2; touch survived) & echo left`, "left")
+	b.expect(
+		`(until [ -e go ]; do sleep 0.05; done; head -c 300000 /dev/zero; echo more >&2; touch survived) & echo left`,
+		"left",
+	)
 	b.sh("touch go")
 	b.until("[ -e survived ]")
 
-	if result, _, _ := b.run(guest.Command{Args: shell("echo dropped; touch detached; exec sleep 1000"), Detach: true}); result.ExitCode != 0 {
+	if result, _, _ := b.run(
+		guest.Command{Args: shell("echo dropped; touch detached; exec sleep 1000"), Detach: true},
+	); result.ExitCode != 0 {
 		t.Errorf("detaching gave %+v", result)
 	}
 	b.until("[ -e detached ]")
@@ -160,7 +179,10 @@ func TestVMSignalsReachTheTree(t *testing.T) {
 	}
 	gone()
 
-	if result, _, _ := b.run(guest.Command{Args: shell("trap '' TERM; " + tree), Timeout: time.Second}); !result.TimedOut || result.ExitCode != 124 {
+	if result, _, _ := b.run(
+		guest.Command{Args: shell("trap '' TERM; " + tree), Timeout: time.Second},
+	); !result.TimedOut ||
+		result.ExitCode != 124 {
 		t.Errorf("a timeout gave %+v", result)
 	}
 	gone()
@@ -173,7 +195,13 @@ func TestVMTerminal(t *testing.T) {
 	defer keyboard.Close()
 	out := newScreen()
 	p, done := b.start(b.ctx, guest.Command{
-		Args: []string{"sh"}, Env: []string{"PS1=prompt>"}, Stdin: keys, Stdout: out, Terminal: &guest.WindowSize{Rows: 24, Columns: 80},
+		Args: []string{
+			"sh",
+		},
+		Env:      []string{"PS1=prompt>"},
+		Stdin:    keys,
+		Stdout:   out,
+		Terminal: &guest.WindowSize{Rows: 24, Columns: 80},
 	})
 	press := func(typed string, shown ...string) {
 		t.Helper()
@@ -197,7 +225,9 @@ func TestVMTerminal(t *testing.T) {
 		t.Errorf("the shell ended with %+v", o)
 	}
 
-	_, stdout, _ := b.run(guest.Command{Args: shell("wc -c; seq 3000"), Stdin: strings.NewReader("abc"), Terminal: &guest.WindowSize{}})
+	_, stdout, _ := b.run(
+		guest.Command{Args: shell("wc -c; seq 3000"), Stdin: strings.NewReader("abc"), Terminal: &guest.WindowSize{}},
+	)
 	if !strings.HasPrefix(stdout, "abc3\r\n") || !strings.HasSuffix(stdout, "\r\n3000\r\n") {
 		t.Errorf("a terminal lost its end of input or of output: %.20q ... %q", stdout, stdout[max(len(stdout)-20, 0):])
 	}
@@ -209,14 +239,21 @@ func TestVMExhaustionSparesTheAgent(t *testing.T) {
 	b.sh(`[ $(cat ` + workloads + `/pids.max) -lt $(cat /proc/sys/kernel/threads-max) ]
 		[ $(cat ` + workloads + `/memory.max) -lt $(awk '/MemTotal/ {printf "%d", $2 * 1024}' /proc/meminfo) ]`)
 	// Lower limits bring the same end sooner.
-	b.sh("mount -o remount,bind,rw /sys/fs/cgroup; echo 40 >" + workloads + "/pids.max; echo 24M >" + workloads + "/memory.max")
+	b.sh(
+		"mount -o remount,bind,rw /sys/fs/cgroup; echo 40 >" + workloads + "/pids.max; echo 24M >" + workloads + "/memory.max",
+	)
 
-	if result, _, stderr := b.run(guest.Command{Args: []string{"dd", "if=/dev/zero", "of=/dev/null", "bs=100M", "count=1"}}); result.ExitCode != 137 {
+	if result, _, stderr := b.run(
+		guest.Command{Args: []string{"dd", "if=/dev/zero", "of=/dev/null", "bs=100M", "count=1"}},
+	); result.ExitCode != 137 {
 		t.Errorf("a memory hog ended with %+v: %s", result, stderr)
 	}
 
 	out := newScreen()
-	p, done := b.start(b.ctx, guest.Command{Args: shell("(while :; do sleep 1000 & done) & exec sleep 1000"), Stderr: out})
+	p, done := b.start(
+		b.ctx,
+		guest.Command{Args: shell("(while :; do sleep 1000 & done) & exec sleep 1000"), Stderr: out},
+	)
 	out.await(b.ctx, t, "can't fork")
 	_, err := b.Containers(b.ctx)
 	b.must(errors.Join(err, b.Hold(b.ctx), b.Release(), p.Signal(syscall.SIGKILL)))

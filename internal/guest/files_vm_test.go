@@ -35,7 +35,16 @@ func TestVMReadAndWriteFiles(t *testing.T) {
 	b.must(b.WriteFile(b.ctx, "", "link", 0, strings.NewReader("new")))
 	b.must(b.WriteFile(b.ctx, "", "/etc/hosts", 0, strings.NewReader("10.0.0.1 db\n")))
 	broken := errors.New("broken source")
-	if err := b.WriteFile(b.ctx, "", "link", 0, io.MultiReader(strings.NewReader("part"), iotest.ErrReader(broken))); !errors.Is(err, broken) {
+	if err := b.WriteFile(
+		b.ctx,
+		"",
+		"link",
+		0,
+		io.MultiReader(strings.NewReader("part"), iotest.ErrReader(broken)),
+	); !errors.Is(
+		err,
+		broken,
+	) {
 		t.Errorf("a failed source gave %v", err)
 	}
 	b.until("! ls /.kosa8-*")
@@ -71,14 +80,32 @@ func TestVMCopyAndDiff(t *testing.T) {
 
 	src, then := t.TempDir(), time.Unix(1_600_000_000, 5)
 	b.must(errors.Join(
-		os.WriteFile(filepath.Join(src, "tool"), []byte("tool\n"), 0o751), os.Chtimes(filepath.Join(src, "tool"), then, then),
-		os.WriteFile(filepath.Join(src, "a"), []byte("a\n"), 0o644), os.WriteFile(filepath.Join(src, "b"), []byte("b\n"), 0o644),
-		os.WriteFile(filepath.Join(src, ".gitignore"), []byte("*.log\n"), 0o644), os.Symlink("tool", filepath.Join(src, "link")),
+		os.WriteFile(
+			filepath.Join(src, "tool"),
+			[]byte("tool\n"),
+			0o751,
+		),
+		os.Chtimes(filepath.Join(src, "tool"), then, then),
+		os.WriteFile(
+			filepath.Join(src, "a"),
+			[]byte("a\n"),
+			0o644,
+		),
+		os.WriteFile(filepath.Join(src, "b"), []byte("b\n"), 0o644),
+		os.WriteFile(
+			filepath.Join(src, ".gitignore"),
+			[]byte("*.log\n"),
+			0o644,
+		),
+		os.Symlink("tool", filepath.Join(src, "link")),
 	))
 	var archive bytes.Buffer
 	b.must(workspace.Pack(&archive, workspace.Contents(src)))
 	b.must(b.CopyIn(b.ctx, "", "/opt/my/app", &archive, guest.CopyOptions{Parents: true, Baseline: true}))
-	b.expect("cd /opt/my/app; stat -c '%a %Y' tool; readlink link; echo more >>a; rm b; touch c x.log", "751 1600000000\ntool")
+	b.expect(
+		"cd /opt/my/app; stat -c '%a %Y' tool; readlink link; echo more >>a; rm b; touch c x.log",
+		"751 1600000000\ntool",
+	)
 	if got, want := b.diff(), "modified a, deleted b, added c"; got != want {
 		t.Errorf("the diff is %q, want %q", got, want)
 	}
@@ -131,16 +158,33 @@ func TestVMChanges(t *testing.T) {
 	if got, truncated := b.changes("", 10); len(got) > 0 || truncated {
 		t.Errorf("a new fork has changed %q", got)
 	}
-	b.sh(`cat same; : 3>>opened; echo x >>edited; echo x >tmp; mv tmp replaced; echo x >tmp; mv tmp fresh; rm removed; mv renamed renamed2
+	b.sh(
+		`cat same; : 3>>opened; echo x >>edited; echo x >tmp; mv tmp replaced; echo x >tmp; mv tmp fresh; rm removed; mv renamed renamed2
 		chmod +x moded; touch brief; rm brief; touch build/out; rm moved/dropped; mv moved moved2; touch moved2/sub/g; rm -r gone
 		mkdir -p stage/x; touch stage/x/f; mv stage placed; echo x >>/opt/before; touch /opt/after /dev/shm/unseen
-		echo '#' >>/etc/group; rm /fixture-file; rm -r /fixture`)
+		echo '#' >>/etc/group; rm /fixture-file; rm -r /fixture`,
+	)
 	b.must(b.WriteFile(b.ctx, "", "written", 0, nil))
 	want := []string{
-		"modified edited", "added fresh", "deleted gone/sub/f", "modified moded", "deleted moved/dropped", "deleted moved/sub/f",
-		"added moved2/sub/f", "added moved2/sub/g", "added placed/x/f", "deleted removed", "deleted renamed", "added renamed2",
-		"modified replaced", "added written",
-		"modified /etc/group", "deleted /fixture-file", "deleted /fixture/sub/file", "added /opt/after", "modified /opt/before",
+		"modified edited",
+		"added fresh",
+		"deleted gone/sub/f",
+		"modified moded",
+		"deleted moved/dropped",
+		"deleted moved/sub/f",
+		"added moved2/sub/f",
+		"added moved2/sub/g",
+		"added placed/x/f",
+		"deleted removed",
+		"deleted renamed",
+		"added renamed2",
+		"modified replaced",
+		"added written",
+		"modified /etc/group",
+		"deleted /fixture-file",
+		"deleted /fixture/sub/file",
+		"added /opt/after",
+		"modified /opt/before",
 		"added build/out (ignored)",
 	}
 	if got, truncated := b.changes("", 100); !slices.Equal(got, want) || truncated {

@@ -91,7 +91,10 @@ func TestVMCommandsRunOnInACopy(t *testing.T) {
 	var piped, typed bytes.Buffer
 	plain, err := parent.Start(parent.ctx, guest.Command{Args: shell(fmt.Sprintf(script, "plain")), Stdout: &piped})
 	parent.must(err)
-	terminal, err := parent.Start(parent.ctx, guest.Command{Args: shell(fmt.Sprintf(script, "tty")), Stdout: &typed, Terminal: &guest.WindowSize{}})
+	terminal, err := parent.Start(
+		parent.ctx,
+		guest.Command{Args: shell(fmt.Sprintf(script, "tty")), Stdout: &typed, Terminal: &guest.WindowSize{}},
+	)
 	parent.must(err)
 	source, upload := io.Pipe()
 	written := make(chan error, 1)
@@ -166,7 +169,11 @@ func TestVMStopAndStart(t *testing.T) {
 	b := newBox(t)
 	b.must(b.StartContainer(b.ctx, guest.Container{ID: "done", Args: shell("echo once; exit 3")}))
 	b.must(b.StartContainer(b.ctx, guest.Container{
-		ID: "server", Slot: lastSlot, Args: shell("trap 'echo bye; exit' TERM; echo up; echo >>/starts; echo >>starts; while :; do sleep 1 & wait; done"),
+		ID:   "server",
+		Slot: lastSlot,
+		Args: shell(
+			"trap 'echo bye; exit' TERM; echo up; echo >>/starts; echo >>starts; while :; do sleep 1 & wait; done",
+		),
 	}))
 	b.logs("done", true)
 	b.until("[ -s starts ]")
@@ -175,10 +182,14 @@ func TestVMStopAndStart(t *testing.T) {
 	b.refused(b.Sync(b.ctx), fault.WrongState)
 
 	b = b.restart()
-	b.expect("cat /in-root; echo $FROM_IMAGE; hostname; dmesg | grep -c 'recovery complete' || true", "kept\nyes\nrestarted\n0")
+	b.expect(
+		"cat /in-root; echo $FROM_IMAGE; hostname; dmesg | grep -c 'recovery complete' || true",
+		"kept\nyes\nrestarted\n0",
+	)
 	b.until("[ $(wc -l <starts) = 2 ]")
 	list, err := b.Containers(b.ctx)
-	if err != nil || len(list) != 3 || list[0].ID != "main" || list[1].Running || list[1].ExitCode != 3 || !list[2].Running {
+	if err != nil || len(list) != 3 || list[0].ID != "main" || list[1].Running || list[1].ExitCode != 3 ||
+		!list[2].Running {
 		t.Errorf("after a restart: %+v, %v", list, err)
 	}
 	starts := b.shIn("server", "wc -l </starts")
@@ -225,7 +236,10 @@ func TestVMUnknownRequest(t *testing.T) {
 	b.must(errors.Join(socket.SetDeadline(time.Now().Add(testTimeout)), conn.SendRequest(60000, 0, nil)))
 	kind, payload, err := conn.Receive()
 	var failure agentproto.Error
-	if b.must(errors.Join(err, agentproto.Unmarshal(payload, &failure))); kind != agentproto.Failure || failure.Code != string(fault.Incompatible) {
+	if b.must(
+		errors.Join(err, agentproto.Unmarshal(payload, &failure)),
+	); kind != agentproto.Failure ||
+		failure.Code != string(fault.Incompatible) {
 		t.Errorf("got frame %d with %+v", kind, failure)
 	}
 }

@@ -151,7 +151,13 @@ func boot(t *testing.T) {
 		0: convert(
 			testimage.File{Header: tar.Header{Name: "fixture/sub/file"}},
 			testimage.File{Header: tar.Header{Name: "fixture-file"}},
-			testimage.File{Header: tar.Header{Name: "etc/resolv.conf", Typeflag: tar.TypeSymlink, Linkname: "../run/missing/resolv.conf"}},
+			testimage.File{
+				Header: tar.Header{
+					Name:     "etc/resolv.conf",
+					Typeflag: tar.TypeSymlink,
+					Linkname: "../run/missing/resolv.conf",
+				},
+			},
 		),
 		lastSlot: convert(testimage.File{Header: tar.Header{Name: "workspace/seed"}, Body: "from the image\n"}),
 	}
@@ -159,8 +165,16 @@ func boot(t *testing.T) {
 		t.Fatal(err)
 	}
 	machine, err := vmm.Boot(t.Context(), vmm.Config{
-		Kernel: bundle.Kernel(), Initramfs: bundle.Initramfs(), Cmdline: guest.Cmdline, CPUs: 2, Memory: 512 << 20, Network: true,
-		Disks: []vmm.Disk{{Writable: disk, Size: deviceSize}, {ReadOnly: images, Size: deviceSize, Protected: true}},
+		Kernel:    bundle.Kernel(),
+		Initramfs: bundle.Initramfs(),
+		Cmdline:   guest.Cmdline,
+		CPUs:      2,
+		Memory:    512 << 20,
+		Network:   true,
+		Disks: []vmm.Disk{
+			{Writable: disk, Size: deviceSize},
+			{ReadOnly: images, Size: deviceSize, Protected: true},
+		},
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -37,7 +37,9 @@ func query(name string, kind dnsmessage.Type, edns dnsmessage.Class) []byte {
 }
 
 func namedWorld() *world {
-	w := &world{names: map[string][]string{"a.test": {publicIP, "2001:db8::1"}, "txt a.test": {strings.Repeat("t", 2000)}}}
+	w := &world{
+		names: map[string][]string{"a.test": {publicIP, "2001:db8::1"}, "txt a.test": {strings.Repeat("t", 2000)}},
+	}
 	for i := range 100 {
 		w.names["many.test"] = append(w.names["many.test"], fmt.Sprintf("203.0.113.%d", i))
 	}
@@ -80,7 +82,8 @@ func TestAnswers(t *testing.T) {
 	} {
 		var reply dnsmessage.Message
 		err := reply.Unpack(n.answer(c.query, false))
-		if err != nil || reply.ID != 7 || reply.RCode != c.code || len(reply.Answers) != c.answers || reply.Truncated != c.truncated {
+		if err != nil || reply.ID != 7 || reply.RCode != c.code || len(reply.Answers) != c.answers ||
+			reply.Truncated != c.truncated {
 			t.Errorf("query %d: %+v with %d answers, %v", i, reply.Header, len(reply.Answers), err)
 		}
 	}

@@ -51,7 +51,10 @@ func TestPolicy(t *testing.T) {
 	} {
 		n := newJudge(t, c.rules, new(world))
 		for to, want := range c.reasons {
-			if got := n.denyReason(netip.MustParseAddrPort(to)); !strings.Contains(got, want) || want == "" && got != "" {
+			if got := n.denyReason(
+				netip.MustParseAddrPort(to),
+			); !strings.Contains(got, want) ||
+				want == "" && got != "" {
 				t.Errorf("%+v, %s: denyReason %q, want %q", c.rules, to, got, want)
 			}
 		}
@@ -97,8 +100,14 @@ func TestRefusalsAreBounded(t *testing.T) {
 
 func TestNameRules(t *testing.T) {
 	w := &world{server: serve(t, echo), names: map[string][]string{
-		"api.test": {publicIP}, "a.b.cdn.test": {"203.0.113.8"}, "rebind.cdn.test": {"169.254.169.254", "10.1.2.3", ownIP},
-		"cdn.test": {publicIP}, "evilcdn.test": {publicIP}, "x.api.test": {publicIP},
+		"api.test": {
+			publicIP,
+		},
+		"a.b.cdn.test":    {"203.0.113.8"},
+		"rebind.cdn.test": {"169.254.169.254", "10.1.2.3", ownIP},
+		"cdn.test":        {publicIP},
+		"evilcdn.test":    {publicIP},
+		"x.api.test":      {publicIP},
 	}}
 	g := newGuest(t, allow("API.test.:80", "*.cdn.test"), w.outside())
 	refused := func(to string) {
@@ -125,7 +134,8 @@ func TestNameRules(t *testing.T) {
 		refused(to)
 	}
 	all := g.network.Load().Refusals()
-	if first, last := all[0], all[len(all)-1]; first.Protocol != "dns" || first.Target != "cdn.test" || last.Name != "rebind.cdn.test" {
+	if first, last := all[0], all[len(all)-1]; first.Protocol != "dns" || first.Target != "cdn.test" ||
+		last.Name != "rebind.cdn.test" {
 		t.Errorf("refusals: %+v", all)
 	}
 }
@@ -148,10 +158,24 @@ func TestLearntAddressesAreBoundedAndNotShared(t *testing.T) {
 }
 
 var badRules = map[string]string{
-	"": "give a name", "*": "wildcard", "a.*.test": "wildcard", "a..test": "give a name", "bücher.test": "punycode", "a\x1b[2J": "give a name",
-	"https://a.test": "URL", "::1": "IPv6", "a.test:0": "65535", "a.test:65536": "65535", "a.test:": "65535",
-	"10.0.0.0/33": "CIDR", "1.2.3": "CIDR", "010.1.1.1": "CIDR", "224.0.0.1": "multicast",
-	"127.0.0.1:80": "--allow-host-port", "localhost": "--allow-host-port", netrule.HostName: "--allow-host-port",
+	"":               "give a name",
+	"*":              "wildcard",
+	"a.*.test":       "wildcard",
+	"a..test":        "give a name",
+	"bücher.test":    "punycode",
+	"a\x1b[2J":       "give a name",
+	"https://a.test": "URL",
+	"::1":            "IPv6",
+	"a.test:0":       "65535",
+	"a.test:65536":   "65535",
+	"a.test:":        "65535",
+	"10.0.0.0/33":    "CIDR",
+	"1.2.3":          "CIDR",
+	"010.1.1.1":      "CIDR",
+	"224.0.0.1":      "multicast",
+	"127.0.0.1:80":   "--allow-host-port",
+	"localhost":      "--allow-host-port",
+	netrule.HostName: "--allow-host-port",
 }
 
 func TestBadRules(t *testing.T) {

@@ -53,7 +53,11 @@ func TestChildResetsIdleConnections(t *testing.T) {
 			for _, conn := range conns {
 				expectReset(t, conn)
 			}
-			eventually(t, "every reset is confirmed", func() bool { _, _, inherited := g.counts(); return inherited == 0 })
+			eventually(
+				t,
+				"every reset is confirmed",
+				func() bool { _, _, inherited := g.counts(); return inherited == 0 },
+			)
 			if child.engine != nil {
 				t.Error("the resets took a netstack")
 			}
@@ -86,7 +90,11 @@ func FuzzState(f *testing.F) {
 	for text := range badStates {
 		f.Add([]byte(text))
 	}
-	f.Add([]byte(`{"version":1,"flows":[{"guest_port":1,"remote":"203.0.113.7:80","ack":5}],"learnt":[{"name":"a.test","addr":"203.0.113.7"}]}`))
+	f.Add(
+		[]byte(
+			`{"version":1,"flows":[{"guest_port":1,"remote":"203.0.113.7:80","ack":5}],"learnt":[{"name":"a.test","addr":"203.0.113.7"}]}`,
+		),
+	)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var state, again State
 		if state.UnmarshalJSON(data) != nil {

@@ -157,7 +157,8 @@ func newGuest(t testing.TB, rules netrule.Rules, outside Outside) *guest {
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
 	address := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: toStack(guestAddr).WithPrefix()}
-	if g.stack.CreateNIC(nic, ethernet.New(g.Endpoint)) != nil || g.stack.AddProtocolAddress(nic, address, stack.AddressProperties{}) != nil {
+	if g.stack.CreateNIC(nic, ethernet.New(g.Endpoint)) != nil ||
+		g.stack.AddProtocolAddress(nic, address, stack.AddressProperties{}) != nil {
 		t.Fatal("cannot set the guest up")
 	}
 	g.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, Gateway: toStack(gatewayAddr), NIC: nic}})
@@ -239,13 +240,23 @@ func (g *guest) awaitNoConnections(t testing.TB) {
 func fromGuest(to string, protocol tcpip.TransportProtocolNumber, payload []byte) []byte {
 	frame, space := newIPFrame(guestAddr, protocol, len(payload))
 	copy(space, payload)
-	header.IPv4(frame[header.EthernetMinimumSize:]).SetDestinationAddressWithChecksumUpdate(toStack(netip.MustParseAddr(to)))
+	header.IPv4(frame[header.EthernetMinimumSize:]).
+		SetDestinationAddressWithChecksumUpdate(toStack(netip.MustParseAddr(to)))
 	return frame
 }
 
 func tcpFrame(to string, guestPort uint16, flags header.TCPFlags) []byte {
 	segment := make(header.TCP, header.TCPMinimumSize)
-	segment.Encode(&header.TCPFields{SrcPort: guestPort, DstPort: 80, AckNum: 77, DataOffset: header.TCPMinimumSize, Flags: flags, WindowSize: 1000})
+	segment.Encode(
+		&header.TCPFields{
+			SrcPort:    guestPort,
+			DstPort:    80,
+			AckNum:     77,
+			DataOffset: header.TCPMinimumSize,
+			Flags:      flags,
+			WindowSize: 1000,
+		},
+	)
 	return fromGuest(to, header.TCPProtocolNumber, segment)
 }
 
@@ -260,6 +271,10 @@ func pingFrame(to string) []byte {
 }
 
 func arpFrame(target string) []byte {
-	return slices.Concat([]byte("\xff\xff\xff\xff\xff\xff"+guestMAC+"\x08\x06\x00\x01\x08\x00\x06\x04\x00\x01"+guestMAC),
-		guestAddr.AsSlice(), make([]byte, 6), netip.MustParseAddr(target).AsSlice())
+	return slices.Concat(
+		[]byte("\xff\xff\xff\xff\xff\xff"+guestMAC+"\x08\x06\x00\x01\x08\x00\x06\x04\x00\x01"+guestMAC),
+		guestAddr.AsSlice(),
+		make([]byte, 6),
+		netip.MustParseAddr(target).AsSlice(),
+	)
 }

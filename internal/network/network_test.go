@@ -21,7 +21,8 @@ import (
 func goroutines() (count int) {
 	dump := make([]byte, 8<<20)
 	for trace := range strings.SplitSeq(string(dump[:runtime.Stack(dump, true)]), "\n\n") {
-		if !strings.Contains(trace, "testing.tRunner") && (strings.Contains(trace, "gvisor") || strings.Contains(trace, "network.(*Network)") || strings.Contains(trace, "network.splice")) {
+		if !strings.Contains(trace, "testing.tRunner") &&
+			(strings.Contains(trace, "gvisor") || strings.Contains(trace, "network.(*Network)") || strings.Contains(trace, "network.splice")) {
 			count++
 		}
 	}
@@ -30,7 +31,12 @@ func goroutines() (count int) {
 
 func TestHousekeepingNeedsNoStack(t *testing.T) {
 	var replies [][]byte
-	n := New(Config{Outside: new(world).outside(), Deliver: func(frame []byte) { replies = append(replies, slices.Clone(frame)) }})
+	n := New(
+		Config{
+			Outside: new(world).outside(),
+			Deliver: func(frame []byte) { replies = append(replies, slices.Clone(frame)) },
+		},
+	)
 	defer n.Close()
 	ask := func(frame []byte) []byte {
 		replies = nil
@@ -41,16 +47,23 @@ func TestHousekeepingNeedsNoStack(t *testing.T) {
 		return replies[0][header.EthernetMinimumSize:]
 	}
 	for _, addr := range []string{netrule.GatewayAddr, netrule.HostAddr} {
-		if reply := header.ARP(ask(arpFrame(addr))); !reply.IsValid() || string(reply.HardwareAddressSender()) != string(gatewayMAC) {
+		if reply := header.ARP(
+			ask(arpFrame(addr)),
+		); !reply.IsValid() ||
+			string(reply.HardwareAddressSender()) != string(gatewayMAC) {
 			t.Errorf("ARP for %s: %x", addr, reply)
 		}
 		pong := header.IPv4(ask(pingFrame(addr))).Payload()
-		if pong[0] != byte(header.ICMPv4EchoReply) || string(pong[4:]) != "idsqhello" || checksum.Checksum(pong, 0) != 0xffff {
+		if pong[0] != byte(header.ICMPv4EchoReply) || string(pong[4:]) != "idsqhello" ||
+			checksum.Checksum(pong, 0) != 0xffff {
 			t.Errorf("ping of %s: %q", addr, pong)
 		}
 	}
 	for _, frame := range [][]byte{pingFrame(publicIP), udpFrame("10.1.1.1", 9, nil)} {
-		if icmp := header.ICMPv4(header.IPv4(ask(frame)).Payload()); icmp.Type() != header.ICMPv4DstUnreachable || !bytes.HasPrefix(frame[14:], icmp.Payload()) {
+		if icmp := header.ICMPv4(
+			header.IPv4(ask(frame)).Payload(),
+		); icmp.Type() != header.ICMPv4DstUnreachable ||
+			!bytes.HasPrefix(frame[14:], icmp.Payload()) {
 			t.Errorf("want unreachable, got %x", icmp)
 		}
 	}
@@ -156,7 +169,9 @@ func FuzzFrames(f *testing.F) {
 		w := new(world)
 		n := New(Config{Outside: w.outside(), Deliver: func(frame []byte) {
 			ip := header.IPv4(frame[header.EthernetMinimumSize:])
-			if len(ip) > netrule.MTU || header.Ethernet(frame).Type() == header.IPv4ProtocolNumber && (!ip.IsValid(len(ip)) || !ip.IsChecksumValid()) {
+			if len(ip) > netrule.MTU ||
+				header.Ethernet(frame).Type() == header.IPv4ProtocolNumber &&
+					(!ip.IsValid(len(ip)) || !ip.IsChecksumValid()) {
 				t.Errorf("delivered %x", frame)
 			}
 		}})

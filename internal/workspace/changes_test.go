@@ -33,11 +33,28 @@ func TestChangesAreListed(t *testing.T) {
 	for _, name := range []string{"gone", "old.log", "build"} {
 		must(t, os.RemoveAll(c.guest+"/"+name))
 	}
-	files{"touched": "same", "link": "-> b", "local": "", "sub/.gitignore": "!*.log", "sub/x.log": "", ".git/HEAD": "", "other/.git": ""}.write(t, c.guest)
-	if got, want := c.list(t, false), "modified disguised, deleted gone/f, modified link, modified mode, added sub/.gitignore, added sub/x.log"; got != want {
+	files{
+		"touched":        "same",
+		"link":           "-> b",
+		"local":          "",
+		"sub/.gitignore": "!*.log",
+		"sub/x.log":      "",
+		".git/HEAD":      "",
+		"other/.git":     "",
+	}.write(
+		t,
+		c.guest,
+	)
+	if got, want := c.list(
+		t,
+		false,
+	), "modified disguised, deleted gone/f, modified link, modified mode, added sub/.gitignore, added sub/x.log"; got != want {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
-	if got, want := c.list(t, true), "deleted build/a, modified disguised, deleted gone/f, modified link, added local, modified mode, deleted old.log, added sub/.gitignore, added sub/x.log"; got != want {
+	if got, want := c.list(
+		t,
+		true,
+	), "deleted build/a, modified disguised, deleted gone/f, modified link, added local, modified mode, deleted old.log, added sub/.gitignore, added sub/x.log"; got != want {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
 }
@@ -78,7 +95,9 @@ func roundTrip(t failer, c copied, original files) {
 
 func TestRandomChangesRoundTrip(t *testing.T) {
 	name := rapid.SampledFrom([]string{"a", "b", "c d", "é\"\\", "\t\n", "end ", "-x"})
-	line := rapid.SampledFrom([]string{"a\n", "b\n", "c\r\n", "\n", "-- x\n", "\\ y\n", "open", "\xff\n", "1\n2\n3\n4\n5\n6\n7\n"})
+	line := rapid.SampledFrom(
+		[]string{"a\n", "b\n", "c\r\n", "\n", "-- x\n", "\\ y\n", "open", "\xff\n", "1\n2\n3\n4\n5\n6\n7\n"},
+	)
 	contents := rapid.Custom(func(t *rapid.T) string {
 		start := rapid.SampledFrom([]string{"", "", "#!", "\x00", "-> x"}).Draw(t, "start")
 		return start + strings.Join(rapid.SliceOfN(line, 0, 12).Draw(t, "lines"), "")
@@ -109,19 +128,55 @@ func TestAwkwardChangesRoundTrip(t *testing.T) {
 		fmt.Fprintln(&long, i)
 		fmt.Fprintln(&edited, i+max(0, 1-i%11)*5000)
 	}
-	before := files{"long": long.String(), "mode only": "x", "empty gone": "", "emptied": "x", "crlf": "a\r\nb\r\n", "newline": "a", "binary": "\x00a"}
+	before := files{
+		"long":       long.String(),
+		"mode only":  "x",
+		"empty gone": "",
+		"emptied":    "x",
+		"crlf":       "a\r\nb\r\n",
+		"newline":    "a",
+		"binary":     "\x00a",
+	}
 	c := copyIn(t, t.TempDir(), before)
-	files{"long": edited.String(), "empty new": "", "space /empty": "", "emptied": "", "crlf": "a\r\nc\r\n", "newline": "a\n", "binary": "\x00" + long.String(), "huge": strings.Repeat("line\n", 2<<20)}.write(t, c.guest)
+	files{
+		"long":         edited.String(),
+		"empty new":    "",
+		"space /empty": "",
+		"emptied":      "",
+		"crlf":         "a\r\nc\r\n",
+		"newline":      "a\n",
+		"binary":       "\x00" + long.String(),
+		"huge":         strings.Repeat("line\n", 2<<20),
+	}.write(
+		t,
+		c.guest,
+	)
 	must(t, os.Chmod(c.guest+"/mode only", 0o755))
 	must(t, os.Remove(c.guest+"/empty gone"))
 	roundTrip(t, c, before)
 }
 
 func TestConflictsAreAllNamedAndNothingIsWritten(t *testing.T) {
-	c := copyIn(t, t.TempDir(), files{"both": "1", "fine": "1", "same": "1", "deleted": "1", "missing": "1", "mode": "1", "was-dir/f": "1"})
+	c := copyIn(
+		t,
+		t.TempDir(),
+		files{"both": "1", "fine": "1", "same": "1", "deleted": "1", "missing": "1", "mode": "1", "was-dir/f": "1"},
+	)
 	must(t, os.Remove(c.guest+"/deleted"))
 	must(t, os.RemoveAll(c.guest+"/was-dir"))
-	files{"both": "2", "fine": "2", "same": "2", "added": "2", "missing": "2", "mode": "2", "was-dir": "2", "new/f": "2"}.write(t, c.guest)
+	files{
+		"both":    "2",
+		"fine":    "2",
+		"same":    "2",
+		"added":   "2",
+		"missing": "2",
+		"mode":    "2",
+		"was-dir": "2",
+		"new/f":   "2",
+	}.write(
+		t,
+		c.guest,
+	)
 	files{"both": "3", "same": "2", "added": "3", "deleted": "3", "was-dir/mine": "3", "new": "3"}.write(t, c.host)
 	must(t, os.Remove(c.host+"/missing"))
 	must(t, os.Chmod(c.host+"/mode", 0o755))
@@ -189,9 +244,17 @@ func TestFailureMidwayLeavesTheFolderAsItWas(t *testing.T) {
 }
 
 var badChanges = map[string]fault.Code{
-	"../outside/x": fault.Forbidden, "/x": fault.Forbidden, ".git/hooks/x": fault.Forbidden, "a/.GIT/x": fault.Forbidden,
-	"l -> .git,l/x": fault.Forbidden, "sub/bare/x": fault.Forbidden, "a,a": fault.Corrupt,
-	"out/x": fault.Conflict, "hooks/x": fault.Conflict, "config": fault.Conflict, "sub": fault.Conflict,
+	"../outside/x":                  fault.Forbidden,
+	"/x":                            fault.Forbidden,
+	".git/hooks/x":                  fault.Forbidden,
+	"a/.GIT/x":                      fault.Forbidden,
+	"l -> .git,l/x":                 fault.Forbidden,
+	"sub/bare/x":                    fault.Forbidden,
+	"a,a":                           fault.Corrupt,
+	"out/x":                         fault.Conflict,
+	"hooks/x":                       fault.Conflict,
+	"config":                        fault.Conflict,
+	"sub":                           fault.Conflict,
 	strings.Repeat("a,", 100) + "a": fault.Exhausted,
 }
 

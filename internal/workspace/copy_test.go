@@ -17,7 +17,15 @@ import (
 )
 
 func TestCopyKeepsModesLinksAndTimes(t *testing.T) {
-	src := files{"run": "#!", "d/a": "text", "d/link": "-> /nowhere", "caf\xe9\n" + strings.Repeat("世", 60): ""}.write(t, t.TempDir())
+	src := files{
+		"run":                                 "#!",
+		"d/a":                                 "text",
+		"d/link":                              "-> /nowhere",
+		"caf\xe9\n" + strings.Repeat("世", 60): "",
+	}.write(
+		t,
+		t.TempDir(),
+	)
 	must(t, os.Link(src+"/d/a", src+"/twin"))
 	must(t, os.Chmod(src+"/run", 0o751|fs.ModeSetuid))
 	must(t, os.Chmod(src+"/d", 0o710))
@@ -26,7 +34,14 @@ func TestCopyKeepsModesLinksAndTimes(t *testing.T) {
 	must(t, syscall.Mkfifo(src+"/pipe", 0o600))
 
 	guest, back := t.TempDir()+"/a/b", t.TempDir()+"/back"
-	must(t, workspace.Unpack(pack(t, src), guest, workspace.UnpackOptions{Parents: true, Owner: &workspace.Owner{UID: os.Getuid(), GID: os.Getgid()}}))
+	must(
+		t,
+		workspace.Unpack(
+			pack(t, src),
+			guest,
+			workspace.UnpackOptions{Parents: true, Owner: &workspace.Owner{UID: os.Getuid(), GID: os.Getgid()}},
+		),
+	)
 	wantTree(t, guest, want)
 	_, err := workspace.Receive(pack(t, guest), guest, back, workspace.Limits{})
 	must(t, err)
@@ -103,7 +118,8 @@ func guardedFolder(t *testing.T) (dst string, check func()) {
 	outOfBounds := func() map[string]string {
 		all := describe(t, top)
 		maps.DeleteFunc(all, func(path, _ string) bool {
-			return strings.HasPrefix(path, "dst/") && !strings.Contains(strings.ToLower(path)+"/", "/.git/") && !strings.HasPrefix(path, "dst/sub/bare/")
+			return strings.HasPrefix(path, "dst/") && !strings.Contains(strings.ToLower(path)+"/", "/.git/") &&
+				!strings.HasPrefix(path, "dst/sub/bare/")
 		})
 		return all
 	}
@@ -131,7 +147,12 @@ func TestReceiveStaysInBounds(t *testing.T) {
 	for entries, code := range badArchives {
 		t.Run(entries[:min(len(entries), 40)], func(t *testing.T) {
 			dst, check := guardedFolder(t)
-			_, err := workspace.Receive(archive(t, strings.Split("./,"+entries, ",")...), "/w/.", dst, workspace.Limits{})
+			_, err := workspace.Receive(
+				archive(t, strings.Split("./,"+entries, ",")...),
+				"/w/.",
+				dst,
+				workspace.Limits{},
+			)
 			wantCode(t, err, code)
 			check()
 		})
@@ -193,7 +214,11 @@ func TestCutStreamIsAnErrorAndSpoilsNoFile(t *testing.T) {
 		dst := files{"f": "old"}.write(t, t.TempDir())
 		_, err := workspace.Receive(bytes.NewReader(whole[:length]), "f", dst, workspace.Limits{})
 		wantCode(t, err, fault.Corrupt)
-		if got := describe(t, dst); len(got) != 1 || got["f"] != "-rw-r--r-- old" && got["f"] != "-rw-r--r-- "+contents {
+		if got := describe(
+			t,
+			dst,
+		); len(got) != 1 ||
+			got["f"] != "-rw-r--r-- old" && got["f"] != "-rw-r--r-- "+contents {
 			t.Fatalf("cut at %d, the folder holds %q", length, got)
 		}
 	}

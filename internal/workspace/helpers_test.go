@@ -131,14 +131,20 @@ func (c copied) stream(t failer, o workspace.ChangeOptions) []byte {
 
 func (c copied) changes(t failer) *workspace.ChangeSet {
 	t.Helper()
-	set, err := workspace.ReadChanges(bytes.NewReader(c.stream(t, workspace.ChangeOptions{Contents: true})), workspace.Limits{})
+	set, err := workspace.ReadChanges(
+		bytes.NewReader(c.stream(t, workspace.ChangeOptions{Contents: true})),
+		workspace.Limits{},
+	)
 	must(t, err)
 	return set
 }
 
 func (c copied) list(t failer, all bool) string {
 	t.Helper()
-	set, err := workspace.ReadChanges(bytes.NewReader(c.stream(t, workspace.ChangeOptions{All: all})), workspace.Limits{})
+	set, err := workspace.ReadChanges(
+		bytes.NewReader(c.stream(t, workspace.ChangeOptions{All: all})),
+		workspace.Limits{},
+	)
 	must(t, err)
 	var lines []string
 	for _, change := range set.Changes {
@@ -152,7 +158,11 @@ func git(t failer, dir, input string, args ...string) string {
 	cmd := exec.Command("git", args...)
 	var stderr bytes.Buffer
 	cmd.Dir, cmd.Stdin, cmd.Stderr = dir, strings.NewReader(input), &stderr
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_CEILING_DIRECTORIES=" + filepath.Dir(dir)}
+	cmd.Env = []string{
+		"PATH=" + os.Getenv("PATH"),
+		"GIT_CONFIG_NOSYSTEM=1",
+		"GIT_CEILING_DIRECTORIES=" + filepath.Dir(dir),
+	}
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("git %v: %v: %s\n%.2000s", args, err, &stderr, input)

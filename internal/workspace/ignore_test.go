@@ -20,7 +20,32 @@ func TestIgnoringAgreesWithGit(t *testing.T) {
 	}
 	c := copyIn(t, t.TempDir(), nil)
 	git(t, tree.write(t, c.guest), "", "init", "-q")
-	glob := rapid.SampledFrom([]string{"a", "b", "x", "*", "**", "*.o", "?", "??", "a*", "*b", "[ab]", "[!a-w]", "[]x]", "[[:digit:]x]", "[a", "[a/b]", `x\ `, `\#`, `\!`, "#", `\`, "x**"})
+	glob := rapid.SampledFrom(
+		[]string{
+			"a",
+			"b",
+			"x",
+			"*",
+			"**",
+			"*.o",
+			"?",
+			"??",
+			"a*",
+			"*b",
+			"[ab]",
+			"[!a-w]",
+			"[]x]",
+			"[[:digit:]x]",
+			"[a",
+			"[a/b]",
+			`x\ `,
+			`\#`,
+			`\!`,
+			"#",
+			`\`,
+			"x**",
+		},
+	)
 	rules := rapid.Custom(func(t *rapid.T) (text string) {
 		for range rapid.IntRange(0, 4).Draw(t, "lines") {
 			globs := rapid.SliceOfN(glob, 1, 3).Draw(t, "globs")
@@ -36,8 +61,18 @@ func TestIgnoringAgreesWithGit(t *testing.T) {
 	})
 	paths := slices.Sorted(maps.Keys(tree))
 	rapid.Check(t, func(t *rapid.T) {
-		files{".gitignore": rules.Draw(t, "top"), "a/.gitignore": rules.Draw(t, "a"), ".git/info/exclude": rules.Draw(t, "exclude")}.write(t, c.guest)
-		seen := strings.Split(strings.TrimSuffix(git(t, c.guest, "", "ls-files", "-z", "--others", "--exclude-standard"), "\x00"), "\x00")
+		files{
+			".gitignore":        rules.Draw(t, "top"),
+			"a/.gitignore":      rules.Draw(t, "a"),
+			".git/info/exclude": rules.Draw(t, "exclude"),
+		}.write(
+			t,
+			c.guest,
+		)
+		seen := strings.Split(
+			strings.TrimSuffix(git(t, c.guest, "", "ls-files", "-z", "--others", "--exclude-standard"), "\x00"),
+			"\x00",
+		)
 		for i, ignored := range workspace.Ignored(c.guest, paths) {
 			if ignored == slices.Contains(seen, paths[i]) {
 				t.Fatalf("%q: ignored is %v, and git disagrees", paths[i], ignored)
@@ -52,7 +87,16 @@ func TestIgnoringAgreesWithGit(t *testing.T) {
 func TestTrackedFilesAreNeverIgnored(t *testing.T) {
 	for _, format := range [][2]string{{"sha1", "2"}, {"sha1", "4"}, {"sha256", "2"}} {
 		scratch := t.TempDir()
-		host := files{".gitignore": "dist\n*.lock", "dist/kept": "", "dist/other": "", "a.lock": "", strings.Repeat("b", 200): ""}.write(t, scratch+"/host")
+		host := files{
+			".gitignore":             "dist\n*.lock",
+			"dist/kept":              "",
+			"dist/other":             "",
+			"a.lock":                 "",
+			strings.Repeat("b", 200): "",
+		}.write(
+			t,
+			scratch+"/host",
+		)
 		git(t, host, "", "init", "-q", "--object-format="+format[0])
 		git(t, host, "", "add", "-f", ".", ":!dist/other", ":!a.lock")
 		git(t, host, "", "add", "-f", "--intent-to-add", "a.lock")

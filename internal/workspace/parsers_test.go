@@ -29,8 +29,22 @@ func FuzzPattern(f *testing.F) {
 }
 
 func FuzzGitIndex(f *testing.F) {
-	f.Add([]byte("DIRC\x00\x00\x00\x02\x00\x00\x00\x01" + strings.Repeat("\x00", 61) + "\x02ab" + strings.Repeat("\x00", 30)))
-	f.Add([]byte("DIRC\x00\x00\x00\x04\x00\x00\x00\x01" + strings.Repeat("\x00", 61) + "\x02\x00ab" + strings.Repeat("\x00", 30)))
+	f.Add(
+		[]byte(
+			"DIRC\x00\x00\x00\x02\x00\x00\x00\x01" + strings.Repeat("\x00", 61) + "\x02ab" + strings.Repeat("\x00", 30),
+		),
+	)
+	f.Add(
+		[]byte(
+			"DIRC\x00\x00\x00\x04\x00\x00\x00\x01" + strings.Repeat(
+				"\x00",
+				61,
+			) + "\x02\x00ab" + strings.Repeat(
+				"\x00",
+				30,
+			),
+		),
+	)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, path := range parseGitIndex(data, 20) {
 			if len(path) > maxPathLength || strings.ContainsRune(path, 0) {

@@ -76,7 +76,11 @@ func newStore(t *testing.T) *snapshot.Store {
 
 func exporter(t *testing.T) func(io.Writer) error {
 	store := newStore(t)
-	_, err := store.Save(t.Context(), key, snapshot.Contents{Streams: map[string]cow.Sparse{"ram": dense{bytes.NewReader(ram)}}})
+	_, err := store.Save(
+		t.Context(),
+		key,
+		snapshot.Contents{Streams: map[string]cow.Sparse{"ram": dense{bytes.NewReader(ram)}}},
+	)
 	must(t, err)
 	n, err := store.Get(key)
 	must(t, err)
@@ -115,7 +119,11 @@ func pull(t *testing.T, ref string, opts Options) error {
 func roundTrip(t *testing.T, repository string) {
 	var done []int64
 	var total int64
-	opts := Options{Login: &image.Login{}, TempDir: t.TempDir(), Progress: func(d, all int64) { done, total = append(done, d), all }}
+	opts := Options{
+		Login:    &image.Login{},
+		TempDir:  t.TempDir(),
+		Progress: func(d, all int64) { done, total = append(done, d), all },
+	}
 	wantProgress := func() {
 		t.Helper()
 		if len(done) < 2 || !slices.IsSorted(done) || done[len(done)-1] != total || total < int64(len(ram)) {
@@ -150,20 +158,35 @@ func TestLogins(t *testing.T) {
 	})
 	ref := host + "/warm"
 	for _, login := range []*image.Login{{}, {Username: "user", Password: "wrong-secret"}} {
-		_, pushErr := Push(t.Context(), ref, func(io.Writer) error { return errors.New("exported too early") }, Options{Login: login})
+		_, pushErr := Push(
+			t.Context(),
+			ref,
+			func(io.Writer) error { return errors.New("exported too early") },
+			Options{Login: login},
+		)
 		for _, err := range []error{pushErr, pull(t, ref, Options{Login: login})} {
 			if wantCode(t, err, fault.Unauthorized); strings.Contains(err.Error(), "secret") {
 				t.Errorf("the password is in %q", err)
 			}
 		}
 	}
-	_, err := Push(t.Context(), ref, exporter(t), Options{Login: &image.Login{Username: "user", Password: "right-secret"}})
+	_, err := Push(
+		t.Context(),
+		ref,
+		exporter(t),
+		Options{Login: &image.Login{Username: "user", Password: "right-secret"}},
+	)
 	must(t, err)
 
 	dir := t.TempDir()
 	t.Setenv("HOME", dir)
 	t.Setenv("DOCKER_CONFIG", dir)
-	config := fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, host, base64.StdEncoding.EncodeToString([]byte("user:right-secret")))
+	config := fmt.Appendf(
+		nil,
+		`{"auths":{%q:{"auth":%q}}}`,
+		host,
+		base64.StdEncoding.EncodeToString([]byte("user:right-secret")),
+	)
 	must(t, os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600))
 	must(t, pull(t, ref, Options{}))
 }
@@ -236,7 +259,13 @@ func TestFailedPushTagsNothing(t *testing.T) {
 	}, anonymous, 300_000)
 	wantCode(t, err, fault.Corrupt)
 
-	_, err = push(t.Context(), ref, func(w io.Writer) error { refuse.Store(true); return export(w) }, anonymous, 200_000)
+	_, err = push(
+		t.Context(),
+		ref,
+		func(w io.Writer) error { refuse.Store(true); return export(w) },
+		anonymous,
+		200_000,
+	)
 	wantCode(t, err, fault.Unauthorized)
 	refuse.Store(false)
 
@@ -253,7 +282,15 @@ func TestFailedPushTagsNothing(t *testing.T) {
 }
 
 func FuzzParts(f *testing.F) {
-	f.Add(fmt.Appendf(nil, `{"config":{"mediaType":%q},"layers":[{"mediaType":%q,"size":1,"digest":%q}]}`, configType, partType, describe("", sha256.Sum256(nil), 0).Digest))
+	f.Add(
+		fmt.Appendf(
+			nil,
+			`{"config":{"mediaType":%q},"layers":[{"mediaType":%q,"size":1,"digest":%q}]}`,
+			configType,
+			partType,
+			describe("", sha256.Sum256(nil), 0).Digest,
+		),
+	)
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		parts, total, err := parseParts(raw)
 		if fault.CodeOf(err) == fault.Internal || err == nil && (total <= 0 || len(parts[0].Digest.Hex) != 64) {

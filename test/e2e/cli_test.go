@@ -51,7 +51,12 @@ func decodeObject(t *testing.T, text string) (object jsonObject) {
 func expectFailure(t *testing.T, status int, code string, args ...string) {
 	t.Helper()
 	r := kosa8(t, append([]string{"--json"}, args...)...)
-	if failure := expectKeys(t, decodeObject(t, r.stdout)["error"], "code message"); r.code != status || failure["code"] != code {
+	if failure := expectKeys(
+		t,
+		decodeObject(t, r.stdout)["error"],
+		"code message",
+	); r.code != status ||
+		failure["code"] != code {
 		t.Errorf("kosa8 %q: %+v, want status %d and %s", args, r, status, code)
 	}
 }
@@ -93,7 +98,11 @@ func TestCLIDoctor(t *testing.T) {
 		t.Errorf("doctor is wrong about the lab:\n%s", text)
 	}
 	for _, verb := range []string{"status", "start"} {
-		if status := expectKeys(t, kosa8JSON[any](t, "daemon", verb), "running pid version"); status["running"] != true {
+		if status := expectKeys(
+			t,
+			kosa8JSON[any](t, "daemon", verb),
+			"running pid version",
+		); status["running"] != true {
 			t.Errorf("daemon %s: %v", verb, status)
 		}
 	}
@@ -113,25 +122,71 @@ func TestCLIDaemonOnDemand(t *testing.T) {
 	expectMatch(t, alone("sandbox", "ls"), `^0 NAME +STATE .*\n$`)
 	expectMatch(t, alone("daemon", "status"), `^0 the daemon is running: pid \d+`)
 	expectMatch(t, alone("daemon", "stop")+alone("daemon", "status"), `^0 .*stopped\n0 .*not running\n$`)
-	expectMatch(t, alone("daemon", "start", "--listen", "127.0.0.1:0", "--token-file", "missing"), `(?s)^1 .*missing: no such file`)
-	expectMatch(t, alone("daemon", "start", "--listen", "127.0.0.1:0", "--token-file", "token", "--log-level", "debug"), `(?s)^0 .*listens on .*127\.0\.0\.1:\d+`)
+	expectMatch(
+		t,
+		alone("daemon", "start", "--listen", "127.0.0.1:0", "--token-file", "missing"),
+		`(?s)^1 .*missing: no such file`,
+	)
+	expectMatch(
+		t,
+		alone("daemon", "start", "--listen", "127.0.0.1:0", "--token-file", "token", "--log-level", "debug"),
+		`(?s)^0 .*listens on .*127\.0\.0\.1:\d+`,
+	)
 }
 
 func TestCLILifecycle(t *testing.T) {
 	name := uniqueName(t)
-	expectMatch(t, mustKosa8(t, "sandbox", "create", name, "--ttl", "1h", "--egress", "deny"), `^created `+name+` in \d+ms\n$`)
+	expectMatch(
+		t,
+		mustKosa8(t, "sandbox", "create", name, "--ttl", "1h", "--egress", "deny"),
+		`^created `+name+` in \d+ms\n$`,
+	)
 	expectFailure(t, 1, "already_exists", "sandbox", "create", name)
-	expectMatch(t, mustKosa8(t, "fork", name, "-n", "2", "--prefix", name+"-try"),
-		strings.ReplaceAll(`^forked N into 2 sandboxes in \d+ms\n  N-try1\t192\.168\.127\.2\n  N-try2\t192\.168\.127\.2\n$`, "N", name))
-	forked := expectKeys(t, decodeObject(t, mustKosa8(t, "fork", name+"-try1", "--json")), "parent pause_ms duration_ms sandboxes")
+	expectMatch(
+		t,
+		mustKosa8(t, "fork", name, "-n", "2", "--prefix", name+"-try"),
+		strings.ReplaceAll(
+			`^forked N into 2 sandboxes in \d+ms\n  N-try1\t192\.168\.127\.2\n  N-try2\t192\.168\.127\.2\n$`,
+			"N",
+			name,
+		),
+	)
+	forked := expectKeys(
+		t,
+		decodeObject(t, mustKosa8(t, "fork", name+"-try1", "--json")),
+		"parent pause_ms duration_ms sandboxes",
+	)
 	grandchild := expectKeys(t, forked["sandboxes"].([]any)[0], "name ip")["name"].(string)
-	expectMatch(t, mustKosa8(t, "sandbox", "ls", "--tree"), `(?m)^`+name+` +running .*\n├─ .*-try1 .*\n│  └─ `+grandchild+` .*\n└─ .*-try2 `)
-	expectMatch(t, mustKosa8(t, "__complete", "sandbox", "rm", name+"-try2", name+"-"), `^`+name+`-try1\n`+grandchild+`\n:4\n$`)
+	expectMatch(
+		t,
+		mustKosa8(t, "sandbox", "ls", "--tree"),
+		`(?m)^`+name+` +running .*\n├─ .*-try1 .*\n│  └─ `+grandchild+` .*\n└─ .*-try2 `,
+	)
+	expectMatch(
+		t,
+		mustKosa8(t, "__complete", "sandbox", "rm", name+"-try2", name+"-"),
+		`^`+name+`-try1\n`+grandchild+`\n:4\n$`,
+	)
 
-	if r := kosa8(t, "sandbox", "rm", name+"-try2", "ghost", grandchild); r.code != 1 || strings.Count(r.stdout, "removed") != 2 {
+	if r := kosa8(
+		t,
+		"sandbox",
+		"rm",
+		name+"-try2",
+		"ghost",
+		grandchild,
+	); r.code != 1 ||
+		strings.Count(r.stdout, "removed") != 2 {
 		t.Errorf("rm with one wrong name: %+v", r)
 	}
-	if renamed := kosa8JSON[jsonObject](t, "sandbox", "rename", name+"-try1", name+"-b"); renamed["name"] != name+"-b" || renamed["parent"] != name {
+	if renamed := kosa8JSON[jsonObject](
+		t,
+		"sandbox",
+		"rename",
+		name+"-try1",
+		name+"-b",
+	); renamed["name"] != name+"-b" ||
+		renamed["parent"] != name {
 		t.Errorf("renamed: %v", renamed)
 	}
 	guestShell(t, name, "echo kept >file")
@@ -145,14 +200,19 @@ func TestCLILifecycle(t *testing.T) {
 	}
 	// With egress denied, the sandbox's own gateway refuses the name, and no query leaves it.
 	expectMatch(t, guestShell(t, name, "cat file; nc refused.invalid 1 2>/dev/null || true"), `^kept\n$`)
-	expectMatch(t, mustKosa8(t, "sandbox", "inspect", name), `(?s)state: +running.*expires:.*shared.*private.*refusals:.*refused\.invalid`)
+	expectMatch(
+		t,
+		mustKosa8(t, "sandbox", "inspect", name),
+		`(?s)state: +running.*expires:.*shared.*private.*refusals:.*refused\.invalid`,
+	)
 	expectKeys(t, kosa8JSON[any](t, "sandbox", "inspect", name), "name state usage refusals egress")
 	expectKeys(t, kosa8JSON[[]any](t, "sandbox", "ls")[0], "name state parent")
 
 	mustKosa8(t, "sandbox", "stop", name+"-b")
 	pruned := expectKeys(t, kosa8JSON[any](t, "prune", "--all"), "sandboxes images freed_bytes")
 	removed := kosa8JSON[map[string][]string](t, "sandbox", "rm", name)["removed"]
-	if !slices.Contains(pruned["sandboxes"].([]any), any(name+"-b")) || !slices.Equal(removed, []string{name}) || sandboxNames(t, name) != nil {
+	if !slices.Contains(pruned["sandboxes"].([]any), any(name+"-b")) || !slices.Equal(removed, []string{name}) ||
+		sandboxNames(t, name) != nil {
 		t.Errorf("pruned %v and removed %v", pruned, removed)
 	}
 }
@@ -170,7 +230,9 @@ func TestCLIExec(t *testing.T) {
 		{[]string{"-d"}, []string{"sleep", "1000"}, result{}},
 		{[]string{"--timeout", "300ms"}, []string{"sleep", "1000"}, result{stderr: "kosa8: the command timed out after 300ms\n", code: 124}},
 	} {
-		if r := kosa8(t, slices.Concat([]string{"sandbox", "exec"}, c.flags, []string{name}, c.command)...); r != c.want {
+		if r := kosa8(
+			t,
+			slices.Concat([]string{"sandbox", "exec"}, c.flags, []string{name}, c.command)...); r != c.want {
 			t.Errorf("exec %q %q: %+v, want %+v", c.flags, c.command, r, c.want)
 		}
 	}
@@ -180,7 +242,11 @@ func TestCLIExec(t *testing.T) {
 		}
 	}
 	r := kosa8(t, "sandbox", "exec", "--json", name, "sh", "-c", "echo out; echo err >&2; exit 3")
-	if exit := decodeObject(t, r.stdout); r.code != 3 || exit["exit_code"] != 3.0 || exit["stdout"] != "out\n" || exit["stderr"] != "err\n" {
+	if exit := decodeObject(
+		t,
+		r.stdout,
+	); r.code != 3 || exit["exit_code"] != 3.0 || exit["stdout"] != "out\n" ||
+		exit["stderr"] != "err\n" {
 		t.Errorf("exec --json: %+v", r)
 	}
 
@@ -196,13 +262,32 @@ func TestCLIExec(t *testing.T) {
 func TestCLIContainersAndPorts(t *testing.T) {
 	port := strconv.Itoa(theDaemon(t).publishPort)
 	name := newSandbox(t, "--copy", hostFolder(t, map[string]string{"index.html": "hello"}), "-p", "81")
-	id := strings.TrimSpace(mustKosa8(t, "sandbox", "run", "-d", "--image", "builtin", name, "sh", "-c", "httpd -p 80; echo up; exec sleep 1000"))
+	id := strings.TrimSpace(
+		mustKosa8(
+			t,
+			"sandbox",
+			"run",
+			"-d",
+			"--image",
+			"builtin",
+			name,
+			"sh",
+			"-c",
+			"httpd -p 80; echo up; exec sleep 1000",
+		),
+	)
 	eventually(t, "the server", func() bool { return mustKosa8(t, "sandbox", "logs", name, id) == "up\n" })
 	expectMatch(t, mustKosa8(t, "sandbox", "ps", name), `(?m)^`+id+` +builtin +running +sh -c httpd`)
 	expectMatch(t, mustKosa8(t, "sandbox", "exec", "--container", id, name, "pidof", "httpd"), `^\d+\n$`)
 
 	expectMatch(t, mustKosa8(t, "sandbox", "port", name, port+":80"), `^127\.0\.0\.1:`+port+` -> 80\n$`)
-	if ports := kosa8JSON[[]map[string]int](t, "sandbox", "port", name); len(ports) != 2 || ports[0]["guest"] != 81 || ports[0]["host"] == 0 {
+	if ports := kosa8JSON[[]map[string]int](
+		t,
+		"sandbox",
+		"port",
+		name,
+	); len(ports) != 2 || ports[0]["guest"] != 81 ||
+		ports[0]["host"] == 0 {
 		t.Errorf("ports: %v", ports)
 	}
 	response, err := http.Get("http://127.0.0.1:" + port)
@@ -218,10 +303,26 @@ func TestCLIContainersAndPorts(t *testing.T) {
 	if logs := kosa8JSON[jsonObject](t, "sandbox", "logs", "-f", name, id); logs["stdout"] != "up\n" {
 		t.Errorf("logs: %v", logs)
 	}
-	if container := expectKeys(t, kosa8JSON[[]any](t, "sandbox", "ps", name)[1], "id image state"); container["state"] != "exited" {
+	if container := expectKeys(
+		t,
+		kosa8JSON[[]any](t, "sandbox", "ps", name)[1],
+		"id image state",
+	); container["state"] != "exited" {
 		t.Errorf("after kill: %v", container)
 	}
-	if r := kosa8(t, "sandbox", "run", "--image", "builtin", name, "--", "sh", "-c", "cat index.html; exit 7"); r.stdout != "hello" || r.code != 7 {
+	if r := kosa8(
+		t,
+		"sandbox",
+		"run",
+		"--image",
+		"builtin",
+		name,
+		"--",
+		"sh",
+		"-c",
+		"cat index.html; exit 7",
+	); r.stdout != "hello" ||
+		r.code != 7 {
 		t.Errorf("run: %+v", r)
 	}
 }
@@ -234,7 +335,13 @@ func TestCLIFiles(t *testing.T) {
 
 	const changes = "deleted   drop\nmodified  edit\nadded     new\n"
 	expectMatch(t, mustKosa8(t, "diff", name), "^"+changes+"$")
-	if all := kosa8JSON[[]jsonObject](t, "diff", name, "--all"); len(all) != 4 || all[0]["path"] != "a.log" || all[0]["change"] != "added" {
+	if all := kosa8JSON[[]jsonObject](
+		t,
+		"diff",
+		name,
+		"--all",
+	); len(all) != 4 || all[0]["path"] != "a.log" ||
+		all[0]["change"] != "added" {
 		t.Errorf("diff --all: %v", all)
 	}
 	patch := mustKosa8(t, "diff", name, "--patch")
@@ -248,11 +355,19 @@ func TestCLIFiles(t *testing.T) {
 	if mustKosa8(t, "apply", name, dir, "--dry-run") != changes || hostFile(dir, "edit") != "old\n" {
 		t.Error("the dry run is wrong, or wrote")
 	}
-	if mustKosa8(t, "apply", name, dir) != changes || hostFile(dir, "edit")+hostFile(dir, "new")+hostFile(dir, "drop") != "edited\nnew\n" {
+	if mustKosa8(t, "apply", name, dir) != changes ||
+		hostFile(dir, "edit")+hostFile(dir, "new")+hostFile(dir, "drop") != "edited\nnew\n" {
 		t.Error("apply is wrong")
 	}
 	out := t.TempDir()
-	if r := kosa8(t, "sandbox", "cp", name+":/workspace", out); r.code != 0 || !strings.Contains(r.stderr, "left out") || hostFile(out, "workspace", "edit") != "edited\n" {
+	if r := kosa8(
+		t,
+		"sandbox",
+		"cp",
+		name+":/workspace",
+		out,
+	); r.code != 0 || !strings.Contains(r.stderr, "left out") ||
+		hostFile(out, "workspace", "edit") != "edited\n" {
 		t.Errorf("cp out: %+v", r)
 	}
 }
@@ -270,7 +385,11 @@ func TestCLICheckpoints(t *testing.T) {
 		t.Errorf("checkpoints: %v", listed)
 	}
 	expectMatch(t, mustKosa8(t, "checkpoint", "ls", name), `^ID +LABEL +CREATED +DURABLE\n\w+ +one .* yes\n`)
-	expectMatch(t, mustKosa8(t, "rewind", name, "--to", "one")+guestShell(t, name, "cat n"), `^rewound .*\(one\) in \d+ms\n1\n$`)
+	expectMatch(
+		t,
+		mustKosa8(t, "rewind", name, "--to", "one")+guestShell(t, name, "cat n"),
+		`^rewound .*\(one\) in \d+ms\n1\n$`,
+	)
 	expectMatch(t, mustKosa8(t, "rewind", name)+guestShell(t, name, "cat n"), `\n2\n$`)
 	expectFailure(t, 1, "not_found", "rewind", name, "--to", "never")
 }

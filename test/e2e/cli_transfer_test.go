@@ -38,7 +38,12 @@ func TestCLIImages(t *testing.T) {
 	publish := func(ref, text string) string {
 		parsed, err := name.ParseReference(ref)
 		if err == nil {
-			layout := testimage.Build(t, "", image.Config{}, []testimage.File{{Header: tar.Header{Name: "file"}, Body: text}})
+			layout := testimage.Build(
+				t,
+				"",
+				image.Config{},
+				[]testimage.File{{Header: tar.Header{Name: "file"}, Body: text}},
+			)
 			err = remote.Write(parsed, testimage.Load(t, layout))
 		}
 		if err != nil {
@@ -61,7 +66,10 @@ func TestCLIImages(t *testing.T) {
 	expectKeys(t, kosa8JSON[any](t, "image", "pull", local), "refs digest size_bytes created")
 	expectMatch(t, mustKosa8(t, "image", "ls"), `(?m)^`+piped+` +[0-9a-f]{12} `)
 	mustKosa8(t, "image", "rm", piped, drawn, local)
-	if listed := fmt.Sprint(kosa8JSON[[]any](t, "image", "ls")); strings.Contains(listed, address) || strings.Contains(listed, local) {
+	if listed := fmt.Sprint(
+		kosa8JSON[[]any](t, "image", "ls"),
+	); strings.Contains(listed, address) ||
+		strings.Contains(listed, local) {
 		t.Errorf("after rm: %s", listed)
 	}
 	expectFailure(t, 1, "not_found", "image", "pull", address+"/test/missing:1")
@@ -83,11 +91,25 @@ func TestCLISnapshots(t *testing.T) {
 	expectMatch(t, screen.text(), `(?s)-pulled +downloading +\[[=>-]+\] .* of .*pulled snapshot `)
 	expectMatch(t, mustKosa8(t, "snapshot", "ls"), `(?m)^`+name+`-imported +builtin `)
 
-	if restored := kosa8JSON[jsonObject](t, "snapshot", "restore", name+"-pulled", name+"-again"); restored["state"] != "running" {
+	if restored := kosa8JSON[jsonObject](
+		t,
+		"snapshot",
+		"restore",
+		name+"-pulled",
+		name+"-again",
+	); restored["state"] != "running" {
 		t.Errorf("restored: %v", restored)
 	}
 	expectMatch(t, guestShell(t, name+"-again", "cat /tmp/state"), `^warm\n$`)
-	expectFailure(t, 1, "corrupt", "snapshot", "import", filepath.Join(hostFolder(t, map[string]string{"cut": hostFile(file)[:100]}), "cut"), "cut")
+	expectFailure(
+		t,
+		1,
+		"corrupt",
+		"snapshot",
+		"import",
+		filepath.Join(hostFolder(t, map[string]string{"cut": hostFile(file)[:100]}), "cut"),
+		"cut",
+	)
 	mustKosa8(t, "snapshot", "rm", name, name+"-imported", name+"-pulled")
 	if listed := fmt.Sprint(kosa8JSON[[]any](t, "snapshot", "ls")); strings.Contains(listed, name) {
 		t.Errorf("after rm: %s", listed)

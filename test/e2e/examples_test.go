@@ -29,7 +29,8 @@ func TestExamplesFindTheOneRightFix(t *testing.T) {
 		t.Run(example.name, func(t *testing.T) {
 			before := sandboxNames(t, "")
 			r := mustRun(t, example.cmd(t))
-			if !strings.HasPrefix(r.stdout, "before: exit 1\n") || !strings.Contains(r.stdout+r.stderr, example.shows) ||
+			if !strings.HasPrefix(r.stdout, "before: exit 1\n") ||
+				!strings.Contains(r.stdout+r.stderr, example.shows) ||
 				!strings.HasSuffix(r.stdout, "winner: multiply changed price.sh\ntotal() { echo $(($1 * $2)); }\n") {
 				t.Errorf("unexpected output:\n%s%s", r.stdout, r.stderr)
 			}

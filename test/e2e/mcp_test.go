@@ -31,7 +31,11 @@ type mcpAgent struct {
 }
 
 func newMCPAgent(t *testing.T, flags ...string) *mcpAgent {
-	a := &mcpAgent{t: t, server: command(t, "kosa8", append([]string{"mcp", "serve"}, flags...)...), progress: make(chan string, 1000)}
+	a := &mcpAgent{
+		t:        t,
+		server:   command(t, "kosa8", append([]string{"mcp", "serve"}, flags...)...),
+		progress: make(chan string, 1000),
+	}
 	input, _ := a.server.StdinPipe()
 	output, _ := a.server.StdoutPipe()
 	a.input, a.server.Stderr = input, os.Stderr
@@ -85,15 +89,35 @@ func TestMCPEveryTool(t *testing.T) {
 	}
 	a := newMCPAgent(t, "--allow-dir", dir, "--allow-publish", fmt.Sprint(port))
 	a.expect("create", object{"name": name, "copy": dir, "env": object{"WHO": "agent"}}, `{"state": "running"}`)
-	a.expect("exec", object{"name": name, "command": `httpd -p 8080; echo "hello $WHO"; cat >&2; exit 3`, "stdin": "in", "max_bytes": 6},
-		`{"exit_code": 3, "stdout": "agent\n", "stdout_truncated": true, "stderr": "in", "stderr_truncated": false}`)
+	a.expect(
+		"exec",
+		object{
+			"name":      name,
+			"command":   `httpd -p 8080; echo "hello $WHO"; cat >&2; exit 3`,
+			"stdin":     "in",
+			"max_bytes": 6,
+		},
+		`{"exit_code": 3, "stdout": "agent\n", "stdout_truncated": true, "stderr": "in", "stderr_truncated": false}`,
+	)
 	a.expect("checkpoint", object{"name": name, "label": "clean"}, `{"label": "clean"}`)
 
-	a.expect("write_file", object{"name": name, "path": "/tmp/a/big", "content": strings.Repeat("€", 200000)}, `{"size_bytes": 600000}`)
-	a.expect("read_file", object{"name": name, "path": "/tmp/a/big", "offset": 3, "max_bytes": 7}, `{"content": "€€", "truncated": true, "next_offset": 9}`)
+	a.expect(
+		"write_file",
+		object{"name": name, "path": "/tmp/a/big", "content": strings.Repeat("€", 200000)},
+		`{"size_bytes": 600000}`,
+	)
+	a.expect(
+		"read_file",
+		object{"name": name, "path": "/tmp/a/big", "offset": 3, "max_bytes": 7},
+		`{"content": "€€", "truncated": true, "next_offset": 9}`,
+	)
 	a.expect("write_file", object{"name": name, "path": "page", "content": "YWZ0ZXIK", "encoding": "base64"}, `{}`)
 	const changed = `"changes": [{"path": "page", "change": "modified"}]`
-	a.expect("diff", object{"name": name, "patch": true, "max_bytes": 10}, `{`+changed+`, "patch": "diff --git", "patch_truncated": true}`)
+	a.expect(
+		"diff",
+		object{"name": name, "patch": true, "max_bytes": 10},
+		`{`+changed+`, "patch": "diff --git", "patch_truncated": true}`,
+	)
 	a.expect("apply", object{"name": name, "dir": dir}, `{`+changed+`}`)
 	if text, _ := os.ReadFile(filepath.Join(dir, "page")); string(text) != "after\n" {
 		t.Errorf("apply wrote %q", text)
@@ -105,10 +129,17 @@ func TestMCPEveryTool(t *testing.T) {
 	defer mustKosa8(t, "snapshot", "rm", name)
 	a.expect("delete", object{"name": name + "-f1"}, `{}`)
 	a.expect("create", object{"name": name + "-r", "snapshot": name}, `{"state": "running"}`)
-	if listed := fmt.Sprint(a.expect("list", nil, `{}`)); !strings.Contains(listed, name+"-r") || strings.Contains(listed, name+"-f1") {
+	if listed := fmt.Sprint(
+		a.expect("list", nil, `{}`),
+	); !strings.Contains(listed, name+"-r") ||
+		strings.Contains(listed, name+"-f1") {
 		t.Errorf("list gave %s", listed)
 	}
-	a.expect("port", object{"name": name + "-r", "guest_port": 8080, "host_port": port}, fmt.Sprintf(`{"ports": [{"host": %d, "guest": 8080}]}`, port))
+	a.expect(
+		"port",
+		object{"name": name + "-r", "guest_port": 8080, "host_port": port},
+		fmt.Sprintf(`{"ports": [{"host": %d, "guest": 8080}]}`, port),
+	)
 	response, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/page", port))
 	if err != nil {
 		t.Fatal(err)
@@ -135,7 +166,10 @@ func TestMCPAnExploreThatIsCutShortLeavesNoBranch(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			forever := object{"command": "exec sleep 600", "timeout_seconds": 600}
-			call := &mcp.CallToolParams{Name: "sandbox_explore", Arguments: object{"name": name, "variants": []object{forever, forever}}}
+			call := &mcp.CallToolParams{
+				Name:      "sandbox_explore",
+				Arguments: object{"name": name, "variants": []object{forever, forever}},
+			}
 			call.SetProgressToken("explore")
 			go func() {
 				result, err := a.session.CallTool(ctx, call)

@@ -27,7 +27,11 @@ func TestSDKBadInputHasOneCodeThroughEveryFrontEnd(t *testing.T) {
 		Call, Code string
 		Argument   any
 	}
-	if err := json.Unmarshal([]byte(strings.NewReplacer("$SANDBOX", name, "$DIR", dir).Replace(string(text))), &cases); err != nil || len(cases) == 0 {
+	if err := json.Unmarshal(
+		[]byte(strings.NewReplacer("$SANDBOX", name, "$DIR", dir).Replace(string(text))),
+		&cases,
+	); err != nil ||
+		len(cases) == 0 {
 		t.Fatal("no cases: ", err)
 	}
 	c, err := client.New(client.Options{Home: daemonHome(t), NoStart: true})

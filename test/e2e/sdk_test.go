@@ -68,7 +68,11 @@ func overTLS(t *testing.T) []string {
 	certified := httptest.NewTLSServer(nil)
 	certified.Close()
 	authority := filepath.Join(t.TempDir(), "ca.pem")
-	if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certified.Certificate().Raw}), 0o600); err != nil {
+	if err := os.WriteFile(
+		authority,
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certified.Certificate().Raw}),
+		0o600,
+	); err != nil {
 		t.Fatal(err)
 	}
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", certified.TLS)
@@ -90,7 +94,11 @@ func overTLS(t *testing.T) []string {
 			go relay(conn)
 		}
 	}()
-	return []string{"KOSA8_HOST=https://" + listener.Addr().String(), "KOSA8_TOKEN=unchecked-on-a-socket", "KOSA8_CA_CERT=" + authority}
+	return []string{
+		"KOSA8_HOST=https://" + listener.Addr().String(),
+		"KOSA8_TOKEN=unchecked-on-a-socket",
+		"KOSA8_CA_CERT=" + authority,
+	}
 }
 
 func runSDKSuite(t *testing.T, ran string, program string, args ...string) {

@@ -109,7 +109,12 @@ func (u *user) labUp(flags ...string) (qemu int) {
 	u.check(err)
 	statuses, _ := filepath.Glob("/proc/[0-9]*/status")
 	for _, file := range statuses {
-		if status, _ := os.ReadFile(file); strings.Contains(string(status), "\nPPid:\t"+strconv.Itoa(cmd.Process.Pid)+"\n") {
+		if status, _ := os.ReadFile(
+			file,
+		); strings.Contains(
+			string(status),
+			"\nPPid:\t"+strconv.Itoa(cmd.Process.Pid)+"\n",
+		) {
 			qemu, err = strconv.Atoi(filepath.Base(filepath.Dir(file)))
 			u.check(err)
 			return qemu

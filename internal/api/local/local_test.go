@@ -18,7 +18,14 @@ func TestPipeReportsWhicheverEndFailedFirst(t *testing.T) {
 		t.Errorf("a failed producer gave %v", err)
 	}
 	stall := func(ctx context.Context, _ io.Writer) error { <-ctx.Done(); return ctx.Err() }
-	if _, err := Pipe(t.Context(), stall, func(io.Reader) (any, error) { return nil, broken }); !errors.Is(err, broken) {
+	if _, err := Pipe(
+		t.Context(),
+		stall,
+		func(io.Reader) (any, error) { return nil, broken },
+	); !errors.Is(
+		err,
+		broken,
+	) {
 		t.Errorf("a failed consumer gave %v", err)
 	}
 }

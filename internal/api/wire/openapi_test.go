@@ -91,8 +91,14 @@ func describeAPI(t *testing.T) any {
 		return object{"application/json": object{"schema": d.schema(of, input)}}
 	}
 	paths := map[string]object{MetricsPath: {"get": object{
-		"operationId": "metrics", "summary": "Report Prometheus metrics",
-		"responses": object{"200": object{"description": "The metrics", "content": object{"text/plain": object{"schema": object{"type": "string"}}}}},
+		"operationId": "metrics",
+		"summary":     "Report Prometheus metrics",
+		"responses": object{
+			"200": object{
+				"description": "The metrics",
+				"content":     object{"text/plain": object{"schema": object{"type": "string"}}},
+			},
+		},
 	}}}
 	for _, route := range Routes {
 		responses := object{"default": object{"$ref": "#/components/responses/Failure"}}
@@ -109,8 +115,19 @@ func describeAPI(t *testing.T) any {
 		}
 		if route.Mode&Stream != 0 {
 			responses["101"] = object{"description": "Frames follow"}
-			operation["x-stream"] = object{"request": d.schema(route.Request, true), "result": d.schema(route.Result, false)}
-			parameters = append(parameters, object{"name": "Upgrade", "in": "header", "required": route.Mode == Stream, "schema": object{"const": Protocol}})
+			operation["x-stream"] = object{
+				"request": d.schema(route.Request, true),
+				"result":  d.schema(route.Result, false),
+			}
+			parameters = append(
+				parameters,
+				object{
+					"name":     "Upgrade",
+					"in":       "header",
+					"required": route.Mode == Stream,
+					"schema":   object{"const": Protocol},
+				},
+			)
 		}
 		if parameters != nil {
 			operation["parameters"] = parameters
@@ -125,7 +142,10 @@ func describeAPI(t *testing.T) any {
 		KindSignal: Signal{}, KindResize: types.TerminalSize{}, KindReply: Reply{}, KindFailure: Failure{}, KindProgress: types.Progress{},
 		KindEvent: types.ExploreEvent{}, KindCallback: Callback{}, KindAbandon: Abandon{}, KindLog: LogHeader{},
 	} {
-		frames[string(rune(kind))] = d.schema(reflect.TypeOf(payload), kind == KindSignal || kind == KindResize || kind == KindReply)
+		frames[string(rune(kind))] = d.schema(
+			reflect.TypeOf(payload),
+			kind == KindSignal || kind == KindResize || kind == KindReply,
+		)
 	}
 	return struct {
 		OpenAPI    string `yaml:"openapi"`
@@ -137,15 +157,29 @@ func describeAPI(t *testing.T) any {
 	}{
 		"3.1.0",
 		object{
-			"title": "kosa8", "version": fmt.Sprint(API), "license": object{"name": "Apache-2.0", "identifier": "Apache-2.0"},
+			"title":       "kosa8",
+			"version":     fmt.Sprint(API),
+			"license":     object{"name": "Apache-2.0", "identifier": "Apache-2.0"},
 			"description": "The daemon's API. docs/api.md explains streams: x-stream gives a stream's first and last frame, and x-frames the JSON in the others.",
 		},
-		[]object{{}, {"token": []string{}}}, paths, frames,
+		[]object{{}, {"token": []string{}}},
+		paths,
+		frames,
 		object{
-			"schemas":         d.schemas,
-			"parameters":      object{"name": object{"name": "name", "in": "path", "required": true, "schema": object{"type": "string"}}},
-			"responses":       object{"Failure": object{"description": "An error", "content": content(reflect.TypeFor[Failure](), false)}},
-			"securitySchemes": object{"token": object{"type": "http", "scheme": "bearer", "description": "Needed on TCP, and not on the socket"}},
+			"schemas": d.schemas,
+			"parameters": object{
+				"name": object{"name": "name", "in": "path", "required": true, "schema": object{"type": "string"}},
+			},
+			"responses": object{
+				"Failure": object{"description": "An error", "content": content(reflect.TypeFor[Failure](), false)},
+			},
+			"securitySchemes": object{
+				"token": object{
+					"type":        "http",
+					"scheme":      "bearer",
+					"description": "Needed on TCP, and not on the socket",
+				},
+			},
 		},
 	}
 }
@@ -215,7 +249,11 @@ func (d *describer) addFields(schema object, of reflect.Type, input bool) {
 		if field.Type.Kind() == reflect.Pointer && options == "" {
 			property = object{"anyOf": []object{property, {"type": "null"}}}
 		}
-		if comment := cmp.Or(forClients[name], d.comments[of.String()+"."+field.Name]); comment != "" && (input || forClients[name] == "") {
+		if comment := cmp.Or(
+			forClients[name],
+			d.comments[of.String()+"."+field.Name],
+		); comment != "" &&
+			(input || forClients[name] == "") {
 			property["description"] = comment
 		}
 		if schema["properties"] == nil {

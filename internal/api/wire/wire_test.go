@@ -16,7 +16,11 @@ import (
 func TestFramesHaveTheDocumentedBytes(t *testing.T) {
 	var out bytes.Buffer
 	conn := NewConn(nil, &out, 0)
-	if err := errors.Join(conn.Send(KindOutput, []byte("hi")), conn.Send(KindStarted, nil), conn.SendJSON(KindResult, None{})); err != nil {
+	if err := errors.Join(
+		conn.Send(KindOutput, []byte("hi")),
+		conn.Send(KindStarted, nil),
+		conn.SendJSON(KindResult, None{}),
+	); err != nil {
 		t.Fatal(err)
 	}
 	if conn.Send(KindAck, []byte{0, 0, 0, 0}) == nil {
@@ -76,7 +80,15 @@ func TestManualListsEveryRoute(t *testing.T) {
 	}
 	modes := map[Mode]string{Plain: "plain", Stream: "stream", Either: "either"}
 	for _, route := range Routes {
-		if row := fmt.Sprintf("| `%s %s` | %s |", route.Method, route.Path, modes[route.Mode]); !bytes.Contains(manual, []byte(row)) {
+		if row := fmt.Sprintf(
+			"| `%s %s` | %s |",
+			route.Method,
+			route.Path,
+			modes[route.Mode],
+		); !bytes.Contains(
+			manual,
+			[]byte(row),
+		) {
 			t.Errorf("the manual lacks the row %s", row)
 		}
 	}

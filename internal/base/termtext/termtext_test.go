@@ -30,7 +30,11 @@ func FuzzSafeText(f *testing.F) {
 	f.Add("\x1b\x1b[0m[31m\u202e\xc2\x1b[m\x9b\x1b]")
 	f.Fuzz(func(t *testing.T, s string) {
 		for _, out := range []string{Line(s), Cell(s, 20), Name(s), strings.NewReplacer("\n", "", "\t", "").Replace(Block(s))} {
-			if !utf8.ValidString(out) || strings.ContainsFunc(out, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control) }) {
+			if !utf8.ValidString(out) ||
+				strings.ContainsFunc(
+					out,
+					func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control) },
+				) {
 				t.Fatalf("%q became %q", s, out)
 			}
 		}

@@ -46,9 +46,23 @@ func savedForms(t *testing.T, text string) (forms []string) {
 }
 
 func TestEnvInEverySavedForm(t *testing.T) {
-	want := []string{"PLAIN=last", "SPACED=a b", "URL=http://h/?a=b#frag", "EMPTY=", "COLOUR=#fff", "DOUBLE=é \"q\" # \n$HOME\\d", `SINGLE=a\n it's`, "KEY=one\n# two", "INHERITED=host"}
+	want := []string{
+		"PLAIN=last",
+		"SPACED=a b",
+		"URL=http://h/?a=b#frag",
+		"EMPTY=",
+		"COLOUR=#fff",
+		"DOUBLE=é \"q\" # \n$HOME\\d",
+		`SINGLE=a\n it's`,
+		"KEY=one\n# two",
+		"INHERITED=host",
+	}
 	for _, form := range savedForms(t, sampleEnv) {
-		got, err := ParseEnv("f", strings.NewReader(form), func(name string) (string, bool) { return "host", name == "INHERITED" })
+		got, err := ParseEnv(
+			"f",
+			strings.NewReader(form),
+			func(name string) (string, bool) { return "host", name == "INHERITED" },
+		)
 		if err != nil || !slices.Equal(got, want) {
 			t.Errorf("%.20q: got %q, %v", form, got, err)
 		}
@@ -57,7 +71,11 @@ func TestEnvInEverySavedForm(t *testing.T) {
 
 func TestVariantsInEverySavedForm(t *testing.T) {
 	for _, form := range savedForms(t, "# ideas\n  make 'é #1' \n\n\"./a b\" # shell's\n") {
-		if got, err := ParseVariants("f", strings.NewReader(form)); err != nil || !slices.Equal(got, []string{"make 'é #1'", `"./a b" # shell's`}) {
+		if got, err := ParseVariants(
+			"f",
+			strings.NewReader(form),
+		); err != nil ||
+			!slices.Equal(got, []string{"make 'é #1'", `"./a b" # shell's`}) {
 			t.Errorf("%.20q: got %q, %v", form, got, err)
 		}
 	}
@@ -66,12 +84,17 @@ func TestVariantsInEverySavedForm(t *testing.T) {
 func TestErrorsNameTheLineAndKeepSecrets(t *testing.T) {
 	for _, line := range []string{"=secret", "A: secret", "A B=secret", "A=\"secret\nB=1", "A='a'secret", "A=secret\xe9", "A=secret\x00", "A='\n#secret\xe9'", "A=“secret”"} {
 		_, err := ParseEnv("f", strings.NewReader("OK='a\r\nb'\r\n"+line), nil)
-		if fault.CodeOf(err) != fault.Invalid || !strings.HasPrefix(err.Error(), "f:3: ") || strings.Contains(err.Error(), "secret") {
+		if fault.CodeOf(err) != fault.Invalid || !strings.HasPrefix(err.Error(), "f:3: ") ||
+			strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v", line, err)
 		}
 	}
 	for text, want := range map[string]string{"a\nb \\\nc": "f:2: ", "# none\n": "no commands", strings.Repeat("a", maxSize+1): "1 MiB"} {
-		if _, err := ParseVariants("f", strings.NewReader(text)); fault.CodeOf(err) != fault.Invalid || !strings.Contains(err.Error(), want) {
+		if _, err := ParseVariants(
+			"f",
+			strings.NewReader(text),
+		); fault.CodeOf(err) != fault.Invalid ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q: got %v", text, err)
 		}
 	}

@@ -18,7 +18,10 @@ func TestParseSize(t *testing.T) {
 		}
 	}
 	for _, text := range []string{"", "G", "-1G", "1,5G", "1.5", "1.2.3M", "2X", "2GG", "1e3", "8E", "8192P", "nan G", "0x1p4", "0.5", "1 2G", "."} {
-		if _, err := ParseSize(text); fault.CodeOf(err) != fault.Invalid || !strings.Contains(err.Error(), strconv.Quote(text)) {
+		if _, err := ParseSize(
+			text,
+		); fault.CodeOf(err) != fault.Invalid ||
+			!strings.Contains(err.Error(), strconv.Quote(text)) {
 			t.Errorf("%q: got %v", text, err)
 		}
 	}

@@ -8,7 +8,10 @@ import (
 func TestChoose(t *testing.T) {
 	installed := &debug.BuildInfo{Main: debug.Module{Path: module, Version: "v1.2.3"}}
 	importer := func(m debug.Module) *debug.BuildInfo {
-		return &debug.BuildInfo{Main: debug.Module{Path: "example.com/agent", Version: "v9.0.0"}, Deps: []*debug.Module{&m}}
+		return &debug.BuildInfo{
+			Main: debug.Module{Path: "example.com/agent", Version: "v9.0.0"},
+			Deps: []*debug.Module{&m},
+		}
 	}
 	for _, c := range []struct {
 		release string

@@ -95,7 +95,8 @@ func TestOnlyInt3MayBeRerun(t *testing.T) {
 		"qemu: cannot allocate memory":                       "QEMU stopped",
 	} {
 		err := diagnose(console, io.EOF)
-		if !strings.Contains(err.Error(), says) || !strings.Contains(err.Error(), console) || errors.Is(err, errStaleCode) != (says == "stale code") {
+		if !strings.Contains(err.Error(), says) || !strings.Contains(err.Error(), console) ||
+			errors.Is(err, errStaleCode) != (says == "stale code") {
 			t.Errorf("%q: %v", console, err)
 		}
 	}

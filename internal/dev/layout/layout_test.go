@@ -56,7 +56,11 @@ func TestRowsNameFolders(t *testing.T) {
 
 func TestBrokenLayoutsAreReported(t *testing.T) {
 	g := graph{
-		module + "vmm":                    {module + "devices", module + "sandbox/internal/hostmem", "golang.org/x/sys/unix"},
+		module + "vmm": {
+			module + "devices",
+			module + "sandbox/internal/hostmem",
+			"golang.org/x/sys/unix",
+		},
 		module + "devices":                {module + "cow", module + "internal/network"},
 		module + "internal/network":       {"gvisor.dev/gvisor/pkg/tcpip"},
 		module + "sandbox":                {module + "vmm", module + "internal/api/wire"},
@@ -110,7 +114,10 @@ func load(t *testing.T, platform string, patterns []string) graph {
 	t.Helper()
 	goos, goarch, _ := strings.Cut(platform, "/")
 	const format = `{{if not .Standard}}{{.ImportPath}} {{join .Imports " "}}{{end}}`
-	list := exec.CommandContext(t.Context(), "go", append([]string{"list", "-deps", "-tags=vm", "-f", format}, patterns...)...)
+	list := exec.CommandContext(
+		t.Context(),
+		"go",
+		append([]string{"list", "-deps", "-tags=vm", "-f", format}, patterns...)...)
 	var stderr bytes.Buffer
 	list.Dir, list.Stderr = root, &stderr
 	list.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch)

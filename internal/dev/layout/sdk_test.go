@@ -14,7 +14,9 @@ import (
 
 // These match the part of a statement that names sibling modules. Imports for types alone count too.
 var (
-	pythonImport     = regexp.MustCompile(`from (?:\.|kosa8) import (\([^)]*\)|.*)|(?:from \.|(?:from|import) kosa8\.)(\w+)`)
+	pythonImport = regexp.MustCompile(
+		`from (?:\.|kosa8) import (\([^)]*\)|.*)|(?:from \.|(?:from|import) kosa8\.)(\w+)`,
+	)
 	typescriptImport = regexp.MustCompile(`["']\./(\w+)\.js["']`)
 )
 
@@ -63,7 +65,9 @@ func loadSDK(t *testing.T, files fs.FS, pattern string, imports *regexp.Regexp) 
 		}
 		importer := strings.TrimSuffix(path.Base(name), path.Ext(name))
 		for _, match := range imports.FindAllStringSubmatch(string(text), -1) {
-			g[importer] = append(g[importer], regexp.MustCompile(`\w+`).FindAllString(strings.Join(match[1:], " "), -1)...)
+			g[importer] = append(
+				g[importer],
+				regexp.MustCompile(`\w+`).FindAllString(strings.Join(match[1:], " "), -1)...)
 		}
 	}
 	return g

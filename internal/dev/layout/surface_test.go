@@ -63,9 +63,12 @@ func publicPackages(t *testing.T) (public []*types.Package) {
 		return strings.FieldsFunc(string(output), func(r rune) bool { return r == '\n' })
 	}
 	const importable = `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`
-	paths := slices.DeleteFunc(goList(append([]string{"-f", importable}, sourceFolders(t)...)...), func(path string) bool {
-		return slices.Contains(strings.Split(path, "/"), "internal")
-	})
+	paths := slices.DeleteFunc(
+		goList(append([]string{"-f", importable}, sourceFolders(t)...)...),
+		func(path string) bool {
+			return slices.Contains(strings.Split(path, "/"), "internal")
+		},
+	)
 	exports := goList(append([]string{"-export", "-f", "{{.ImportPath}}\n{{.Export}}"}, paths...)...)
 	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
 		return os.Open(exports[slices.Index(exports, path)+1])

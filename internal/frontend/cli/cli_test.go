@@ -143,7 +143,10 @@ func TestWrongUsage(t *testing.T) {
 		"explore web --variant a --variant b" + strings.Repeat(" --label x", 3): "3 labels",
 	} {
 		args := strings.Fields(commandLine)
-		if r := kosa8(t, args...); r.status != 2 || r.stdout != "" || !strings.Contains(r.stderr, want) || !strings.Contains(r.stderr, "--help") {
+		if r := kosa8(
+			t,
+			args...); r.status != 2 || r.stdout != "" || !strings.Contains(r.stderr, want) ||
+			!strings.Contains(r.stderr, "--help") {
 			t.Errorf("kosa8 %s: %+v, want status 2 and %q", commandLine, r, want)
 		}
 		variants := [][]string{append([]string{"--json"}, args...)}
@@ -152,7 +155,10 @@ func TestWrongUsage(t *testing.T) {
 		}
 		for _, args := range variants {
 			r := kosa8(t, args...)
-			if p := r.problem(t); r.status != 2 || r.stderr != "" || p.Code != "invalid_argument" || !strings.Contains(p.Message, want) {
+			if p := r.problem(
+				t,
+			); r.status != 2 || r.stderr != "" || p.Code != "invalid_argument" ||
+				!strings.Contains(p.Message, want) {
 				t.Errorf("kosa8 %q: %+v", args, r)
 			}
 		}
@@ -189,7 +195,11 @@ func TestGuestCommandKeepsItsFlags(t *testing.T) {
 		cmd.RunE = func(*cobra.Command, []string) error { return nil }
 		cmd.SetArgs(strings.Fields(commandLine))
 		err := cmd.Execute()
-		if got := strings.Join(c.command.Args, " "); err != nil || got != want || c.interactive || (c.command.Dir != "") != strings.Contains(commandLine, "-w") {
+		if got := strings.Join(
+			c.command.Args,
+			" ",
+		); err != nil || got != want || c.interactive ||
+			(c.command.Dir != "") != strings.Contains(commandLine, "-w") {
 			t.Errorf("exec %s: runs %q in %q, %v", commandLine, got, c.command.Dir, err)
 		}
 	}
@@ -220,7 +230,10 @@ func TestFailuresFromTheDaemon(t *testing.T) {
 		if r := kosa8(t, args...); r.status != status || r.stdout != "" || !strings.HasPrefix(r.stderr, "kosa8: ") {
 			t.Errorf("kosa8 %s: %+v", commandLine, r)
 		}
-		if r := kosa8(t, append([]string{"--json"}, args...)...); r.status != status || string(r.problem(t).Code) != want {
+		if r := kosa8(
+			t,
+			append([]string{"--json"}, args...)...); r.status != status ||
+			string(r.problem(t).Code) != want {
 			t.Errorf("kosa8 --json %s: %+v, want %s", commandLine, r, want)
 		}
 	}
@@ -255,7 +268,11 @@ func TestTCPNeedsItsToken(t *testing.T) {
 	}
 	serve(t, "--listen", "127.0.0.1:0", "--token-file", file)
 	var status struct{ Listen string }
-	if err := json.Unmarshal([]byte(kosa8(t, "daemon", "status", "--json").stdout), &status); err != nil || status.Listen == "" {
+	if err := json.Unmarshal(
+		[]byte(kosa8(t, "daemon", "status", "--json").stdout),
+		&status,
+	); err != nil ||
+		status.Listen == "" {
 		t.Fatalf("it listens on %q: %v", status.Listen, err)
 	}
 	t.Setenv("KOSA8_HOST", status.Listen)
@@ -284,7 +301,10 @@ func TestHypervisorVerdictReachesTheUser(t *testing.T) {
 	}
 	for _, args := range [][]string{{"doctor", "--self-test", "--json"}, {"sandbox", "create", "web", "--json"}} {
 		r := kosa8(t, args...)
-		if p := r.problem(t); r.status != 1 || p.Code != "unavailable" || !strings.Contains(p.Message, unusable.Error()) {
+		if p := r.problem(
+			t,
+		); r.status != 1 || p.Code != "unavailable" ||
+			!strings.Contains(p.Message, unusable.Error()) {
 			t.Errorf("kosa8 %q: %+v", args, r)
 		}
 	}
@@ -365,7 +385,15 @@ func TestEveryCommandIsDocumented(t *testing.T) {
 
 func TestMCPOwnsStandardOutput(t *testing.T) {
 	home := emptyHome(t)
-	if r := kosa8(t, "--json", "mcp", "serve", "--allow-dir", home); r.status != 1 || r.stdout != "" || !strings.Contains(r.stderr, home) {
+	if r := kosa8(
+		t,
+		"--json",
+		"mcp",
+		"serve",
+		"--allow-dir",
+		home,
+	); r.status != 1 || r.stdout != "" ||
+		!strings.Contains(r.stderr, home) {
 		t.Errorf("with a folder that is missing: %+v", r)
 	}
 	if r := kosa8(t, "--json", "mcp", "serve", "--allow-publish", "0", "--allow-host-port", "5432"); r != (result{}) {

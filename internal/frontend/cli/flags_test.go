@@ -29,8 +29,19 @@ func TestFlagValues(t *testing.T) {
 		"": 0, "d": 0, "0": 0, "-1s": 0, "1h2d": 0, "200000d": 0, "soon": 0,
 	})
 	expectParsed(t, parsePublished, map[string]client.Port{
-		"80": {Guest: 80}, "8080:80": {Host: 8080, Guest: 80}, "0:80": {Guest: 80}, "127.0.0.1:8080:80/tcp": {Host: 8080, Guest: 80},
-		"": {}, "0": {}, "80:": {}, "x:80": {}, "53/udp": {}, "0.0.0.0:80:80": {}, "65536": {},
+		"80": {
+			Guest: 80,
+		},
+		"8080:80":               {Host: 8080, Guest: 80},
+		"0:80":                  {Guest: 80},
+		"127.0.0.1:8080:80/tcp": {Host: 8080, Guest: 80},
+		"":                      {},
+		"0":                     {},
+		"80:":                   {},
+		"x:80":                  {},
+		"53/udp":                {},
+		"0.0.0.0:80:80":         {},
+		"65536":                 {},
 	})
 	expectParsed(t, parseSignal, map[string]int{"TERM": 15, "sigusr1": 10, "SYS": 31, "9": 9, "0": 0, "65": 0, "": 0})
 

@@ -39,14 +39,19 @@ func TestGuestTextCannotDriveTheTerminal(t *testing.T) {
 	} {
 		out.Reset()
 		show()
-		if text := out.String(); !strings.Contains(text, "seen") || strings.ContainsAny(text, "\x1b\a\u009b\u202e\r\x7f\U000e0001") {
+		if text := out.String(); !strings.Contains(text, "seen") ||
+			strings.ContainsAny(text, "\x1b\a\u009b\u202e\r\x7f\U000e0001") {
 			t.Errorf("%s shows %q", name, text)
 		}
 	}
 
 	out.Reset()
 	var decoded string
-	if err := errors.Join(a.printJSON(hostile), json.Unmarshal([]byte(out.String()), &decoded)); err != nil || decoded != hostile {
+	if err := errors.Join(
+		a.printJSON(hostile),
+		json.Unmarshal([]byte(out.String()), &decoded),
+	); err != nil ||
+		decoded != hostile {
 		t.Errorf("JSON comes back as %q, %v", decoded, err)
 	}
 }
@@ -54,7 +59,14 @@ func TestGuestTextCannotDriveTheTerminal(t *testing.T) {
 func TestTree(t *testing.T) {
 	var text string
 	walkTree([]client.Info{
-		{Name: "web"}, {Name: "a", Parent: "web"}, {Name: "db"}, {Name: "b", Parent: "web"}, {Name: "a1", Parent: "a"}, {Name: "orphan", Parent: "gone"},
+		{
+			Name: "web",
+		},
+		{Name: "a", Parent: "web"},
+		{Name: "db"},
+		{Name: "b", Parent: "web"},
+		{Name: "a1", Parent: "a"},
+		{Name: "orphan", Parent: "gone"},
 	}, func(prefix string, info client.Info) { text += prefix + info.Name + "\n" })
 	if want := "web\n├─ a\n│  └─ a1\n└─ b\ndb\norphan\n"; text != want {
 		t.Errorf("got\n%swant\n%s", text, want)
@@ -62,7 +74,10 @@ func TestTree(t *testing.T) {
 }
 
 func TestInspectShowsNoValuesFromTheEnvironment(t *testing.T) {
-	if text := describe(client.Details{Env: []string{"TOKEN=hunter2"}}); !strings.Contains(text, "TOKEN") || strings.Contains(text, "hunter2") {
+	if text := describe(
+		client.Details{Env: []string{"TOKEN=hunter2"}},
+	); !strings.Contains(text, "TOKEN") ||
+		strings.Contains(text, "hunter2") {
 		t.Error(text)
 	}
 }

@@ -24,7 +24,10 @@ func TestBarsAreDrawnAndThenErased(t *testing.T) {
 	bars := (&app{Streams: Streams{Stderr: slave}}).transfers()
 	bars.update(client.Progress{ID: "sha256:0123456789abcdef", Stage: "downloading", Done: 1 << 20, Total: 2 << 20})
 	screen := bufio.NewReader(master)
-	if row, _ := screen.ReadString('\n'); !strings.Contains(row, "0123456789ab downloading") || !strings.Contains(row, "=>-") || !strings.Contains(row, "1MiB of 2MiB") {
+	if row, _ := screen.ReadString(
+		'\n',
+	); !strings.Contains(row, "0123456789ab downloading") || !strings.Contains(row, "=>-") ||
+		!strings.Contains(row, "1MiB of 2MiB") {
 		t.Errorf("the row is %q", row)
 	}
 	go func() {

@@ -45,7 +45,12 @@ func TestTCPNeedsTheTokenOnEveryRoute(t *testing.T) {
 	d.askTCP("GET /v1/status", "Authorization: bearer "+testToken).expect(t, "", `"running":true`)
 	for _, wrong := range []string{"", "Bearer", "Bearer " + testToken[1:], "Bearer " + testToken + "x", "Basic " + testToken, testToken} {
 		a := d.askTCP("GET /v1/status", "Authorization: "+wrong)
-		if a.expect(t, fault.Unauthorized, "KOSA8_TOKEN"); a.status != http.StatusUnauthorized || a.header.Get(wire.VersionHeader) != "" {
+		if a.expect(
+			t,
+			fault.Unauthorized,
+			"KOSA8_TOKEN",
+		); a.status != http.StatusUnauthorized ||
+			a.header.Get(wire.VersionHeader) != "" {
 			t.Errorf("%q got %d, %v", wrong, a.status, a.header)
 		}
 	}
@@ -94,7 +99,11 @@ func TestSizeLimits(t *testing.T) {
 	if a.expect(t, fault.Exhausted, "16MiB"); a.status != http.StatusRequestEntityTooLarge {
 		t.Errorf("a large body got the status %d", a.status)
 	}
-	if a := d.ask("GET /v1/status", "", "Padding: "+strings.Repeat("x", 2*maxHeaderBytes)); a.status != http.StatusRequestHeaderFieldsTooLarge {
+	if a := d.ask(
+		"GET /v1/status",
+		"",
+		"Padding: "+strings.Repeat("x", 2*maxHeaderBytes),
+	); a.status != http.StatusRequestHeaderFieldsTooLarge {
 		t.Errorf("a large header got the status %d", a.status)
 	}
 

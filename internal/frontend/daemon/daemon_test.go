@@ -21,7 +21,9 @@ import (
 
 func TestStopFreesTheHomeBeforeItAnswers(t *testing.T) {
 	d := start(t, Options{Home: filepath.Join(t.TempDir(), "new")})
-	if s := d.status(); !s.Running || s.PID != os.Getpid() || s.Version != version.String() || s.API != 1 || s.Home != d.home || s.Listen != "" {
+	if s := d.status(); !s.Running || s.PID != os.Getpid() || s.Version != version.String() || s.API != 1 ||
+		s.Home != d.home ||
+		s.Listen != "" {
 		t.Errorf("the status is %+v", s)
 	}
 	must(t, filepath.WalkDir(d.home, func(path string, entry fs.DirEntry, _ error) error {
@@ -69,7 +71,11 @@ func TestWhatIsAtTheSocketsPath(t *testing.T) {
 	must(t, os.Mkdir(home, 0o700))
 
 	must(t, os.WriteFile(socket, []byte("precious"), 0o600))
-	if _, err := launch(t, Options{Home: home}); fault.CodeOf(err) != fault.WrongState || string(get(os.ReadFile(socket))(t)) != "precious" {
+	if _, err := launch(
+		t,
+		Options{Home: home},
+	); fault.CodeOf(err) != fault.WrongState ||
+		string(get(os.ReadFile(socket))(t)) != "precious" {
 		t.Errorf("with a file there: %v", err)
 	}
 	must(t, os.Remove(socket))
@@ -86,7 +92,14 @@ func TestWhatIsAtTheSocketsPath(t *testing.T) {
 
 	must(t, os.Remove(socket))
 	must(t, d.wait())
-	if log := get(os.ReadFile(filepath.Join(home, logName)))(t); !bytes.Contains(log, []byte("the socket was removed")) {
+	if log := get(
+		os.ReadFile(filepath.Join(home, logName)),
+	)(
+		t,
+	); !bytes.Contains(
+		log,
+		[]byte("the socket was removed"),
+	) {
 		t.Errorf("the log does not say why the daemon stopped:\n%s", log)
 	}
 }
@@ -106,7 +119,8 @@ func TestLogIsJSONAndHoldsNoSecret(t *testing.T) {
 	const secret = "hunter2hunter2"
 	d.askTCP("GET /v1/status?token="+testToken, "Authorization: Bearer "+secret).expect(t, fault.Unauthorized, "")
 	d.askTCP("GET /v1/"+testToken, "Authorization: Bearer "+testToken).expect(t, fault.Incompatible, "")
-	d.ask("POST /v1/sandboxes", `{"name":"web","env":["KEY=`+secret+`"],"registry":{"login":{"password":"`+secret+`"}}}`).expect(t, fault.Unavailable, "")
+	d.ask("POST /v1/sandboxes", `{"name":"web","env":["KEY=`+secret+`"],"registry":{"login":{"password":"`+secret+`"}}}`).
+		expect(t, fault.Unavailable, "")
 	d.ask("POST /v1/sandboxes/web/exec", `{"args":["login","`+secret+`"]}`).expect(t, fault.NotFound, "")
 	d.ask("POST /v1/images/pull", `{"`+secret+`":1}`).expect(t, fault.Invalid, "")
 	d.cancel()

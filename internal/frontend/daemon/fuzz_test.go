@@ -27,11 +27,22 @@ import (
 // blame the daemon.
 func FuzzRequests(f *testing.F) {
 	home := f.TempDir()
-	s := get(newServer(sandbox.Options{Home: home, Bundle: filepath.Join(home, "no-bundle"), Logger: slog.New(slog.DiscardHandler)}))(f)
+	s := get(
+		newServer(
+			sandbox.Options{
+				Home:   home,
+				Bundle: filepath.Join(home, "no-bundle"),
+				Logger: slog.New(slog.DiscardHandler),
+			},
+		),
+	)(
+		f,
+	)
 	f.Cleanup(func() { must(f, s.close()) })
 	// These would reach a registry of the fuzzer's choosing, or stop the server.
 	routes := slices.DeleteFunc(slices.Clone(wire.Routes), func(r *wire.Route) bool {
-		return r == wire.PullImage.Route || r == wire.PullSnapshot.Route || r == wire.PushSnapshot.Route || r == wire.StopDaemon.Route
+		return r == wire.PullImage.Route || r == wire.PullSnapshot.Route || r == wire.PushSnapshot.Route ||
+			r == wire.StopDaemon.Route
 	})
 	seeds := map[*wire.Route]string{
 		wire.Create.Route:      `{"name":"web","cpus":1,"env":["A=b"],"egress_allow":["*.example:443"],"ports":[{"guest":80}],"ttl_ms":1,"copy":[{}]}`,
@@ -42,7 +53,12 @@ func FuzzRequests(f *testing.F) {
 	}
 	for i, route := range routes {
 		f.Add(uint8(i), "web", []byte(seeds[route]), []byte(nil))
-		f.Add(uint8(i), "../x", []byte(seeds[route]), []byte("I\x00\x00\x00\x03{}\nZ\x00\x00\x00\x00Y\x00\x00\x00\x08{\"id\":1}"))
+		f.Add(
+			uint8(i),
+			"../x",
+			[]byte(seeds[route]),
+			[]byte("I\x00\x00\x00\x03{}\nZ\x00\x00\x00\x00Y\x00\x00\x00\x08{\"id\":1}"),
+		)
 	}
 	f.Fuzz(func(t *testing.T, index uint8, name string, body, frames []byte) {
 		route := routes[int(index)%len(routes)]
@@ -57,7 +73,12 @@ func FuzzRequests(f *testing.F) {
 		}
 		// The prefix keeps a name from turning the path into one of the routes that are left out.
 		target := strings.Replace(route.Path, "{name}", url.PathEscape("n"+name), 1)
-		r := httptest.NewRequestWithContext(context.WithValue(t.Context(), peerKey{}, os.Geteuid()), route.Method, target, bytes.NewReader(content))
+		r := httptest.NewRequestWithContext(
+			context.WithValue(t.Context(), peerKey{}, os.Geteuid()),
+			route.Method,
+			target,
+			bytes.NewReader(content),
+		)
 		if streamed {
 			r.Header.Set("Upgrade", wire.Protocol)
 		}

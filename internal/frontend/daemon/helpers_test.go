@@ -60,7 +60,17 @@ func start(t testing.TB, options Options) *testDaemon {
 // startServer is start for tests that change the server, or give it routes of their own.
 func startServer(t testing.TB, change func(*server)) *testDaemon {
 	h := get(claim(t.Context(), t.TempDir()))(t)
-	s := get(newServer(sandbox.Options{Home: h.dir, Bundle: filepath.Join(h.dir, "no-bundle"), Logger: slog.New(slog.DiscardHandler)}))(t)
+	s := get(
+		newServer(
+			sandbox.Options{
+				Home:   h.dir,
+				Bundle: filepath.Join(h.dir, "no-bundle"),
+				Logger: slog.New(slog.DiscardHandler),
+			},
+		),
+	)(
+		t,
+	)
 	change(s)
 	socket := get(h.listen())(t)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -111,7 +121,14 @@ func send(t testing.TB, conn net.Conn, line, body string, headers ...string) (an
 	if len(headers) == 0 || !strings.HasPrefix(headers[0], "Host:") {
 		headers = append(headers, "Host: localhost")
 	}
-	go fmt.Fprintf(conn, "%s HTTP/1.1\r\n%s\r\nContent-Length: %d\r\n\r\n%s", line, strings.Join(headers, "\r\n"), len(body), body)
+	go fmt.Fprintf(
+		conn,
+		"%s HTTP/1.1\r\n%s\r\nContent-Length: %d\r\n\r\n%s",
+		line,
+		strings.Join(headers, "\r\n"),
+		len(body),
+		body,
+	)
 	reader := bufio.NewReader(conn)
 	response, err := http.ReadResponse(reader, nil)
 	must(t, err)

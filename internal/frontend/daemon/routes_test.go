@@ -50,7 +50,12 @@ func TestUnknownRouteSaysWhatToDo(t *testing.T) {
 	d := start(t, Options{})
 	for _, line := range []string{"GET /v2/sandboxes", "POST /v1/sandboxes/web/teleport", "PUT /v1/status", "GET /"} {
 		a := d.ask(line, "")
-		if a.expect(t, fault.Incompatible, "kosa8 daemon stop"); a.status != http.StatusNotFound || a.header.Get(wire.VersionHeader) != version.String() {
+		if a.expect(
+			t,
+			fault.Incompatible,
+			"kosa8 daemon stop",
+		); a.status != http.StatusNotFound ||
+			a.header.Get(wire.VersionHeader) != version.String() {
 			t.Errorf("%s got %d, %v", line, a.status, a.header)
 		}
 	}
@@ -105,7 +110,13 @@ func TestNoRequestOpensAHostPath(t *testing.T) {
 
 func TestMetrics(t *testing.T) {
 	d := startServer(t, func(s *server) {
-		s.metrics.observe(sandbox.Timing{Op: "fork", Total: 3 * time.Millisecond, Phases: []sandbox.Phase{{Name: "hold", Duration: time.Second}}})
+		s.metrics.observe(
+			sandbox.Timing{
+				Op:     "fork",
+				Total:  3 * time.Millisecond,
+				Phases: []sandbox.Phase{{Name: "hold", Duration: time.Second}},
+			},
+		)
 		s.metrics.observe(sandbox.Timing{Op: "fork", Err: errors.New("broken")})
 	})
 	d.ask("GET /v1/sandboxes/ghost", "")

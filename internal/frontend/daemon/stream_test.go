@@ -22,12 +22,15 @@ const testPath = "/test"
 func serve(t *testing.T, do func(*call) error) (*testDaemon, <-chan error) {
 	ended := make(chan error, 1)
 	return startServer(t, func(s *server) {
-		handle(s, wire.Call[none, none]{Route: &wire.Route{ID: "test", Method: "POST", Path: testPath, Mode: wire.Stream}},
+		handle(
+			s,
+			wire.Call[none, none]{Route: &wire.Route{ID: "test", Method: "POST", Path: testPath, Mode: wire.Stream}},
 			func(c *call, _ none) (none, error) {
 				err := do(c)
 				ended <- err
 				return none{}, err
-			})
+			},
+		)
 	}), ended
 }
 

@@ -49,7 +49,12 @@ func FuzzReadInParts(f *testing.F) {
 
 func TestAnExploreIsBoundedAndSaysSo(t *testing.T) {
 	noisy := client.Outcome{
-		StdoutTail: strings.Repeat("€", daemonTail/3), StderrTail: strings.Repeat("e", daemonTail-100), Error: strings.Repeat("é", 9000),
+		StdoutTail: strings.Repeat(
+			"€",
+			daemonTail/3,
+		),
+		StderrTail:   strings.Repeat("e", daemonTail-100),
+		Error:        strings.Repeat("é", 9000),
 		FilesChanged: slices.Repeat([]client.Change{{Path: strings.Repeat("p", 100), Change: "added"}}, 200),
 	}
 	for _, branches := range []int{2, 16, 256} {
@@ -58,17 +63,23 @@ func TestAnExploreIsBoundedAndSaysSo(t *testing.T) {
 		if size := len(text) * branches; size > 128<<10 {
 			t.Errorf("%d branches take %d bytes", branches, size)
 		}
-		if !out.OutputTruncated || !out.FilesTruncated || !strings.HasSuffix(out.Error, "é [cut]") || !strings.HasPrefix(out.StdoutTail, "€") {
+		if !out.OutputTruncated || !out.FilesTruncated || !strings.HasSuffix(out.Error, "é [cut]") ||
+			!strings.HasPrefix(out.StdoutTail, "€") {
 			t.Errorf("%d branches: %.300s", branches, text)
 		}
 	}
-	if out := summarize(client.Outcome{StdoutTail: "ok\n"}, 256); out.OutputTruncated || out.FilesTruncated || out.StdoutTail != "ok\n" {
+	if out := summarize(
+		client.Outcome{StdoutTail: "ok\n"},
+		256,
+	); out.OutputTruncated || out.FilesTruncated ||
+		out.StdoutTail != "ok\n" {
 		t.Errorf("a quiet branch was cut: %+v", out)
 	}
 }
 
 func TestNoLimitRoundsToNone(t *testing.T) {
-	if seconds(1e-30) <= 0 || seconds(1e30) <= 0 || seconds(-1e-30) >= 0 || seconds(0) != 0 || seconds(1.5) != 1500*time.Millisecond {
+	if seconds(1e-30) <= 0 || seconds(1e30) <= 0 || seconds(-1e-30) >= 0 || seconds(0) != 0 ||
+		seconds(1.5) != 1500*time.Millisecond {
 		t.Fatal(seconds(1e-30), seconds(1e30), seconds(-1e-30), seconds(0), seconds(1.5))
 	}
 }

@@ -48,7 +48,8 @@ func connect(t *testing.T, options Options) *mcp.ClientSession {
 	fromServer, out := io.Pipe()
 	ended := make(chan error, 1)
 	go func() { ended <- Serve(context.Background(), c, options, in, out); out.Close() }()
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.IOTransport{Reader: fromServer, Writer: toServer}, nil)
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).
+		Connect(t.Context(), &mcp.IOTransport{Reader: fromServer, Writer: toServer}, nil)
 	check(t, err)
 	t.Cleanup(func() {
 		session.Close()
@@ -73,7 +74,8 @@ func checkRefusals(t *testing.T, session *mcp.ClientSession, cases []refusal) {
 		var failure struct{ Error client.Error }
 		text := result.Content[0].(*mcp.TextContent).Text
 		check(t, json.Unmarshal([]byte(text), &failure))
-		if !result.IsError || result.StructuredContent != nil || failure.Error.Code != string(c.want) || failure.Error.Message == "" {
+		if !result.IsError || result.StructuredContent != nil || failure.Error.Code != string(c.want) ||
+			failure.Error.Message == "" {
 			t.Errorf("%s %v: got %s, want %s", c.tool, c.with, text, c.want)
 		}
 	}
@@ -127,7 +129,11 @@ func TestTheManualNamesEveryToolAndArgument(t *testing.T) {
 func TestAnEmptyListFitsItsSchema(t *testing.T) {
 	result, err := connect(t, Options{}).CallTool(t.Context(), &mcp.CallToolParams{Name: "sandbox_list"})
 	check(t, err)
-	if got, _ := json.Marshal(result.StructuredContent); string(got) != `{"sandboxes":[],"snapshots":[],"truncated":false}` {
+	if got, _ := json.Marshal(
+		result.StructuredContent,
+	); string(
+		got,
+	) != `{"sandboxes":[],"snapshots":[],"truncated":false}` {
 		t.Fatalf("got %s", got)
 	}
 }
@@ -178,27 +184,31 @@ func TestOnlyWhatWasGivenIsAllowed(t *testing.T) {
 	} {
 		check(t, os.Symlink(to, link))
 	}
-	checkRefusals(t, connect(t, Options{Dirs: []string{top + "/alias"}, HostPorts: []int{5432}, PublishPorts: []int{8080}}), []refusal{
-		{"create", arguments{"copy": given}, fault.Unavailable},
-		{"create", arguments{"copy": given + "/in"}, fault.Unavailable},
-		{"create", arguments{"copy": given + "/missing"}, fault.Invalid},
-		{"create", arguments{"copy": other}, fault.Forbidden},
-		{"create", arguments{"copy": given + "/.."}, fault.Forbidden},
-		{"create", arguments{"copy": given + "/out"}, fault.Forbidden},
-		{"create", arguments{"copy": given + "/out/missing"}, fault.Forbidden},
-		{"create", arguments{"copy": given + "/dangling"}, fault.Forbidden},
-		{"create", arguments{"image": "oci:" + given + "/out:tag"}, fault.Forbidden},
-		{"create", arguments{"image": "oci:" + given + "/inner:tag"}, fault.Forbidden},
-		{"create", arguments{"host_ports": []int{5432}}, fault.Unavailable},
-		{"create", arguments{"host_ports": []int{5432, 8080}}, fault.Forbidden},
-		{"apply", arguments{"name": "web", "dir": given}, fault.NotFound},
-		{"apply", arguments{"name": "web", "dir": given + "/out"}, fault.Forbidden},
-		{"apply", arguments{"name": "web", "dir": given + "/.git/hooks"}, fault.Forbidden},
-		{"apply", arguments{"name": "web", "dir": given + "/inner/.git"}, fault.Forbidden},
-		{"port", arguments{"name": "web", "guest_port": 80, "host_port": 8080}, fault.NotFound},
-		{"port", arguments{"name": "web", "guest_port": 80, "host_port": 5432}, fault.Forbidden},
-		{"port", arguments{"name": "web", "guest_port": 80}, fault.Forbidden},
-	})
+	checkRefusals(
+		t,
+		connect(t, Options{Dirs: []string{top + "/alias"}, HostPorts: []int{5432}, PublishPorts: []int{8080}}),
+		[]refusal{
+			{"create", arguments{"copy": given}, fault.Unavailable},
+			{"create", arguments{"copy": given + "/in"}, fault.Unavailable},
+			{"create", arguments{"copy": given + "/missing"}, fault.Invalid},
+			{"create", arguments{"copy": other}, fault.Forbidden},
+			{"create", arguments{"copy": given + "/.."}, fault.Forbidden},
+			{"create", arguments{"copy": given + "/out"}, fault.Forbidden},
+			{"create", arguments{"copy": given + "/out/missing"}, fault.Forbidden},
+			{"create", arguments{"copy": given + "/dangling"}, fault.Forbidden},
+			{"create", arguments{"image": "oci:" + given + "/out:tag"}, fault.Forbidden},
+			{"create", arguments{"image": "oci:" + given + "/inner:tag"}, fault.Forbidden},
+			{"create", arguments{"host_ports": []int{5432}}, fault.Unavailable},
+			{"create", arguments{"host_ports": []int{5432, 8080}}, fault.Forbidden},
+			{"apply", arguments{"name": "web", "dir": given}, fault.NotFound},
+			{"apply", arguments{"name": "web", "dir": given + "/out"}, fault.Forbidden},
+			{"apply", arguments{"name": "web", "dir": given + "/.git/hooks"}, fault.Forbidden},
+			{"apply", arguments{"name": "web", "dir": given + "/inner/.git"}, fault.Forbidden},
+			{"port", arguments{"name": "web", "guest_port": 80, "host_port": 8080}, fault.NotFound},
+			{"port", arguments{"name": "web", "guest_port": 80, "host_port": 5432}, fault.Forbidden},
+			{"port", arguments{"name": "web", "guest_port": 80}, fault.Forbidden},
+		},
+	)
 }
 
 func TestAnImageInAGivenFolderKeepsItsTag(t *testing.T) {
@@ -215,7 +225,15 @@ func TestBadOptionsAreRefusedAtOnce(t *testing.T) {
 	for _, options := range []Options{
 		{Dirs: []string{""}}, {Dirs: []string{"server.go"}}, {Dirs: []string{"missing"}}, {HostPorts: []int{0}}, {PublishPorts: []int{-1}},
 	} {
-		if err := Serve(t.Context(), nil, options, strings.NewReader(""), io.Discard); fault.CodeOf(err) != fault.Invalid {
+		if err := Serve(
+			t.Context(),
+			nil,
+			options,
+			strings.NewReader(""),
+			io.Discard,
+		); fault.CodeOf(
+			err,
+		) != fault.Invalid {
 			t.Errorf("%+v: %v", options, err)
 		}
 	}

@@ -17,9 +17,30 @@ import (
 )
 
 var messages = []Message{
-	&Header{}, &Error{}, &Hello{}, &Identity{}, &Clock{}, &Wake{}, &Shutdown{}, &Container{}, &ContainerState{}, &ContainerList{},
-	&Kill{}, &Logs{}, &Window{}, &Command{}, &Exit{}, &Target{}, &WriteFile{}, &FileInfo{}, &CopyIn{}, &Dial{}, &ListChanges{},
-	&Change{}, &ChangeList{}, &Diff{},
+	&Header{},
+	&Error{},
+	&Hello{},
+	&Identity{},
+	&Clock{},
+	&Wake{},
+	&Shutdown{},
+	&Container{},
+	&ContainerState{},
+	&ContainerList{},
+	&Kill{},
+	&Logs{},
+	&Window{},
+	&Command{},
+	&Exit{},
+	&Target{},
+	&WriteFile{},
+	&FileInfo{},
+	&CopyIn{},
+	&Dial{},
+	&ListChanges{},
+	&Change{},
+	&ChangeList{},
+	&Diff{},
 }
 
 func blank(m Message) Message { return reflect.New(reflect.TypeOf(m).Elem()).Interface().(Message) }
@@ -37,7 +58,8 @@ func TestEveryFieldSurvives(t *testing.T) {
 		for seed := range int64(30) {
 			sent, got := random(m, seed), blank(m)
 			err := Unmarshal(Marshal(nil, sent), got)
-			if err != nil || fmt.Sprintf("%+v", got) != fmt.Sprintf("%+v", sent) { // printing equates nil and empty lists
+			if err != nil ||
+				fmt.Sprintf("%+v", got) != fmt.Sprintf("%+v", sent) { // printing equates nil and empty lists
 				t.Fatalf("%T came back as %+v (%v), want %+v", m, got, err, sent)
 			}
 		}
@@ -47,7 +69,10 @@ func TestEveryFieldSurvives(t *testing.T) {
 // Agents in stored snapshots read these bytes for ever.
 func TestWireFormatIsStable(t *testing.T) {
 	var wire bytes.Buffer
-	if err := NewConn(nil, &wire).SendRequest(OpExec, 300, &Command{Args: []string{"ls", ""}, Stdin: true}); err != nil {
+	if err := NewConn(
+		nil,
+		&wire,
+	).SendRequest(OpExec, 300, &Command{Args: []string{"ls", ""}, Stdin: true}); err != nil {
 		t.Fatal(err)
 	}
 	const want = "0113000000" + "01010f" + "0202ac02" + "030a" + "02026c73" + "0200" + "0700" + "0a00"
@@ -86,7 +111,11 @@ func TestFrameLimits(t *testing.T) {
 		"large message": {byte(Reply), 1, 0, 0x40, 0},
 		"large chunk":   {byte(Data), 1, 0, 1, 0},
 	} {
-		if _, _, err := NewConn(bytes.NewReader(data), nil).Receive(); err == nil || !strings.Contains(err.Error(), "too large") {
+		if _, _, err := NewConn(
+			bytes.NewReader(data),
+			nil,
+		).Receive(); err == nil ||
+			!strings.Contains(err.Error(), "too large") {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}
@@ -109,7 +138,12 @@ func TestStreamEndsOnlyAtEnd(t *testing.T) {
 		t.Errorf("got %d of %d bytes, %v", len(got), len(data), err)
 	}
 	for _, cut := range []int{0, 3, HeaderSize + MaxChunk, wire.Len() - HeaderSize, wire.Len() - 1} {
-		if _, err := io.ReadAll(NewConn(bytes.NewReader(wire.Bytes()[:cut]), nil).Reader()); !errors.Is(err, ErrCutShort) {
+		if _, err := io.ReadAll(
+			NewConn(bytes.NewReader(wire.Bytes()[:cut]), nil).Reader(),
+		); !errors.Is(
+			err,
+			ErrCutShort,
+		) {
 			t.Errorf("a stream cut at %d gave %v", cut, err)
 		}
 	}

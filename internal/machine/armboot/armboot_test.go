@@ -41,7 +41,12 @@ func zboot(payload []byte) []byte {
 
 func packings() map[string][]byte {
 	plain := plainImage(nil)
-	return map[string][]byte{"plain": plain, "gzip": gzipped(plain), "zboot with gzip": zboot(gzipped(plain)), "zboot with zstd": zboot(zstd.EncodeTo(nil, plain))}
+	return map[string][]byte{
+		"plain":           plain,
+		"gzip":            gzipped(plain),
+		"zboot with gzip": zboot(gzipped(plain)),
+		"zboot with zstd": zboot(zstd.EncodeTo(nil, plain)),
+	}
 }
 
 func TestEveryPackingGivesTheSameImage(t *testing.T) {
@@ -82,7 +87,8 @@ func FuzzParseImage(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		image, err := ParseImage(file)
-		if err == nil && (image.Size < uint64(len(image.Data)) || image.Size > max(maxImageSize, uint64(len(file))) || image.Offset >= 2<<20) {
+		if err == nil &&
+			(image.Size < uint64(len(image.Data)) || image.Size > max(maxImageSize, uint64(len(file))) || image.Offset >= 2<<20) {
 			t.Fatalf("%d bytes, offset %#x, size %#x", len(image.Data), image.Offset, image.Size)
 		}
 	})
@@ -90,8 +96,16 @@ func FuzzParseImage(f *testing.F) {
 
 func TestDeviceTreeCompilerReadsTheTreeWithoutWarnings(t *testing.T) {
 	machine := Machine{
-		CPUs: 17, RAM: Range{0x80010000, 5 << 30}, Initramfs: Range{0x84000000, 0x123}, Cmdline: "quiet a=b",
-		Serial: Device{0xc000000, 0}, Generation: Device{0x80000000, 1}, Virtio: []Device{{0xc010000, 2}, {0xc010200, 3}},
+		CPUs:      17,
+		RAM:       Range{0x80010000, 5 << 30},
+		Initramfs: Range{0x84000000, 0x123},
+		Cmdline:   "quiet a=b",
+		Serial: Device{
+			0xc000000,
+			0,
+		},
+		Generation: Device{0x80000000, 1},
+		Virtio:     []Device{{0xc010000, 2}, {0xc010200, 3}},
 	}
 	tree, err := machine.Tree()
 	if err != nil {

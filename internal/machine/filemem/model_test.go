@@ -69,8 +69,14 @@ func runModel(t *rapid.T, dir string, page int64) {
 	copies, sums := []*modelled{{Memory: root, want: make([]byte, size)}}, map[*layer]uint32{}
 	pick := func(t *rapid.T) *modelled { return copies[rapid.IntRange(0, len(copies)-1).Draw(t, "copy")] }
 	extent := func(t *rapid.T) Extent {
-		offset := rapid.Int64Range(0, size/page-1).Draw(t, "page")*page + rapid.SampledFrom([]int64{0, 1, page - 1}).Draw(t, "within")
-		return Extent{Offset: offset, Length: min(size-offset, rapid.SampledFrom([]int64{1, 2, page, 5 * page, 3 << 20}).Draw(t, "length"))}
+		offset := rapid.Int64Range(0, size/page-1).
+			Draw(t, "page")*
+			page + rapid.SampledFrom([]int64{0, 1, page - 1}).
+			Draw(t, "within")
+		return Extent{
+			Offset: offset,
+			Length: min(size-offset, rapid.SampledFrom([]int64{1, 2, page, 5 * page, 3 << 20}).Draw(t, "length")),
+		}
 	}
 	value := rapid.SampledFrom([]byte{0, 1, 2, 3, 4, 5})
 	running := func(t *rapid.T) *modelled {

@@ -43,7 +43,8 @@ func TestSpaceBatchStopsAtAFailureAndNamesIt(t *testing.T) {
 	b.Call("second close", unix.SYS_CLOSE, Int(99))
 	skipped := b.Call("getppid", unix.SYS_GETPPID)
 	err := startSpace(t).Run(&b)
-	if !errors.Is(err, unix.EBADF) || !strings.HasPrefix(err.Error(), "second close") || b.Err(tried) == nil || b.Value(skipped) != 0 {
+	if !errors.Is(err, unix.EBADF) || !strings.HasPrefix(err.Error(), "second close") || b.Err(tried) == nil ||
+		b.Value(skipped) != 0 {
 		t.Fatalf("got %v, %v and %d", err, b.Err(tried), b.Value(skipped))
 	}
 }

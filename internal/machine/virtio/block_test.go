@@ -57,7 +57,8 @@ func TestBlockRequestsGoRoundTheRingAndAcrossCopies(t *testing.T) {
 		}
 		d.device = copied.Device
 		replies := d.take(0)
-		if len(replies) != 2 || !bytes.Equal(replies[0], []byte{blockOK}) || !bytes.Equal(replies[1], append(data, blockOK)) {
+		if len(replies) != 2 || !bytes.Equal(replies[0], []byte{blockOK}) ||
+			!bytes.Equal(replies[1], append(data, blockOK)) {
 			t.Fatalf("round %d: got %d replies, or the wrong ones", round, len(replies))
 		}
 	}

@@ -73,7 +73,8 @@ func TestEverySourceGivesTheSameBundle(t *testing.T) {
 		digests[b.Digest] = true
 		licence, _ := os.ReadFile(b.Dir + "/licenses/system.copyright")
 		readme, _ := os.ReadFile(b.Dir + "/licenses/README")
-		if err := b.Verify(); err != nil || b.KernelRelease != "6.12.0" || string(licence) != "its licence" || !bytes.Contains(readme, []byte("apt-get source system=1")) {
+		if err := b.Verify(); err != nil || b.KernelRelease != "6.12.0" || string(licence) != "its licence" ||
+			!bytes.Contains(readme, []byte("apt-get source system=1")) {
 			t.Errorf("%+v: %v, %+v, %q\n%s", source, err, b, licence, readme)
 		}
 	}
@@ -108,7 +109,12 @@ func TestOnlySuccessReplacesABundle(t *testing.T) {
 	} {
 		o := good
 		change(&o)
-		if _, err := Bundle(t.Context(), dir, o); err == nil || !strings.Contains(err.Error(), says) || fault.CodeOf(err) == fault.Internal {
+		if _, err := Bundle(
+			t.Context(),
+			dir,
+			o,
+		); err == nil || !strings.Contains(err.Error(), says) ||
+			fault.CodeOf(err) == fault.Internal {
 			t.Errorf("want %q, got %v", says, err)
 		}
 		if left, _ := os.ReadDir(filepath.Dir(dir)); len(left) != 1 || first.Verify() != nil {

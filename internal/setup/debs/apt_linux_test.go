@@ -30,7 +30,13 @@ func TestFetch(t *testing.T) {
 		control := fmt.Sprintf("Package: %s\nVersion: 1\nArchitecture: all\nDepends: %s\n", name, depends)
 		deb := debtest.Build(t, control, map[string]string{name: "from " + name})
 		put("mirror/"+name+".deb", string(deb))
-		index += fmt.Sprintf("%sFilename: ./%s.deb\nSize: %d\nSHA256: %x\n\n", control, name, len(deb), sha256.Sum256(deb))
+		index += fmt.Sprintf(
+			"%sFilename: ./%s.deb\nSize: %d\nSHA256: %x\n\n",
+			control,
+			name,
+			len(deb),
+			sha256.Sum256(deb),
+		)
 	}
 	put("mirror/Packages", index)
 	put("etc/apt/sources.list", "deb [trusted=yes] copy:"+system+"/mirror ./\n")
@@ -57,7 +63,11 @@ func TestFetch(t *testing.T) {
 	if _, err := os.Stat(system + "/hook-ran"); err == nil {
 		t.Error("the system's update hook ran")
 	}
-	if _, err := Fetch(t.Context(), Busybox(runtime.GOARCH)); fault.CodeOf(err) != fault.Unavailable || !strings.Contains(err.Error(), "busybox-static") {
+	if _, err := Fetch(
+		t.Context(),
+		Busybox(runtime.GOARCH),
+	); fault.CodeOf(err) != fault.Unavailable ||
+		!strings.Contains(err.Error(), "busybox-static") {
 		t.Errorf("an unknown package: %v", err)
 	}
 

@@ -24,7 +24,11 @@ func module(depends string) []byte {
 	header := elf.Header64{Machine: uint16(elf.EM_X86_64), Version: 1, Shoff: 64, Shentsize: 64, Shnum: 2, Shstrndx: 1}
 	copy(header.Ident[:], "\x7fELF\x02\x01\x01")
 	data, _ := binary.Append(nil, binary.LittleEndian, header)
-	data, _ = binary.Append(data, binary.LittleEndian, []elf.Section64{{}, {Name: 1, Type: uint32(elf.SHT_STRTAB), Off: 192, Size: uint64(len(info))}})
+	data, _ = binary.Append(
+		data,
+		binary.LittleEndian,
+		[]elf.Section64{{}, {Name: 1, Type: uint32(elf.SHT_STRTAB), Off: 192, Size: uint64(len(info))}},
+	)
 	return append(data, info...)
 }
 
@@ -143,7 +147,8 @@ func TestNewestKernelAndItsModules(t *testing.T) {
 	for _, m := range modules {
 		names = append(names, m.Name)
 	}
-	if !slices.Equal(names, []string{"base", "mid_dle", "top"}) || !bytes.Equal(modules[2].Data, module("mid-dle,built_in,base")) {
+	if !slices.Equal(names, []string{"base", "mid_dle", "top"}) ||
+		!bytes.Equal(modules[2].Data, module("mid-dle,built_in,base")) {
 		t.Errorf("modules %q, %v", names, err)
 	}
 	if _, err := k.Modules("absent"); err == nil || !strings.Contains(err.Error(), "no module absent") {

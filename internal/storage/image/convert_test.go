@@ -23,10 +23,24 @@ import (
 )
 
 func TestHiddenThingsLeaveNoTrace(t *testing.T) {
-	steering := entry{Header: tar.Header{Name: "d/", PAXRecords: map[string]string{"SCHILY.xattr.trusted.overlay.redirect": "/hunter2"}}}
-	converted := testimage.Convert(t, build(t,
+	steering := entry{
+		Header: tar.Header{
+			Name:       "d/",
+			PAXRecords: map[string]string{"SCHILY.xattr.trusted.overlay.redirect": "/hunter2"},
+		},
+	}
+	converted := testimage.Convert(t, build(
+		t,
 		layer{file("key", "hunter2"), file("a/b/old", "hunter2"), file("implied", "hunter2")},
-		layer{file("a/b/new", ""), file(".wh.a", ""), file(".wh.key", ""), file("implied/x", ""), file(".wh...", ""), steering}))
+		layer{
+			file("a/b/new", ""),
+			file(".wh.a", ""),
+			file(".wh.key", ""),
+			file("implied/x", ""),
+			file(".wh...", ""),
+			steering,
+		},
+	))
 	if bytes.Contains(must(io.ReadAll(io.NewSectionReader(converted, 0, converted.Size))), []byte("hunter2")) {
 		t.Error("a removed file is still on the device")
 	}
@@ -48,8 +62,13 @@ func TestCompressionDoesNotChangeTheResult(t *testing.T) {
 
 // Stored recipes stand for these bytes, so a change here needs a new converterVersion.
 func TestOutputIsStable(t *testing.T) {
-	converted := testimage.Convert(t, build(t, layer{file("a/b", strings.Repeat("c", 5000)), symlink("d", "a"), hardLink("e", "d/b")}))
-	if got := image.ContentSum(must(io.ReadAll(io.NewSectionReader(converted, 0, converted.Size)))); got != "e81c407e660ec8df03593555fd8a0d5234a22c73435f94249c1cf27470aa1a55" {
+	converted := testimage.Convert(
+		t,
+		build(t, layer{file("a/b", strings.Repeat("c", 5000)), symlink("d", "a"), hardLink("e", "d/b")}),
+	)
+	if got := image.ContentSum(
+		must(io.ReadAll(io.NewSectionReader(converted, 0, converted.Size))),
+	); got != "e81c407e660ec8df03593555fd8a0d5234a22c73435f94249c1cf27470aa1a55" {
 		t.Errorf("the bytes now hash to %s", got)
 	}
 }
@@ -134,9 +153,21 @@ func imageAtTheLimits(t testing.TB) string {
 }
 
 func TestConfigIsKept(t *testing.T) {
-	want := image.Config{Env: []string{"A=b"}, User: "1:2", WorkingDir: "/srv", Entrypoint: []string{"sh", "-c"}, Cmd: []string{"true"}}
-	converted := testimage.Convert(t, testimage.Build(t, testimage.Build(t, "", want, layer{file("a", "")}), image.Config{}, layer{file("b", "")}))
-	if got := must(json.Marshal(converted.Config)); !bytes.Equal(got, must(json.Marshal(want))) || len(image.ReadEROFS(t, converted)) != 3 {
+	want := image.Config{
+		Env:        []string{"A=b"},
+		User:       "1:2",
+		WorkingDir: "/srv",
+		Entrypoint: []string{"sh", "-c"},
+		Cmd:        []string{"true"},
+	}
+	converted := testimage.Convert(
+		t,
+		testimage.Build(t, testimage.Build(t, "", want, layer{file("a", "")}), image.Config{}, layer{file("b", "")}),
+	)
+	if got := must(
+		json.Marshal(converted.Config),
+	); !bytes.Equal(got, must(json.Marshal(want))) ||
+		len(image.ReadEROFS(t, converted)) != 3 {
 		t.Errorf("got %s", got)
 	}
 }

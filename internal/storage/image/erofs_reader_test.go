@@ -80,8 +80,14 @@ func (r erofsReader) visit(name string, nid, parent uint64) {
 	at := int64(nid) * 32
 	inode := r.bytes(at, 64)
 	e := EROFSEntry{
-		Mode: uint32(le.Uint16(inode[4:])), UID: le.Uint32(inode[24:]), GID: le.Uint32(inode[28:]), Links: le.Uint32(inode[44:]),
-		ModTime: time.Unix(int64(le.Uint64(inode[32:])), int64(le.Uint32(inode[40:]))), Inode: nid,
+		Mode: uint32(
+			le.Uint16(inode[4:]),
+		),
+		UID:     le.Uint32(inode[24:]),
+		GID:     le.Uint32(inode[28:]),
+		Links:   le.Uint32(inode[44:]),
+		ModTime: time.Unix(int64(le.Uint64(inode[32:])), int64(le.Uint32(inode[40:]))),
+		Inode:   nid,
 	}
 	at += 64
 	if count := int64(le.Uint16(inode[2:])); count > 0 {
@@ -147,7 +153,13 @@ func (r erofsReader) visitDir(dir string, data []byte, nid, parent uint64) {
 }
 
 func xattrs(data []byte) map[string]string {
-	prefixes := map[byte]string{1: "user.", 2: "system.posix_acl_access", 3: "system.posix_acl_default", 4: "trusted.", 6: "security."}
+	prefixes := map[byte]string{
+		1: "user.",
+		2: "system.posix_acl_access",
+		3: "system.posix_acl_default",
+		4: "trusted.",
+		6: "security.",
+	}
 	found := map[string]string{}
 	for len(data) > 0 {
 		valueAt := 4 + int(data[0])

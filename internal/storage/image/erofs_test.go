@@ -31,7 +31,14 @@ func newSpool(t *testing.T) erofs.Spool {
 func patterned(size int) string { return strings.Repeat(strconv.Itoa(size)+",", size)[:size] }
 
 func addFile(tree *erofs.Tree, dir erofs.Node, name, body string, xattrs map[string]string) erofs.Node {
-	return must(tree.Add(dir, name, erofs.Attr{Kind: erofs.Regular, Perm: 0o644, Size: int64(len(body)), Xattrs: xattrs}, strings.NewReader(body)))
+	return must(
+		tree.Add(
+			dir,
+			name,
+			erofs.Attr{Kind: erofs.Regular, Perm: 0o644, Size: int64(len(body)), Xattrs: xattrs},
+			strings.NewReader(body),
+		),
+	)
 }
 
 func written(tree *erofs.Tree) []byte {
@@ -71,7 +78,10 @@ func TestEROFSFsckExtractsSizesAroundEveryBoundary(t *testing.T) {
 	}
 	entries := image.ReadEROFS(t, bytes.NewReader(data))
 	for name, body := range want {
-		if got := must(os.ReadFile(filepath.Join(out, name))); string(got) != body || entries["/"+name].Contents != image.ContentSum(got) {
+		if got := must(
+			os.ReadFile(filepath.Join(out, name)),
+		); string(got) != body ||
+			entries["/"+name].Contents != image.ContentSum(got) {
 			t.Errorf("%s has the wrong contents", name)
 		}
 	}
@@ -80,11 +90,40 @@ func TestEROFSFsckExtractsSizesAroundEveryBoundary(t *testing.T) {
 func TestEROFSAttributes(t *testing.T) {
 	tree := must(erofs.NewTree(newSpool(t)))
 	when := time.Unix(1<<33, 123456789)
-	kept := map[string]string{"user.a": "", "trusted.b": "\x00\xff", "security.capability": patterned(20), "system.posix_acl_access": "acl", "user.big": patterned(1<<16 - 1)}
+	kept := map[string]string{
+		"user.a":                  "",
+		"trusted.b":               "\x00\xff",
+		"security.capability":     patterned(20),
+		"system.posix_acl_access": "acl",
+		"user.big":                patterned(1<<16 - 1),
+	}
 	given := maps.Clone(kept)
 	given["com.apple.quarantine"] = "x"
-	must(tree.Add(erofs.Root, "dev", erofs.Attr{Kind: erofs.BlockDevice, Perm: 0o7654, UID: 1<<32 - 2, GID: 70000, ModTime: when, Major: 4095, Minor: 0xabcde, Xattrs: given}, nil))
-	link := must(tree.Add(erofs.Root, "link", erofs.Attr{Kind: erofs.Symlink, Size: erofs.MaxTarget}, strings.NewReader(patterned(erofs.MaxTarget))))
+	must(
+		tree.Add(
+			erofs.Root,
+			"dev",
+			erofs.Attr{
+				Kind:    erofs.BlockDevice,
+				Perm:    0o7654,
+				UID:     1<<32 - 2,
+				GID:     70000,
+				ModTime: when,
+				Major:   4095,
+				Minor:   0xabcde,
+				Xattrs:  given,
+			},
+			nil,
+		),
+	)
+	link := must(
+		tree.Add(
+			erofs.Root,
+			"link",
+			erofs.Attr{Kind: erofs.Symlink, Size: erofs.MaxTarget},
+			strings.NewReader(patterned(erofs.MaxTarget)),
+		),
+	)
 	if must(tree.Readlink(link)) != patterned(erofs.MaxTarget) {
 		t.Error("Readlink is wrong")
 	}
@@ -93,7 +132,9 @@ func TestEROFSAttributes(t *testing.T) {
 	if !maps.Equal(got.Xattrs, kept) {
 		t.Errorf("xattrs are %q", slices.Sorted(maps.Keys(got.Xattrs)))
 	}
-	if got.Xattrs = nil; got.Mode != 0o67654 || got.UID != 1<<32-2 || got.GID != 70000 || !got.ModTime.Equal(when) || got.Major != 4095 || got.Minor != 0xabcde {
+	if got.Xattrs = nil; got.Mode != 0o67654 || got.UID != 1<<32-2 || got.GID != 70000 || !got.ModTime.Equal(when) ||
+		got.Major != 4095 ||
+		got.Minor != 0xabcde {
 		t.Errorf("got %+v", got)
 	}
 	if entries["/link"].Contents != patterned(erofs.MaxTarget) {
@@ -124,7 +165,10 @@ func TestEROFSOutputDependsOnlyOnTheFinalTree(t *testing.T) {
 				must(tree.Link(erofs.Root, name, target))
 				model[name] = model[other]
 			default:
-				model[name] = &contents{patterned(rapid.IntRange(0, 9000).Draw(r, "size")), patterned(rapid.IntRange(0, 5000).Draw(r, "xattr"))}
+				model[name] = &contents{
+					patterned(rapid.IntRange(0, 9000).Draw(r, "size")),
+					patterned(rapid.IntRange(0, 5000).Draw(r, "xattr")),
+				}
 				addFile(tree, erofs.Root, name, model[name].body, map[string]string{"user.x": model[name].xattr})
 			}
 		}
@@ -132,7 +176,8 @@ func TestEROFSOutputDependsOnlyOnTheFinalTree(t *testing.T) {
 		entries := image.ReadEROFS(t, bytes.NewReader(data))
 		fresh, made := must(erofs.NewTree(newSpool(t))), map[*contents]erofs.Node{}
 		for name, c := range model {
-			if got := entries["/"+name]; got.Contents != image.ContentSum([]byte(c.body)) || got.Xattrs["user.x"] != c.xattr {
+			if got := entries["/"+name]; got.Contents != image.ContentSum([]byte(c.body)) ||
+				got.Xattrs["user.x"] != c.xattr {
 				r.Fatalf("%q is wrong", name)
 			}
 			if target, ok := made[c]; ok {

@@ -41,7 +41,9 @@ type mock struct {
 func newMock(t *testing.T) *mock {
 	m := &mock{inner: registry.New(registry.Logger(log.New(io.Discard, "", 0)))}
 	m.serve(m.inner.ServeHTTP)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*m.front.Load())(w, r) }))
+	server := httptest.NewServer(
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*m.front.Load())(w, r) }),
+	)
 	t.Cleanup(server.Close)
 	m.host = server.Listener.Addr().String()
 	m.ref = m.host + "/app"
@@ -75,7 +77,8 @@ func TestKnownRefNeedsNoNetworkAndPullFollowsTheTag(t *testing.T) {
 	}
 	m.serve(m.inner.ServeHTTP)
 	second := must(s.Pull(t.Context(), m.ref, anonymous))
-	if second.Digest == first.Digest || must(s.Lookup(m.ref)).Digest != second.Digest || len(must(s.Lookup(first.Digest)).Refs) > 0 {
+	if second.Digest == first.Digest || must(s.Lookup(m.ref)).Digest != second.Digest ||
+		len(must(s.Lookup(first.Digest)).Refs) > 0 {
 		t.Errorf("the name did not move: %+v", must(s.List()))
 	}
 	_, err := s.Pull(t.Context(), m.ref+":none", anonymous)
@@ -157,7 +160,10 @@ func TestPlatformIndex(t *testing.T) {
 		var index v1.ImageIndex = empty.Index
 		for _, p := range platforms {
 			img := testimage.Load(t, build(t, layer{file("platform", p)}))
-			index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: img, Descriptor: v1.Descriptor{Platform: must(v1.ParsePlatform(p))}})
+			index = mutate.AppendManifests(
+				index,
+				mutate.IndexAddendum{Add: img, Descriptor: v1.Descriptor{Platform: must(v1.ParsePlatform(p))}},
+			)
 		}
 		check(remote.WriteIndex(must(name.ParseReference(m.ref)), index))
 	}
@@ -191,8 +197,20 @@ func TestLogins(t *testing.T) {
 		home := t.TempDir()
 		t.Setenv("DOCKER_CONFIG", home)
 		t.Setenv("PATH", home+":"+os.Getenv("PATH"))
-		check(os.WriteFile(filepath.Join(home, "docker-credential-good"), []byte("#!/bin/sh\necho '{\"Username\":\"user\",\"Secret\":\"s3cret\"}'\n"), 0o700))
-		check(os.WriteFile(filepath.Join(home, "docker-credential-bad"), []byte("#!/bin/sh\necho s3cret; exit 1\n"), 0o700))
+		check(
+			os.WriteFile(
+				filepath.Join(home, "docker-credential-good"),
+				[]byte("#!/bin/sh\necho '{\"Username\":\"user\",\"Secret\":\"s3cret\"}'\n"),
+				0o700,
+			),
+		)
+		check(
+			os.WriteFile(
+				filepath.Join(home, "docker-credential-bad"),
+				[]byte("#!/bin/sh\necho s3cret; exit 1\n"),
+				0o700,
+			),
+		)
 		for _, c := range []struct {
 			config  string
 			login   *image.Login
@@ -208,7 +226,13 @@ func TestLogins(t *testing.T) {
 			{`{"credsStore":"absent"}`, nil, "not on PATH"},
 			{`{"auths":s3cret`, nil, "damaged"},
 		} {
-			check(os.WriteFile(filepath.Join(home, "config.json"), []byte(strings.ReplaceAll(c.config, "HOST", m.host)), 0o600))
+			check(
+				os.WriteFile(
+					filepath.Join(home, "config.json"),
+					[]byte(strings.ReplaceAll(c.config, "HOST", m.host)),
+					0o600,
+				),
+			)
 			s := newStore(t)
 			_, err := s.Get(t.Context(), m.ref, image.Options{Login: c.login})
 			told := fmt.Sprint(err)

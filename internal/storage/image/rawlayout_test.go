@@ -34,7 +34,10 @@ type rawLayout struct {
 
 // newRawLayout starts an image for Linux on arch.
 func newRawLayout(dir, arch string) *rawLayout {
-	return &rawLayout{dir: dir, Config: v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"}}}
+	return &rawLayout{
+		dir:    dir,
+		Config: v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"}},
+	}
 }
 
 // AddLayer compresses a tar archive and puts it on top.
@@ -67,7 +70,10 @@ func (w *rawLayout) Finish() error {
 	if err != nil {
 		return err
 	}
-	manifest, err := w.addDocument(types.OCIManifestSchema1, v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: config, Layers: w.Layers})
+	manifest, err := w.addDocument(
+		types.OCIManifestSchema1,
+		v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: config, Layers: w.Layers},
+	)
 	if err != nil {
 		return err
 	}
@@ -76,7 +82,11 @@ func (w *rawLayout) Finish() error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(w.dir, "oci-layout"), []byte(`{"imageLayoutVersion":"1.0.0"}`), 0o644); err != nil {
+	if err := os.WriteFile(
+		filepath.Join(w.dir, "oci-layout"),
+		[]byte(`{"imageLayoutVersion":"1.0.0"}`),
+		0o644,
+	); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(w.dir, "index.json"), index, 0o644)

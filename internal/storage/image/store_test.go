@@ -71,7 +71,10 @@ func TestRemoveAndPrune(t *testing.T) {
 	wantError(t, s.Remove("two", always), fault.WrongState, "in use")
 
 	removed := must(s.Prune(func(i image.Image) bool { return i.Digest == kept.Digest }))
-	if left := must(s.List()); len(removed) != 1 || removed[0].Digest != other.Digest || len(left) != 1 || !slices.Equal(left[0].Refs, []string{"two"}) {
+	if left := must(
+		s.List(),
+	); len(removed) != 1 || removed[0].Digest != other.Digest || len(left) != 1 ||
+		!slices.Equal(left[0].Refs, []string{"two"}) {
 		t.Errorf("pruned %v and left %v", removed, left)
 	}
 	open := must(s.Open(kept.Digest))
@@ -87,7 +90,11 @@ func TestAdopt(t *testing.T) {
 	data := must(io.ReadAll(io.NewSectionReader(original, 0, original.Size)))
 	s := newStore(t)
 
-	_, err := s.Adopt(t.Context(), original.Image, bytes.NewReader(bytes.Replace(data, []byte("honest"), []byte("forged"), 1)))
+	_, err := s.Adopt(
+		t.Context(),
+		original.Image,
+		bytes.NewReader(bytes.Replace(data, []byte("honest"), []byte("forged"), 1)),
+	)
 	wantError(t, err, fault.Corrupt, "does not match")
 	claim := original.Image
 	claim.Config.Env = []string{"LD_PRELOAD=/a"}
@@ -99,7 +106,10 @@ func TestAdopt(t *testing.T) {
 	wantError(t, err, fault.Corrupt, "bad digest")
 	s.wantEmpty(t)
 
-	if adopted := must(s.Adopt(t.Context(), original.Image, bytes.NewReader(data))); adopted.Digest != original.Digest || len(adopted.Refs) > 0 {
+	if adopted := must(
+		s.Adopt(t.Context(), original.Image, bytes.NewReader(data)),
+	); adopted.Digest != original.Digest ||
+		len(adopted.Refs) > 0 {
 		t.Errorf("adopted %+v", adopted)
 	}
 	must(s.Adopt(t.Context(), original.Image, iotest.ErrReader(errors.New("read again"))))
@@ -148,7 +158,9 @@ func TestSeededStoreConvertsNothing(t *testing.T) {
 	testimage.Seed(t, path)
 	s := must(image.Open(path, ""))
 	for _, ref := range []string{testimage.Node(t), testimage.Dev(t)} {
-		seeded := must(s.Get(t.Context(), ref, image.Options{Progress: func(image.Progress) { t.Error("a layer was converted") }}))
+		seeded := must(
+			s.Get(t.Context(), ref, image.Options{Progress: func(image.Progress) { t.Error("a layer was converted") }}),
+		)
 		must(s.Open(seeded.Digest)).Close()
 	}
 }

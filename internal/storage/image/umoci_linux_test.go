@@ -23,12 +23,38 @@ func TestMatchesUmoci(t *testing.T) {
 	netRaw := "\x01\x00\x00\x02\x00\x20" + strings.Repeat("\x00", 14)
 	deep := strings.Repeat(strings.Repeat("d", 200)+"/", 5)
 	lower := layer{
-		dir("."), dir("etc"), file("etc/gone", "secret"), file("etc/changed", "old"), dir("usr"), dir("usr/lib"),
-		symlink("lib", "usr/lib"), symlink("abs", "/usr/lib"), symlink("up", "../../../usr"), symlink("dangling", "/nowhere"),
-		dir("opaque"), file("opaque/old", "1"), dir("opaque/sub"), file("opaque/sub/old", "2"),
-		dir("tree"), dir("tree/a"), file("tree/a/b", "3"), file("usr/lib/hidden", "4"),
-		file("original", strings.Repeat("shared", 2000)), hardLink("second", "original"), file("split", "kept"), hardLink("split2", "split"),
-		file("becomes-dir", "x"), dir("becomes-file"), file("becomes-file/x", "x"), symlink("becomes-real", "usr"),
+		dir("."),
+		dir("etc"),
+		file("etc/gone", "secret"),
+		file("etc/changed", "old"),
+		dir("usr"),
+		dir("usr/lib"),
+		symlink(
+			"lib",
+			"usr/lib",
+		),
+		symlink("abs", "/usr/lib"),
+		symlink("up", "../../../usr"),
+		symlink("dangling", "/nowhere"),
+		dir("opaque"),
+		file("opaque/old", "1"),
+		dir("opaque/sub"),
+		file("opaque/sub/old", "2"),
+		dir("tree"),
+		dir("tree/a"),
+		file("tree/a/b", "3"),
+		file("usr/lib/hidden", "4"),
+		file(
+			"original",
+			strings.Repeat("shared", 2000),
+		),
+		hardLink("second", "original"),
+		file("split", "kept"),
+		hardLink("split2", "split"),
+		file("becomes-dir", "x"),
+		dir("becomes-file"),
+		file("becomes-file/x", "x"),
+		symlink("becomes-real", "usr"),
 		{Header: tar.Header{Name: "ping", Mode: 0o6755, Uid: 100_000, Gid: 3_000_000, PAXRecords: map[string]string{
 			"SCHILY.xattr.security.capability": netRaw, "SCHILY.xattr.user.note": "é\x00\n",
 		}}, Body: "elf"},
@@ -36,14 +62,47 @@ func TestMatchesUmoci(t *testing.T) {
 		{Header: tar.Header{Name: "disk", Typeflag: tar.TypeBlock, Devmajor: 259, Devminor: 70_000}},
 		{Header: tar.Header{Name: "pipe", Typeflag: tar.TypeFifo}},
 		{Header: tar.Header{Name: "tmp/", Mode: 0o1777, PAXRecords: map[string]string{"SCHILY.xattr.user.old": "1"}}},
-		file("日本語 ñ\n\xff", "names"), file(strings.Repeat("n", 255), "long"), file(deep+"leaf", "deep"),
+		file("日本語 ñ\n\xff", "names"),
+		file(strings.Repeat("n", 255), "long"),
+		file(deep+"leaf", "deep"),
 	}
 	upper := layer{
-		file("etc/.wh.gone", ""), file("etc/changed", "new"), file(".wh.tree", ""), file(".wh.never-was", ""), file("lib/.wh.hidden", ""),
-		dir("opaque"), file("opaque/early", "5"), dir("opaque/sub"), file("opaque/sub/new", "6"), file("opaque/.wh..wh..opq", ""), file("opaque/late", "7"),
-		file("lib/through", "8"), file("abs/through2", "9"), file("up/through3", "10"), file("../../escape", "11"), file("/absolute", "12"),
-		hardLink("third", "/original"), hardLink("fourth", "lib/through"), hardLink("link-to-link", "dangling"), file("split", "replaced"),
-		dir("becomes-dir"), file("becomes-file", "y"), dir("becomes-real"), file("own", "13"), file(".wh.own", ""),
+		file(
+			"etc/.wh.gone",
+			"",
+		),
+		file("etc/changed", "new"),
+		file(".wh.tree", ""),
+		file(".wh.never-was", ""),
+		file("lib/.wh.hidden", ""),
+		dir(
+			"opaque",
+		),
+		file("opaque/early", "5"),
+		dir("opaque/sub"),
+		file("opaque/sub/new", "6"),
+		file("opaque/.wh..wh..opq", ""),
+		file("opaque/late", "7"),
+		file(
+			"lib/through",
+			"8",
+		),
+		file("abs/through2", "9"),
+		file("up/through3", "10"),
+		file("../../escape", "11"),
+		file("/absolute", "12"),
+		hardLink(
+			"third",
+			"/original",
+		),
+		hardLink("fourth", "lib/through"),
+		hardLink("link-to-link", "dangling"),
+		file("split", "replaced"),
+		dir("becomes-dir"),
+		file("becomes-file", "y"),
+		dir("becomes-real"),
+		file("own", "13"),
+		file(".wh.own", ""),
 		{Header: tar.Header{Name: "tmp/", Mode: 0o1770, Gid: 5}},
 	}
 	top := layer{file(".wh.original", ""), dir("tree")}
@@ -73,7 +132,15 @@ func TestRealImageMatchesUmoci(t *testing.T) {
 func compareWithUmoci(t *testing.T, ref, layoutRef string, atLeast int) {
 	bundle, privileged := filepath.Join(t.TempDir(), "bundle"), os.Geteuid() == 0
 	started := time.Now().Add(-time.Second)
-	run(t, "umoci", "unpack", fmt.Sprint("--rootless=", !privileged), "--image", strings.TrimPrefix(layoutRef, "oci:")+":latest", bundle)
+	run(
+		t,
+		"umoci",
+		"unpack",
+		fmt.Sprint("--rootless=", !privileged),
+		"--image",
+		strings.TrimPrefix(layoutRef, "oci:")+":latest",
+		bundle,
+	)
 	want, got := readFolder(filepath.Join(bundle, "rootfs")), image.ReadEROFS(t, testimage.Convert(t, ref))
 	if len(want) < atLeast || len(got) != len(want) {
 		t.Errorf("we have %d paths and umoci has %d", len(got), len(want))

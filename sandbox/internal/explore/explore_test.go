@@ -46,7 +46,10 @@ func TestToKeep(t *testing.T) {
 
 func TestFallbackTTLOutlastsTheLongestExploration(t *testing.T) {
 	e := &exploration{ExploreOptions: types.ExploreOptions{MaxConcurrency: 1}}
-	e.branches = slices.Repeat([]*branch{{Candidate: types.Candidate{Timeout: types.LongestTimeout}}}, types.MaxChildren)
+	e.branches = slices.Repeat(
+		[]*branch{{Candidate: types.Candidate{Timeout: types.LongestTimeout}}},
+		types.MaxChildren,
+	)
 	if got := time.Until(time.Now().Add(e.fallbackTTL())); got < 2*types.MaxChildren*types.LongestTimeout {
 		t.Errorf("got %v", got)
 	}

@@ -109,7 +109,11 @@ func TestOnlyWhatIsDurableLeavesRAMAndComesBack(t *testing.T) {
 	}
 	wantInRAM := func(want ...string) {
 		t.Helper()
-		if got := f.InRAM(); !slices.EqualFunc(got, want, func(c types.Checkpoint, id string) bool { return c.ID == id }) {
+		if got := f.InRAM(); !slices.EqualFunc(
+			got,
+			want,
+			func(c types.Checkpoint, id string) bool { return c.ID == id },
+		) {
 			t.Errorf("in RAM: %+v, want %q", got, want)
 		}
 	}

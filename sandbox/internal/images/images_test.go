@@ -33,7 +33,12 @@ func TestTable(t *testing.T) {
 	gap := make([]byte, 512)
 	for slot, want := range [][]byte{slices.Concat(gap, content, gap), slices.Concat(gap, content, gap), make([]byte, file.Size)} {
 		got := bytes.Repeat([]byte{0xff}, len(want))
-		if n := get(Table{file, file}.ReadAt(got, guest.ImageOffset(slot)-512))(t); n != len(want) || !bytes.Equal(got, want) {
+		if n := get(
+			Table{file, file}.ReadAt(got, guest.ImageOffset(slot)-512),
+		)(
+			t,
+		); n != len(want) ||
+			!bytes.Equal(got, want) {
 			t.Errorf("slot %d reads wrongly", slot)
 		}
 	}
@@ -41,7 +46,11 @@ func TestTable(t *testing.T) {
 
 func TestAnImageStaysOpenWhileItIsPinnedOrRecorded(t *testing.T) {
 	store := get(image.Open(t.TempDir(), ""))(t)
-	digest := get(store.Get(t.Context(), testimage.Build(t, "", image.Config{}, []testimage.File{}), image.Options{}))(t).Digest
+	digest := get(
+		store.Get(t.Context(), testimage.Build(t, "", image.Config{}, []testimage.File{}), image.Options{}),
+	)(
+		t,
+	).Digest
 	recorded := false
 	p := New(store, func(string) bool { return recorded })
 	defer p.Close()

@@ -47,7 +47,10 @@ func layoutOf(tags ...string) memoryFiles {
 	var entries []string
 	for _, tag := range tags {
 		manifest := m.add(fmt.Sprintf(`{"schemaVersion":2,"config":{%s},"layers":[{%s}]}`, m.add("{}"), m.add(tag)))
-		entries = append(entries, fmt.Sprintf(`{%s,"annotations":{"org.opencontainers.image.ref.name":%q}}`, manifest, tag))
+		entries = append(
+			entries,
+			fmt.Sprintf(`{%s,"annotations":{"org.opencontainers.image.ref.name":%q}}`, manifest, tag),
+		)
 	}
 	m["index.json"] = `{"schemaVersion":2,"manifests":[` + strings.Join(entries, ",") + `]}`
 	return m
@@ -120,7 +123,11 @@ func TestBadSources(t *testing.T) {
 		"oci:" + outside:                               "use oci-archive:FILE",
 		"oci:":                                         "want oci:DIR",
 	} {
-		if _, err := Stream(ref, ""); err == nil || !strings.Contains(err.Error(), want) || fault.CodeOf(err) == fault.Internal {
+		if _, err := Stream(
+			ref,
+			"",
+		); err == nil || !strings.Contains(err.Error(), want) ||
+			fault.CodeOf(err) == fault.Internal {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
