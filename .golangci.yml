@@ -4,7 +4,11 @@ run:
   timeout: 20m
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, errorlint, misspell, nilerr, nolintlint, unconvert, usestdlibvars]
+  enable: [bodyclose, copyloopvar, errorlint, lll, misspell, nilerr, nolintlint, unconvert, usestdlibvars]
+  settings:
+    lll:
+      line-length: 120
+      tab-width: 4
   exclusions:
     # Close on a read path and writes to a terminal have no useful failure to report.
     presets: [std-error-handling]

@@ -21,7 +21,10 @@ func TestReportJudgesTargetsAndWritesEveryForm(t *testing.T) {
 	if err := report(&printed, dir, []*Results{results}); err != nil {
 		t.Fatal(err)
 	}
-	for _, want := range []string{"EMULATED", `first output +50.00 +99.00 +ms +100`, `fork / warm command +5.00 +at most 4 +MISSED`, `create / warm command +4.00 +at most 4 +met`} {
+	for _, want := range []string{
+		"EMULATED", `first output +50.00 +99.00 +ms +100`, `fork / warm command +5.00 +at most 4 +MISSED`,
+		`create / warm command +4.00 +at most 4 +met`,
+	} {
 		if !regexp.MustCompile(want).MatchString(printed.String()) {
 			t.Errorf("%q is not in:\n%s", want, &printed)
 		}
@@ -41,7 +44,8 @@ func TestReportJudgesTargetsAndWritesEveryForm(t *testing.T) {
 	}
 	if svg := read(
 		"linux.svg",
-	); xml.Unmarshal([]byte(svg), new(struct{})) != nil || strings.Contains(svg, "%!") || !strings.Contains(svg, ">50.0<") ||
+	); xml.Unmarshal([]byte(svg), new(struct{})) != nil || strings.Contains(svg, "%!") ||
+		!strings.Contains(svg, ">50.0<") ||
 		read("bare.svg") != "" {
 		t.Errorf("the plot is wrong, or there is one without figures:\n%s", svg)
 	}

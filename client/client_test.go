@@ -32,7 +32,8 @@ func TestErrorsAreThoseOfPackageSandbox(t *testing.T) {
 		refused(t, remote, sandbox.ErrorCode(embedded), embedded.Error())
 	}
 	for _, config := range []client.Config{
-		{}, {CPUs: 999}, {Memory: 2}, {Env: []string{"A"}}, {Egress: "some"}, {TTL: -1e9}, {Ports: []client.Port{{Guest: 70000}}},
+		{}, {CPUs: 999}, {Memory: 2}, {Env: []string{"A"}}, {Egress: "some"}, {TTL: -1e9},
+		{Ports: []client.Port{{Guest: 70000}}},
 		{Copy: []client.Copy{{}}}, {Copy: []client.Copy{{Dir: "missing"}}}, {Copy: []client.Copy{{Dir: "client.go"}}},
 		{Copy: []client.Copy{{Tar: new(endless)}}},
 	} {
@@ -100,7 +101,9 @@ func TestHostForms(t *testing.T) {
 	)(
 		t,
 	).Listen
-	for _, host := range []string{listen, listen + "/", strings.TrimPrefix(listen, "http://"), "unix://" + filepath.Join(home, "daemon.sock")} {
+	for _, host := range []string{
+		listen, listen + "/", strings.TrimPrefix(listen, "http://"), "unix://" + filepath.Join(home, "daemon.sock"),
+	} {
 		c := get(client.New(client.Options{Host: host, Token: testToken + "\n"}))(t)
 		get(c.List(t.Context()))(t)
 		refused(t, c.ExportSnapshot(t.Context(), "ghost", io.Discard), "not_found", "ghost")
@@ -112,7 +115,10 @@ func TestHostForms(t *testing.T) {
 	absent := get(client.New(client.Options{Host: "unix://" + filepath.Join(home, "absent")}))(t)
 	refused(t, second(absent.Status(t.Context())), "unavailable", "KOSA8_HOST")
 	refused(t, second(client.New(client.Options{Host: "http://build.example:7070"})), "invalid_argument", "https")
-	for _, host := range []string{"ssh://build.example", "https://", "https://user:hunter2@build.example", "https://build.example/v1", "unix://relative"} {
+	for _, host := range []string{
+		"ssh://build.example", "https://", "https://user:hunter2@build.example", "https://build.example/v1",
+		"unix://relative",
+	} {
 		_, err := client.New(client.Options{Host: host})
 		if refused(t, err, "invalid_argument", "must have the form"); strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Errorf("%v shows the password", err)

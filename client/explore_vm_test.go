@@ -104,10 +104,14 @@ func (f *fixture) testExploreFailures(t *testing.T) {
 			panic("oops")
 		}},
 		{Func: func(context.Context, *client.Sandbox) (any, error) { return nil, errors.New("") }},
-	}, client.ExploreOptions{Score: func(_ context.Context, _ *client.Sandbox, outcome client.Outcome) (float64, error) {
+	}, client.ExploreOptions{Score: func(
+		_ context.Context, _ *client.Sandbox, outcome client.Outcome,
+	) (float64, error) {
 		return map[int]float64{3: math.NaN()}[outcome.Index], nil
 	}}))(t)
-	for i, want := range []string{"timed out after 1s", "panic: oops", "the function failed; score: NaN is not a finite number"} {
+	for i, want := range []string{
+		"timed out after 1s", "panic: oops", "the function failed; score: NaN is not a finite number",
+	} {
 		if outcome := byIndex(result)[i]; outcome.OK || !strings.HasPrefix(outcome.Error, want) {
 			t.Errorf("got %+v, want the error %q", outcome, want)
 		}
@@ -130,7 +134,9 @@ func exploreForEver(ctx context.Context, s *client.Sandbox, running func()) erro
 			<-ctx.Done()
 			return nil, nil
 		}},
-	}, client.ExploreOptions{KeepAll: true, Timeout: time.Hour, Log: func(string, string) (io.WriteCloser, error) { return output, nil }}))
+	}, client.ExploreOptions{
+		KeepAll: true, Timeout: time.Hour, Log: func(string, string) (io.WriteCloser, error) { return output, nil },
+	}))
 }
 
 func (f *fixture) testCanceledExplore(t *testing.T) {

@@ -13,7 +13,8 @@ var (
 	_ func(*client.Client, context.Context, string, sandbox.Config) (*client.Sandbox, error) = (*client.Client).Create
 	_ func(*sandbox.Sandbox, context.Context, client.Command) (*sandbox.Process, error)      = (*sandbox.Sandbox).Spawn
 	_ func(*sandbox.Process) (client.Exit, error)                                            = (*sandbox.Process).Wait
-	_ func(*client.ExploreResult) *sandbox.Outcome                                           = (*client.ExploreResult).Best
+
+	_ func(*client.ExploreResult) *sandbox.Outcome = (*client.ExploreResult).Best
 
 	_ *sandbox.Sandbox      = client.Outcome{}.Sandbox
 	_ sandbox.ExploreResult = client.ExploreResult{}.ExploreResult

@@ -380,7 +380,9 @@ func TestDiskSurvivesCrashAtEveryOperation(t *testing.T) {
 }
 
 func TestDiskSurvivesFailureOfEveryOperation(t *testing.T) {
-	for _, failing := range []string{"open", "write", "sync", "syncdir", "rename", "remove", "punch", "stat", "list", "read"} {
+	for _, failing := range []string{
+		"open", "write", "sync", "syncdir", "rename", "remove", "punch", "stat", "list", "read",
+	} {
 		for nth, reached := 0, true; reached; nth++ {
 			w := newDiskWorld(t, rand.New(rand.NewPCG(3, 0)).IntN)
 			count, stride := 0, 1

@@ -389,7 +389,9 @@ func TestDiskStoreClosesUnderLoad(t *testing.T) {
 				started.Done()
 				for range 20 {
 					_, err := d.Fork()
-					for _, err := range []error{err, fillDisk(d, 0, 4096, 1), d.SetName(name), d.Flush(), s.Remove(name)} {
+					for _, err := range []error{
+						err, fillDisk(d, 0, 4096, 1), d.SetName(name), d.Flush(), s.Remove(name),
+					} {
 						if err != nil {
 							wantDiskCode(t, err, fault.WrongState)
 						}

@@ -87,7 +87,9 @@ func TestMemoryExtentsFollowWrites(t *testing.T) {
 
 func TestMemoryRefusesRangesOutsideIt(t *testing.T) {
 	m := testMemory(t, 2<<20)
-	for _, e := range []Extent{{Offset: -1, Length: 8}, {Offset: 2<<20 - 7, Length: 8}, {Offset: 8, Length: 1<<63 - 1}, {Offset: 0, Length: 4}} {
+	for _, e := range []Extent{
+		{Offset: -1, Length: 8}, {Offset: 2<<20 - 7, Length: 8}, {Offset: 8, Length: 1<<63 - 1}, {Offset: 0, Length: 4},
+	} {
 		if m.Gather(make([]byte, 8), []Extent{e}) == nil || m.Scatter(make([]byte, 8), []Extent{e}) == nil {
 			t.Errorf("%v was accepted", e)
 		}

@@ -15,7 +15,8 @@ import (
 
 func TestStrategyComesFromTheConfigAndThenTheEnvironment(t *testing.T) {
 	for _, c := range []struct{ config, variable, want Strategy }{
-		{"", "", Spaces}, {"", Files, Files}, {"", Workers, Workers}, {Spaces, Files, Spaces}, {Files, "nonsense", Files},
+		{"", "", Spaces}, {"", Files, Files}, {"", Workers, Workers}, {Spaces, Files, Spaces},
+		{Files, "nonsense", Files},
 	} {
 		t.Setenv(strategyVariable, string(c.variable))
 		m, err := NewMemory(MemoryConfig{Size: 2 << 20, Strategy: c.config})

@@ -34,7 +34,10 @@ func TestTheManualShowsTheProgramsAsTheyAre(t *testing.T) {
 			}
 		}
 	}
-	for _, program := range []string{"python/best_of_three.py", "typescript/sdk.ts", "typescript/mcp.ts", "client/main.go", "embedded/main.go", "vmm/main.go"} {
+	for _, program := range []string{
+		"python/best_of_three.py", "typescript/sdk.ts", "typescript/mcp.ts", "client/main.go", "embedded/main.go",
+		"vmm/main.go",
+	} {
 		if !shown["examples/"+program] {
 			t.Errorf("no page shows %s", program)
 		}

@@ -7,7 +7,9 @@ import (
 )
 
 func TestImageDiskIsZeroAroundItsImage(t *testing.T) {
-	for at, want := range map[int64]string{-9: "\x00\x00\x00\x00", -1: "\x00abc", 0: "abc\x00", 2: "c\x00\x00\x00", 9: "\x00\x00\x00\x00"} {
+	for at, want := range map[int64]string{
+		-9: "\x00\x00\x00\x00", -1: "\x00abc", 0: "abc\x00", 2: "c\x00\x00\x00", 9: "\x00\x00\x00\x00",
+	} {
 		got := []byte("????")
 		if n, err := imageDisk(
 			"abc",

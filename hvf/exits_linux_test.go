@@ -127,9 +127,12 @@ func TestGuestsEndIsExplained(t *testing.T) {
 		step
 		reason string
 	}{
-		"power off":        {hvc(0x84000008), "powered off"},
-		"reset":            {hvc(0x84000009), "rebooted"},
-		"ldp from device":  {trap(0x92000006, device), "not a plain load or store (syndrome 0x92000006, address 0xc000000, PC 0x80200000)"},
+		"power off": {hvc(0x84000008), "powered off"},
+		"reset":     {hvc(0x84000009), "rebooted"},
+		"ldp from device": {
+			trap(0x92000006, device),
+			"not a plain load or store (syndrome 0x92000006, address 0xc000000, PC 0x80200000)",
+		},
 		"table in device":  {trap(0x92000186, device), "not a plain load or store"},
 		"code in device":   {trap(0x82000006, device), "no handler"},
 		"brk":              {trap(0xf2000800, 0), "no handler"},
@@ -253,7 +256,9 @@ func TestInterruptIsOneEdgeAndIsSafeAfterClose(t *testing.T) {
 }
 
 func FuzzExit(f *testing.F) {
-	for _, syndrome := range []uint64{0x93850006, 0x939f0046, 0x92000146, 0x5a000000, 0x5e000000, 0x62280463, 0x07e00000, 0x8200008f} {
+	for _, syndrome := range []uint64{
+		0x93850006, 0x939f0046, 0x92000146, 0x5a000000, 0x5e000000, 0x62280463, 0x07e00000, 0x8200008f,
+	} {
 		f.Add(syndrome, uint64(device), uint64(0x84000000))
 	}
 	f.Add(uint64(0x9301004f), uint64(ramBase+ramSize-1), uint64(0))

@@ -16,14 +16,20 @@ func TestOpenNamesTheCauseAndTheRemedy(t *testing.T) {
 		change        func(*fakeMac, *host)
 		cause, remedy string
 	}{
-		"unsigned":      {refusing(hvDenied), "com.apple.security.hypervisor", "codesign --force --sign -"},
-		"unsupported":   {refusing(hvUnsupported), "inside a virtual machine", "on the Mac itself"},
-		"odd status":    {refusing(5), "unusable", "hv_vm_create: error 0x5"},
-		"nested":        {func(_ *fakeMac, h *host) { h.supported = false }, "inside a virtual machine", "on the Mac itself"},
-		"old":           {func(_ *fakeMac, h *host) { h.version = "14.7.1" }, "macOS 14.7.1", "15 or later"},
-		"Intel":         {func(_ *fakeMac, h *host) { h.arch = "amd64" }, "Intel Mac", "Linux with KVM"},
-		"Rosetta":       {func(_ *fakeMac, h *host) { h.arch, h.translated = "amd64", true }, "Rosetta", "darwin/arm64"},
-		"no GIC":        {func(m *fakeMac, _ *host) { m.missing = "hv_gic_create" }, "lacks hv_gic_create", "update macOS"},
+		"unsigned":    {refusing(hvDenied), "com.apple.security.hypervisor", "codesign --force --sign -"},
+		"unsupported": {refusing(hvUnsupported), "inside a virtual machine", "on the Mac itself"},
+		"odd status":  {refusing(5), "unusable", "hv_vm_create: error 0x5"},
+		"nested": {
+			func(_ *fakeMac, h *host) { h.supported = false }, "inside a virtual machine", "on the Mac itself",
+		},
+		"old":   {func(_ *fakeMac, h *host) { h.version = "14.7.1" }, "macOS 14.7.1", "15 or later"},
+		"Intel": {func(_ *fakeMac, h *host) { h.arch = "amd64" }, "Intel Mac", "Linux with KVM"},
+		"Rosetta": {
+			func(_ *fakeMac, h *host) { h.arch, h.translated = "amd64", true }, "Rosetta", "darwin/arm64",
+		},
+		"no GIC": {
+			func(m *fakeMac, _ *host) { m.missing = "hv_gic_create" }, "lacks hv_gic_create", "update macOS",
+		},
 		"half a vector": {func(m *fakeMac, _ *host) { m.narrow = true }, "unusable", "SIMD register"},
 	} {
 		t.Run(name, func(t *testing.T) {

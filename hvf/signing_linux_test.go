@@ -9,7 +9,8 @@ import (
 )
 
 func TestMakeSignsWithTheEntitlementOnlyOnAMac(t *testing.T) {
-	const signing = "./cmd/kosa8\ncodesign --force --sign - --entitlements packaging/entitlements.plist build/bin/kosa8\n"
+	const signing = "./cmd/kosa8\ncodesign --force --sign - --entitlements packaging/entitlements.plist " +
+		"build/bin/kosa8\n"
 	for system, signs := range map[string]bool{"darwin": true, "linux": false} {
 		dryRun := exec.Command("make", "-n", "-C", "..", "HOST_OS="+system)
 		dryRun.Env = append(os.Environ(), "MAKEFLAGS=")

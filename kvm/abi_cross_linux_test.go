@@ -88,7 +88,9 @@ enum { none = _IOC_NONE, in = _IOC_WRITE, out = _IOC_READ, inOut = _IOC_READ | _
 			t.Fatal(err)
 		}
 		found := 0
-		for _, m := range regexp.MustCompile(`(?m)^\t(\w+) += (?:define\("(\w+)", (\w+), (.*)\)|([^/\n]+))`).FindAllStringSubmatch(string(source), -1) {
+		for _, m := range regexp.MustCompile(
+			`(?m)^\t(\w+) += (?:define\("(\w+)", (\w+), (.*)\)|([^/\n]+))`,
+		).FindAllStringSubmatch(string(source), -1) {
 			if m[2] != "" {
 				same(m[1], fmt.Sprintf("_IOC((unsigned)%s, KVMIO, %s)", m[3], m[4]), "KVM_"+m[2])
 			} else if theirs := names[m[1]]; theirs != "" {

@@ -27,7 +27,8 @@ func TestUnusableKVMIsNamedWithARemedy(t *testing.T) {
 	} {
 		if fault.CodeOf(err) != fault.Unavailable || !strings.Contains(err.Error(), "kosa8-lab") {
 			t.Errorf("%s: got %v", want, err)
-		} else if text := err.Error(); !strings.Contains(text, want) && !strings.Contains(text, "read-only file system") {
+		} else if text := err.Error(); !strings.Contains(text, want) &&
+			!strings.Contains(text, "read-only file system") {
 			t.Errorf("want %q in %q", want, text)
 		}
 	}

@@ -71,7 +71,8 @@ func scrambleGIC(random *rand.Rand, list []gicRegister, values []byte, cpus int)
 
 // The most vCPUs also make the largest batches, which must fit a space's mailbox.
 func TestVMArm64LoadKeepsEveryRegisterAndTheGIC(t *testing.T) {
-	const cpus, threadPointer, translationBase, lastVector = 64, 0x603000000013de82, 0x603000000013c101, 0x60400000001000d0
+	const cpus = 64
+	const threadPointer, translationBase, lastVector = 0x603000000013de82, 0x603000000013c101, 0x60400000001000d0
 	h, data, want := savedAgain(t, cpus, nil)
 	random := rand.New(rand.NewPCG(1, 2))
 	scrambleGIC(random, distributorRegisters, want.distributor, cpus)
@@ -117,7 +118,8 @@ func TestVMArm64LoadKeepsEveryRegisterAndTheGIC(t *testing.T) {
 }
 
 func TestVMArm64StateOfAnotherCPUIsJudged(t *testing.T) {
-	const model, instructionSets, crc32, atomics = 0x603000000013c000, 0x603000000013c030, 2, 2 // the last two are bytes
+	const model, instructionSets = 0x603000000013c000, 0x603000000013c030
+	const crc32, atomics = 2, 2 // bytes
 	identity := func(s *state, id registerID) []byte {
 		return s.identity[slices.IndexFunc(s.identity, func(r register) bool { return r.id == id })].value
 	}

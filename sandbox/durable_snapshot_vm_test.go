@@ -129,7 +129,9 @@ func TestVMSnapshotsShareAndBadOnesChangeNothing(t *testing.T) {
 		`on a "riscv64" CPU`: func(state map[string]json.RawMessage) { state["arch"] = []byte(`"riscv64"`) },
 	}
 	if runtime.GOARCH == "amd64" {
-		alterations["CPU features that this host lacks"] = func(state map[string]json.RawMessage) { needEveryFeature(t, state) }
+		alterations["CPU features that this host lacks"] = func(state map[string]json.RawMessage) {
+			needEveryFeature(t, state)
+		}
 	}
 	for cause, alter := range alterations {
 		storeAltered(t, m, "second", alter)

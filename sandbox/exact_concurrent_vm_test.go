@@ -138,7 +138,9 @@ func TestVMConcurrentTreesMatchTheModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var plan []step
 		for range 3 {
-			for _, kind := range rapid.Permutation([]int{writing, forking, forking, checkpointing, rewinding, rewinding, removing}).Draw(t, "kinds") {
+			for _, kind := range rapid.Permutation([]int{
+				writing, forking, forking, checkpointing, rewinding, rewinding, removing,
+			}).Draw(t, "kinds") {
 				choices := rapid.Permutation([]int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}).Draw(t, "choices")
 				plan = append(plan, step{kind, choices[0], choices[1]})
 			}

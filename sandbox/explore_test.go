@@ -34,7 +34,8 @@ func TestExploreRefusesBadInputBeforeForking(t *testing.T) {
 func TestTable(t *testing.T) {
 	var result ExploreResult
 	must(t, json.Unmarshal([]byte(`{"winner": "web-explore-624462", "branches": [
-		{"index": 2, "name": "web-explore-624462", "variant": "npm test -- --babel", "ok": true, "score": 1, "duration_ms": 1360.2},
+		{"index": 2, "name": "web-explore-624462", "variant": "npm test -- --babel", `+
+		`"ok": true, "score": 1, "duration_ms": 1360.2},
 		{"index": 1, "name": "web-explore-624461", "variant": "npm test", "duration_ms": 356}]}`), &result))
 	want := `BRANCH                RESULT   TIME     VARIANT
  web-explore-624461   failed   356ms    npm test
@@ -60,7 +61,8 @@ func TestResultsHaveTheDocumentedKeys(t *testing.T) {
 		"parent fork_ms winner branches":        ExploreResult{},
 		"path change":                           Change{},
 		"id label created durable":              Checkpoint{},
-		"name label variant ok score exit_code duration_ms output stdout_tail stderr_tail files_changed error kept value": Outcome{},
+		"name label variant ok score exit_code duration_ms output " +
+			"stdout_tail stderr_tail files_changed error kept value": Outcome{},
 	} {
 		var object map[string]any
 		must(t, json.Unmarshal(get(json.Marshal(value))(t), &object))

@@ -74,7 +74,10 @@ func TestOpenClearsUpAfterACrash(t *testing.T) {
 	if got := m.disks.Names(); !slices.Equal(got, []string{"a.disk", "damaged.disk", "lost.disk"}) {
 		t.Errorf("the disks are %q", got)
 	}
-	for name, want := range map[string]string{"a": "stopped: the process", "damaged": "failed: the sandbox's record", "lost": "failed: it could not be resumed"} {
+	for name, want := range map[string]string{
+		"a": "stopped: the process", "damaged": "failed: the sandbox's record",
+		"lost": "failed: it could not be resumed",
+	} {
 		d := get(get(m.Get(name))(t).Inspect(t.Context()))(t)
 		if got := string(d.State) + ": " + d.Reason; !strings.HasPrefix(got, want) || len(d.Checkpoints) > 0 {
 			t.Errorf("%s is %s, with the checkpoints %v", name, got, d.Checkpoints)

@@ -50,9 +50,20 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 	// Each script goes on for ever, and prints its sign once it has reached the limit.
 	for _, abuse := range []struct{ name, script, sign string }{
 		{"fork bomb", fewPids + "bomb() { while :; do bomb & done; }; bomb & exec sleep 1000", "can't fork"},
-		{"memory hog", "hog() { while :; do dd if=/dev/zero of=/dev/null bs=300M; echo status $?; done; }; hog & hog", "status 137"},
-		{"console flood", "mknod /tmp/console c 4 64; exec 3>/tmp/console; while :; do printf '\\033[2Jflood %02000d' 0 >&3; done", flood},
-		{"full disk", "while :; do dd if=/dev/zero of=junk$((n+=1)) bs=1M oflag=direct; sleep 0.1; done", "No space left"},
+		{
+			"memory hog",
+			"hog() { while :; do dd if=/dev/zero of=/dev/null bs=300M; echo status $?; done; }; hog & hog",
+			"status 137",
+		},
+		{
+			"console flood",
+			"mknod /tmp/console c 4 64; exec 3>/tmp/console; while :; do printf '\\033[2Jflood %02000d' 0 >&3; done",
+			flood,
+		},
+		{
+			"full disk", "while :; do dd if=/dev/zero of=junk$((n+=1)) bs=1M oflag=direct; sleep 0.1; done",
+			"No space left",
+		},
 	} {
 		t.Run(abuse.name, func(t *testing.T) {
 			hostile := get(m.Create(ctx, "hostile", hostileConfig))(t)
@@ -95,7 +106,10 @@ func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
 				t.Errorf("its console ends with %q", details.Console[max(len(details.Console)-200, 0):])
 			}
 			now := measureHoldings(t, m)
-			for kind, allowed := range (holdings{"heap bytes": 16 << 20, "disk bytes": hostileDisk + 4<<20, "goroutines": 30, "descriptors": 30, "open disk layers": 4}) {
+			for kind, allowed := range (holdings{
+				"heap bytes": 16 << 20, "disk bytes": hostileDisk + 4<<20, "goroutines": 30, "descriptors": 30,
+				"open disk layers": 4,
+			}) {
 				if now[kind] > before[kind]+allowed {
 					t.Errorf("%s grew from %d to %d", kind, before[kind], now[kind])
 				}

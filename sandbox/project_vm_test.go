@@ -63,7 +63,8 @@ func npmRegistry(t *testing.T) int {
 	routes.HandleFunc("/answer", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(
 			w,
-			`{"name": "answer", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "answer", "version": "1.0.0",
+			`{"name": "answer", "dist-tags": {"latest": "1.0.0"}, `+
+				`"versions": {"1.0.0": {"name": "answer", "version": "1.0.0",
 			"dist": {"tarball": %q, "integrity": %q}}}}`,
 			"http://"+r.Host+"/answer.tgz",
 			"sha512-"+base64.StdEncoding.EncodeToString(sum[:]),

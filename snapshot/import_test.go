@@ -91,16 +91,23 @@ func TestHostileExportsAreRefusedByCause(t *testing.T) {
 		"description bomb": {cat(bombRecord, sha(bombRecord)), fault.Corrupt, "corrupt"},
 		"huge data":        {v1Export(stream(1<<40, 1, 0, 1<<28), nil), fault.Exhausted, "the limit is"},
 		"huge stream":      {v1Export(stream(1<<62, 0), nil), fault.Exhausted, "too large"},
-		"huge blob":        {v1Export(cat(v1Created, nums(1), str("a"), nums(1<<40)), nil), fault.Exhausted, "too large"},
+		"huge blob": {
+			v1Export(cat(v1Created, nums(1), str("a"), nums(1<<40)), nil), fault.Exhausted, "too large",
+		},
 		"many runs":        {v1Export(stream(1<<40, 1<<30), nil), fault.Exhausted, "too large"},
 		"run past the end": {v1Export(stream(4096, 1, 1, 1), pageA), fault.Corrupt, "run length"},
 		"path as a name":   {v1Export(cat(v1Created, nums(1), str("../a"), nums(0, 0)), nil), fault.Corrupt, "name"},
-		"repeated name":    {v1Export(cat(v1Created, nums(2), str("a"), nums(0), str("a"), nums(0, 0)), nil), fault.Corrupt, "name"},
-		"other pages":      {cat(record, frame(cat(bytes.ToLower(v1ExportData), sha(cat(record, v1ExportData))))), fault.Corrupt, "checksum"},
-		"data bomb":        {cat(good, frame(make([]byte, 4<<20))), fault.Corrupt, "more than"},
-		"huge window":      {cat(record, u32(0xfd2fb528), []byte{0, 0xa0, 1, 0, 0}), fault.Corrupt, "exceeded"},
-		"endless padding":  {cat(good, bytes.Repeat(skippable, 1<<18)), fault.Corrupt, "far longer"},
-		"trailing bytes":   {cat(good, []byte("and more")), fault.Corrupt, "corrupt"},
+		"repeated name": {
+			v1Export(cat(v1Created, nums(2), str("a"), nums(0), str("a"), nums(0, 0)), nil), fault.Corrupt, "name",
+		},
+		"other pages": {
+			cat(record, frame(cat(bytes.ToLower(v1ExportData), sha(cat(record, v1ExportData))))), fault.Corrupt,
+			"checksum",
+		},
+		"data bomb":       {cat(good, frame(make([]byte, 4<<20))), fault.Corrupt, "more than"},
+		"huge window":     {cat(record, u32(0xfd2fb528), []byte{0, 0xa0, 1, 0, 0}), fault.Corrupt, "exceeded"},
+		"endless padding": {cat(good, bytes.Repeat(skippable, 1<<18)), fault.Corrupt, "far longer"},
+		"trailing bytes":  {cat(good, []byte("and more")), fault.Corrupt, "corrupt"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := open(t, t.TempDir())

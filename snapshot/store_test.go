@@ -197,7 +197,9 @@ func TestNamesAndNamespaces(t *testing.T) {
 
 func TestBadContentsAreRefused(t *testing.T) {
 	s := open(t, t.TempDir())
-	for _, extents := range [][]cow.Extent{{{Offset: -1, Length: 1}}, {{Length: pageSize + 1}}, {{Length: 9}, {Offset: 8, Length: 1}}} {
+	for _, extents := range [][]cow.Extent{
+		{{Offset: -1, Length: 1}}, {{Length: pageSize + 1}}, {{Length: 9}, {Offset: 8, Length: 1}},
+	} {
 		_, err := s.Save(ctx, named("a"), holding(image{noise(1, 1), extents}))
 		wantCode(t, err, fault.Invalid, "extent")
 	}

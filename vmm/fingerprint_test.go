@@ -23,7 +23,9 @@ func TestFingerprintCoversWhatShapesAMachine(t *testing.T) {
 	}
 	// No Config changes these, but a later version may.
 	description := Config{}.description(shape{CPUs: 1, Memory: 2 << 20, Network: true})
-	for _, part := range []string{baseCmdline, "name:network id:1 features:", "queueSizes:[512 256] config:", "name:vsock"} {
+	for _, part := range []string{
+		baseCmdline, "name:network id:1 features:", "queueSizes:[512 256] config:", "name:vsock",
+	} {
 		if !strings.Contains(description, part) {
 			t.Errorf("%q is not in:\n%s", part, description)
 		}

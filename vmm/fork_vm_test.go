@@ -21,7 +21,8 @@ import (
 const (
 	readDisk  = "sh dd if=/dev/vda bs=4096 count=1 iflag=direct 2>/dev/null | tr -d '\\0'"
 	writeDisk = "sh echo %s | dd of=/dev/vda bs=4096 conv=sync oflag=direct 2>/dev/null"
-	troubles  = "sh dmesg | grep -iE 'lockup|stall|unstable|BUG:|WARNING: CPU|unchecked MSR|nobody cared|ACPI (BIOS )?Error|I/O error'; true"
+	troubles  = "sh dmesg | grep -iE 'lockup|stall|unstable|BUG:|WARNING: CPU|unchecked MSR|nobody cared|" +
+		"ACPI (BIOS )?Error|I/O error'; true"
 )
 
 func TestVMGuestSeesItsCPUsMemoryAndDevices(t *testing.T) {
@@ -44,7 +45,8 @@ func TestVMDiskTakesAMebibyteInOneRequest(t *testing.T) {
 	expect(
 		t,
 		m,
-		"sh dd if=/want of=/dev/vda bs=1M oflag=direct 2>/dev/null; dd if=/dev/vda bs=1M count=1 iflag=direct 2>/dev/null | cmp - /want",
+		"sh dd if=/want of=/dev/vda bs=1M oflag=direct 2>/dev/null; "+
+			"dd if=/dev/vda bs=1M count=1 iflag=direct 2>/dev/null | cmp - /want",
 		"",
 	)
 	expect(t, m, requests, fmt.Sprint(reads+1, writes+1))
@@ -112,7 +114,8 @@ func TestVMKernelReseedsInAFork(t *testing.T) {
 
 func TestVMStreamsAndDiskRequestsSurviveForks(t *testing.T) {
 	const writer = "sh (i=0; while [ ! -e /stop ]; do i=$((i+1)); yes $i | head -c 262144 > /want; " +
-		"dd if=/want of=/dev/vda bs=64k oflag=direct conv=fsync && dd if=/dev/vda bs=64k count=4 iflag=direct | cmp - /want || touch /wrong; " +
+		"dd if=/want of=/dev/vda bs=64k oflag=direct conv=fsync && dd if=/dev/vda bs=64k count=4 iflag=direct | " +
+		"cmp - /want || touch /wrong; " +
 		"done; touch /stopped) >/dev/null 2>&1 &"
 	const verdict = "sh touch /stop; until [ -e /stopped ]; do usleep 50000; done; ls /wrong 2>/dev/null; true"
 	parent := newGuest(t)

@@ -8,7 +8,9 @@ func TestPortFlags(t *testing.T) {
 		t.Errorf("%+v, %v", f, err)
 	}
 	for _, ports := range []string{"", "0", "65536", "9-8", "1-2000", "http", "80-", "4999-5001"} {
-		if _, err := (&labFlags{memory: "1G", publish: []string{ports}, hostPorts: []string{"5000"}}).options(); err == nil {
+		if _, err := (&labFlags{
+			memory: "1G", publish: []string{ports}, hostPorts: []string{"5000"},
+		}).options(); err == nil {
 			t.Errorf("--publish %q was accepted", ports)
 		}
 	}

@@ -217,7 +217,8 @@ func TestLabRunsACommandAsAnOrdinaryUser(t *testing.T) {
 
 	stdout, stderr, status := finish(t, cmd)
 	want := fmt.Sprintf(
-		"%s\n%d\ntwo words --cpus\xff\nVM on %s <nil>\nlo\n0x9\ntmpfs\ntmpfs\ndevpts\ncgroup2fs\n[always] madvise never\n",
+		"%s\n%d\ntwo words --cpus\xff\nVM on %s <nil>\nlo\n0x9\ntmpfs\ntmpfs\ndevpts\ncgroup2fs\n[always] "+
+			"madvise never\n",
 		dir,
 		uid,
 		runtime.GOARCH,

@@ -111,7 +111,9 @@ func TestLiesAreRefused(t *testing.T) {
 }
 
 func TestAgentErrorsAreTamed(t *testing.T) {
-	for sent, want := range map[fault.Code]fault.Code{fault.Incompatible: fault.Incompatible, fault.Canceled: fault.GuestFailed, "new": fault.GuestFailed} {
+	for sent, want := range map[fault.Code]fault.Code{
+		fault.Incompatible: fault.Incompatible, fault.Canceled: fault.GuestFailed, "new": fault.GuestFailed,
+	} {
 		failure := agentproto.Error{Code: string(sent), Message: "\x1b[2J%s\n" + strings.Repeat("x", 1<<20)}
 		err := answering(t, agentproto.Failure, &failure).Sync(t.Context())
 		if text := err.Error(); fault.CodeOf(err) != want || len(text) > 4096 || strings.ContainsAny(text, "\x1b\n") {

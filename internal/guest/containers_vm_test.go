@@ -45,7 +45,8 @@ func TestVMContainers(t *testing.T) {
 		Dir:   "/srv/www",
 		Env:   []string{"WORD=hello"},
 		Args: shell(
-			"echo $WORD >index.html; echo out; echo err >&2; trap 'exit 7' TERM; httpd -f -p 127.0.0.1:8080 & wait; sleep 1000",
+			"echo $WORD >index.html; echo out; echo err >&2; trap 'exit 7' TERM; " +
+				"httpd -f -p 127.0.0.1:8080 & wait; sleep 1000",
 		),
 	}))
 	out, followed := newScreen(), make(chan error, 1)
@@ -54,7 +55,8 @@ func TestVMContainers(t *testing.T) {
 
 	got := b.shIn(
 		"web",
-		"id -u; pwd; cat /workspace/note; ls /only-main 2>/dev/null || echo own root; pidof tail || echo own pids; hostname",
+		"id -u; pwd; cat /workspace/note; ls /only-main 2>/dev/null || echo own root; pidof tail || "+
+			"echo own pids; hostname",
 	)
 	if want := "1000\n/srv/www\nshared\nown root\nown pids\ntemplate"; got != want {
 		t.Errorf("the second container sees %q, want %q", got, want)

@@ -41,7 +41,10 @@ func TestVMExitCodes(t *testing.T) {
 		}
 	}
 	for code, commands := range map[fault.Code][]guest.Command{
-		fault.Invalid:  {{}, {Args: []string{"true"}, Dir: "/no"}, {Args: []string{"true"}, User: "no"}, {Args: []string{"echo", "\x00"}}},
+		fault.Invalid: {
+			{}, {Args: []string{"true"}, Dir: "/no"}, {Args: []string{"true"}, User: "no"},
+			{Args: []string{"echo", "\x00"}},
+		},
 		fault.NotFound: {{Args: []string{"true"}, Container: "no"}},
 	} {
 		for _, cmd := range commands {
@@ -68,8 +71,10 @@ func TestVMEnvironment(t *testing.T) {
 	}
 	b.expect(`ls /proc/self/fd | xargs`, "0 1 2 3") // the last is the listing's own
 	b.expect(
-		`cat /etc/resolv.conf /etc/hostname; hostname; grep -c -e host.kosa8.internal -e template /etc/hosts; head -c 3 /dev/urandom | wc -c
-		touch /dev/shm/x; ip -o -4 addr show eth0 | grep -o '192[0-9./]*' | head -1; ip route | grep -o 'default via [0-9.]*'; cat /sys/class/net/eth0/mtu`,
+		`cat /etc/resolv.conf /etc/hostname; hostname; grep -c -e host.kosa8.internal -e template /etc/hosts; `+
+			`head -c 3 /dev/urandom | wc -c
+		touch /dev/shm/x; ip -o -4 addr show eth0 | grep -o '192[0-9./]*' | head -1; `+
+			`ip route | grep -o 'default via [0-9.]*'; cat /sys/class/net/eth0/mtu`,
 		"nameserver 192.168.127.1\ntemplate\ntemplate\n2\n3\n192.168.127.2/24\ndefault via 192.168.127.1\n65520",
 	)
 
@@ -116,7 +121,8 @@ func TestVMBackPressure(t *testing.T) {
 	unread, output := io.Pipe()
 	_, loudDone := b.start(b.ctx, guest.Command{Args: shell("echo $$ >loud; exec cat /dev/zero"), Stdout: output})
 	b.until(
-		`[ -s loud ] && n=$(grep wchar /proc/$(cat loud)/io) && sleep 0.3 && [ "$n" = "$(grep wchar /proc/$(cat loud)/io)" ]`,
+		`[ -s loud ] && n=$(grep wchar /proc/$(cat loud)/io) && sleep 0.3 && ` +
+			`[ "$n" = "$(grep wchar /proc/$(cat loud)/io)" ]`,
 	)
 	b.sh(`[ $(awk '/wchar/ {print $2}' /proc/$(cat loud)/io) -lt 4000000 ]`)
 	if taken := input.taken.Load(); taken > 1<<20 {
@@ -157,7 +163,8 @@ func TestVMBackgroundProcesses(t *testing.T) {
 
 func TestVMSignalsReachTheTree(t *testing.T) {
 	b := newBox(t)
-	const tree = `setsid tail -f /dev/null & (tail -f /dev/null &); until [ $(pidof tail | wc -w) = 2 ]; do sleep 0.05; done; echo ready; wait`
+	const tree = `setsid tail -f /dev/null & (tail -f /dev/null &); until [ $(pidof tail | wc -w) = 2 ]; ` +
+		`do sleep 0.05; done; echo ready; wait`
 	gone := func() { b.until("! pidof tail") }
 	b.sh("sleep 1000 & echo $! >bystander")
 
@@ -240,7 +247,8 @@ func TestVMExhaustionSparesTheAgent(t *testing.T) {
 		[ $(cat ` + workloads + `/memory.max) -lt $(awk '/MemTotal/ {printf "%d", $2 * 1024}' /proc/meminfo) ]`)
 	// Lower limits bring the same end sooner.
 	b.sh(
-		"mount -o remount,bind,rw /sys/fs/cgroup; echo 40 >" + workloads + "/pids.max; echo 24M >" + workloads + "/memory.max",
+		"mount -o remount,bind,rw /sys/fs/cgroup; " +
+			"echo 40 >" + workloads + "/pids.max; echo 24M >" + workloads + "/memory.max",
 	)
 
 	if result, _, stderr := b.run(

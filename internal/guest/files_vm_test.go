@@ -159,8 +159,10 @@ func TestVMChanges(t *testing.T) {
 		t.Errorf("a new fork has changed %q", got)
 	}
 	b.sh(
-		`cat same; : 3>>opened; echo x >>edited; echo x >tmp; mv tmp replaced; echo x >tmp; mv tmp fresh; rm removed; mv renamed renamed2
-		chmod +x moded; touch brief; rm brief; touch build/out; rm moved/dropped; mv moved moved2; touch moved2/sub/g; rm -r gone
+		`cat same; : 3>>opened; echo x >>edited; echo x >tmp; mv tmp replaced; echo x >tmp; mv tmp fresh; ` +
+			`rm removed; mv renamed renamed2
+		chmod +x moded; touch brief; rm brief; touch build/out; rm moved/dropped; mv moved moved2; ` +
+			`touch moved2/sub/g; rm -r gone
 		mkdir -p stage/x; touch stage/x/f; mv stage placed; echo x >>/opt/before; touch /opt/after /dev/shm/unseen
 		echo '#' >>/etc/group; rm /fixture-file; rm -r /fixture`,
 	)

@@ -87,7 +87,8 @@ func TestVMHoldStopsWorkloadsUntilTheWake(t *testing.T) {
 func TestVMCommandsRunOnInACopy(t *testing.T) {
 	parent := newBox(t)
 	// Neither stream is read before the fork, so the agent is waiting to send both.
-	const script = "echo $$ >%[1]s.pid; head -c 1500000 /dev/zero; until [ -e go ]; do sleep 0.05; done; echo $$ >%[1]s.done"
+	const script = "echo $$ >%[1]s.pid; head -c 1500000 /dev/zero; until [ -e go ]; do sleep 0.05; done; " +
+		"echo $$ >%[1]s.done"
 	var piped, typed bytes.Buffer
 	plain, err := parent.Start(parent.ctx, guest.Command{Args: shell(fmt.Sprintf(script, "plain")), Stdout: &piped})
 	parent.must(err)

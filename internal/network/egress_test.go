@@ -29,21 +29,28 @@ func TestPolicy(t *testing.T) {
 	}{
 		{netrule.Rules{}, map[string]string{
 			publicWeb: "", "172.32.0.1:80": "", "100.128.0.1:80": "",
-			"127.0.0.1:80": "loopback", "127.9.9.9:80": "loopback", "0.0.0.0:80": "reserved", "255.255.255.255:80": "reserved",
-			"10.1.2.3:80": "private", "172.31.255.255:80": "private", "192.168.1.1:80": "private",
-			"169.254.1.1:80": "link-local", "169.254.169.254:80": "metadata", "100.100.100.200:80": "metadata", "168.63.129.16:80": "metadata",
-			"100.64.0.1:80": "carrier-grade", "239.1.1.1:80": "multicast", ownIP + ":80": "host's own",
-			netrule.GuestAddr + ":80": "sandbox network", netrule.GatewayAddr + ":80": "sandbox network", netrule.HostAddr + ":80": "host port",
+			"127.0.0.1:80": "loopback", "127.9.9.9:80": "loopback", "0.0.0.0:80": "reserved",
+			"255.255.255.255:80": "reserved",
+			"10.1.2.3:80":        "private", "172.31.255.255:80": "private", "192.168.1.1:80": "private",
+			"169.254.1.1:80": "link-local", "169.254.169.254:80": "metadata", "100.100.100.200:80": "metadata",
+			"168.63.129.16:80": "metadata",
+			"100.64.0.1:80":    "carrier-grade", "239.1.1.1:80": "multicast", ownIP + ":80": "host's own",
+			netrule.GuestAddr + ":80": "sandbox network", netrule.GatewayAddr + ":80": "sandbox network",
+			netrule.HostAddr + ":80": "host port",
 		}},
 		{netrule.Rules{Egress: "deny", HostPorts: []uint16{5432}}, map[string]string{
-			publicWeb: noRule, publicIP + ":53": noRule, netrule.HostAddr + ":5432": "", netrule.HostAddr + ":5433": "host port", "127.0.0.1:5432": "loopback",
+			publicWeb: noRule, publicIP + ":53": noRule, netrule.HostAddr + ":5432": "",
+			netrule.HostAddr + ":5433": "host port", "127.0.0.1:5432": "loopback",
 		}},
 		{allow("0.0.0.0/0:443"), map[string]string{
-			publicIP + ":443": "", publicWeb: noRule, "10.1.2.3:443": "private", "169.254.169.254:443": "metadata", ownIP + ":443": "host's own",
+			publicIP + ":443": "", publicWeb: noRule, "10.1.2.3:443": "private", "169.254.169.254:443": "metadata",
+			ownIP + ":443": "host's own",
 		}},
 		{allow("10.0.0.0/8", "192.168.0.0/16", "169.254.0.0/16", "100.64.0.0/10"), map[string]string{
-			"10.1.2.3:80": "", "100.64.0.1:80": "", "10.0.0.5:80": "host's own", "172.16.0.1:80": "private", publicWeb: noRule,
-			netrule.HostAddr + ":80": "host port", netrule.GatewayAddr + ":80": "sandbox network", "169.254.169.254:80": "metadata", "100.100.100.200:80": "metadata",
+			"10.1.2.3:80": "", "100.64.0.1:80": "", "10.0.0.5:80": "host's own", "172.16.0.1:80": "private",
+			publicWeb:                noRule,
+			netrule.HostAddr + ":80": "host port", netrule.GatewayAddr + ":80": "sandbox network",
+			"169.254.169.254:80": "metadata", "100.100.100.200:80": "metadata",
 		}},
 		{netrule.Rules{Egress: "any", Allow: []string{"10.0.0.5:22", "169.254.169.254"}}, map[string]string{
 			publicWeb: "", "10.0.0.5:22": "", "10.0.0.5:23": "private", "169.254.169.254:80": "",
@@ -73,7 +80,9 @@ func TestRefusedFramesAreRecordedAndNeverDialled(t *testing.T) {
 	w := new(world)
 	n := newJudge(t, netrule.Rules{}, w)
 	for _, to := range []string{"127.0.0.1", "10.1.2.3", "169.254.169.254", ownIP, netrule.HostAddr} {
-		for protocol, frame := range map[string][]byte{"tcp": tcpFrame(to, 1, header.TCPFlagSyn), "udp": udpFrame(to, 80, nil)} {
+		for protocol, frame := range map[string][]byte{
+			"tcp": tcpFrame(to, 1, header.TCPFlagSyn), "udp": udpFrame(to, 80, nil),
+		} {
 			n.Input(frame)
 			eventually(t, protocol+" to "+to+" is refused", func() bool {
 				all := n.Refusals()

@@ -22,7 +22,9 @@ func TestParentKeepsItsConnections(t *testing.T) {
 }
 
 func TestChildResetsIdleConnections(t *testing.T) {
-	for _, how := range []string{"at once", "data came since the capture", "frames were dropped", "grandchild", "stored"} {
+	for _, how := range []string{
+		"at once", "data came since the capture", "frames were dropped", "grandchild", "stored",
+	} {
 		t.Run(how, func(t *testing.T) {
 			w := &world{server: serve(t, echo), names: map[string][]string{"api.test": {publicIP}}}
 			g := newGuest(t, allow("api.test"), w.outside())
@@ -92,7 +94,8 @@ func FuzzState(f *testing.F) {
 	}
 	f.Add(
 		[]byte(
-			`{"version":1,"flows":[{"guest_port":1,"remote":"203.0.113.7:80","ack":5}],"learnt":[{"name":"a.test","addr":"203.0.113.7"}]}`,
+			`{"version":1,"flows":[{"guest_port":1,"remote":"203.0.113.7:80","ack":5}],"learnt":[{"name":"a.test",` +
+				`"addr":"203.0.113.7"}]}`,
 		),
 	)
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -22,7 +22,8 @@ func goroutines() (count int) {
 	dump := make([]byte, 8<<20)
 	for trace := range strings.SplitSeq(string(dump[:runtime.Stack(dump, true)]), "\n\n") {
 		if !strings.Contains(trace, "testing.tRunner") &&
-			(strings.Contains(trace, "gvisor") || strings.Contains(trace, "network.(*Network)") || strings.Contains(trace, "network.splice")) {
+			(strings.Contains(trace, "gvisor") || strings.Contains(trace, "network.(*Network)") ||
+				strings.Contains(trace, "network.splice")) {
 			count++
 		}
 	}
@@ -74,7 +75,10 @@ func TestHousekeepingNeedsNoStack(t *testing.T) {
 	}
 	otherSource := pingFrame(netrule.GatewayAddr)
 	otherSource[header.EthernetMinimumSize+15]++
-	for _, frame := range [][]byte{arpFrame(netrule.GuestAddr), arpFrame("192.168.127.3"), otherSource, tcpFrame(publicIP, 1, header.TCPFlagRst|header.TCPFlagAck)} {
+	for _, frame := range [][]byte{
+		arpFrame(netrule.GuestAddr), arpFrame("192.168.127.3"), otherSource,
+		tcpFrame(publicIP, 1, header.TCPFlagRst|header.TCPFlagAck),
+	} {
 		if reply := ask(frame); reply != nil {
 			t.Errorf("%x was answered with %x", frame, reply)
 		}

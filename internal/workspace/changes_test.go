@@ -48,13 +48,15 @@ func TestChangesAreListed(t *testing.T) {
 	if got, want := c.list(
 		t,
 		false,
-	), "modified disguised, deleted gone/f, modified link, modified mode, added sub/.gitignore, added sub/x.log"; got != want {
+	), "modified disguised, deleted gone/f, modified link, modified mode, added sub/.gitignore, "+
+		"added sub/x.log"; got != want {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
 	if got, want := c.list(
 		t,
 		true,
-	), "deleted build/a, modified disguised, deleted gone/f, modified link, added local, modified mode, deleted old.log, added sub/.gitignore, added sub/x.log"; got != want {
+	), "deleted build/a, modified disguised, deleted gone/f, modified link, added local, modified mode, "+
+		"deleted old.log, added sub/.gitignore, added sub/x.log"; got != want {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
 }

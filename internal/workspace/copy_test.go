@@ -67,10 +67,12 @@ func TestDestinationsFollowDockerCp(t *testing.T) {
 		src, dst, lands string
 		code            fault.Code
 	}{
-		{"f", "name", "name", ""}, {"f", "file", "file", ""}, {"f", "dir", "dir/f", ""}, {"f", "to-dir", "dir/f", ""}, {"f", "to-file", "file", ""},
+		{"f", "name", "name", ""}, {"f", "file", "file", ""}, {"f", "dir", "dir/f", ""}, {"f", "to-dir", "dir/f", ""},
+		{"f", "to-file", "file", ""},
 		{"d", "name", "name/f", ""}, {"d/", "name/", "name/f", ""}, {"d", "dir", "dir/d/f", ""},
 		{"d/.", "dir", "dir/f", ""}, {"d/.", "name", "name/f", ""}, {"link/", "dir", "dir/link/f", ""},
-		{"f", "name/", "", fault.NotFound}, {"d", "no/name", "", fault.NotFound}, {"d", "file", "", fault.Invalid}, {"f", "file/", "", fault.Invalid},
+		{"f", "name/", "", fault.NotFound}, {"d", "no/name", "", fault.NotFound}, {"d", "file", "", fault.Invalid},
+		{"f", "file/", "", fault.Invalid},
 	} {
 		t.Run(c.src+" to "+c.dst, func(t *testing.T) {
 			to := files{"file": "old", "dir/other": "", "to-dir": "-> dir", "to-file": "-> file"}.write(t, t.TempDir())
@@ -201,7 +203,9 @@ func TestReceiveLeavesOutEverySpellingOfGit(t *testing.T) {
 
 func TestReceiveKeepsToLimits(t *testing.T) {
 	src := files{"a": "12345", "b": "12345"}.write(t, t.TempDir())
-	for limits, code := range map[workspace.Limits]fault.Code{{Entries: 2}: fault.Exhausted, {Bytes: 9}: fault.Exhausted, {Entries: 3, Bytes: 10}: ""} {
+	for limits, code := range map[workspace.Limits]fault.Code{
+		{Entries: 2}: fault.Exhausted, {Bytes: 9}: fault.Exhausted, {Entries: 3, Bytes: 10}: "",
+	} {
 		_, err := workspace.Receive(pack(t, src), src, t.TempDir(), limits)
 		wantCode(t, err, code)
 	}

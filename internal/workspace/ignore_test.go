@@ -111,7 +111,10 @@ func TestTrackedFilesAreNeverIgnored(t *testing.T) {
 
 func TestIgnoredFindsRepositoriesUnderARoot(t *testing.T) {
 	root := files{"w/.git/HEAD": "", "w/.gitignore": "\ufeff*.o\nout/\n", "w/inner/.git/HEAD": ""}.write(t, t.TempDir())
-	for path, want := range map[string]bool{"/w/a.o": true, "/w/out/gone/x": true, "/w/.git/index": true, "/w/inner/a.o": false, "/tmp/a.o": false, "w/a.c": false, "/": false} {
+	for path, want := range map[string]bool{
+		"/w/a.o": true, "/w/out/gone/x": true, "/w/.git/index": true, "/w/inner/a.o": false, "/tmp/a.o": false,
+		"w/a.c": false, "/": false,
+	} {
 		if got := workspace.Ignored(root, []string{path}); got[0] != want {
 			t.Errorf("%s: got %v", path, got)
 		}

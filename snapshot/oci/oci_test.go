@@ -200,10 +200,12 @@ func TestBadAnswersAreNamed(t *testing.T) {
 		change func([]byte) []byte
 		code   fault.Code
 	}{
-		"flipped byte":  {"/blobs/", func(b []byte) []byte { b[len(b)/2] ^= 1; return b }, fault.Corrupt},
-		"short part":    {"/blobs/", func(b []byte) []byte { return b[:len(b)/2] }, fault.Corrupt},
-		"long part":     {"/blobs/", func(b []byte) []byte { return append(b, b...) }, fault.Corrupt},
-		"an image":      {"/manifests/", replace(string(configType), "application/vnd.oci.image.config.v1+json"), fault.Invalid},
+		"flipped byte": {"/blobs/", func(b []byte) []byte { b[len(b)/2] ^= 1; return b }, fault.Corrupt},
+		"short part":   {"/blobs/", func(b []byte) []byte { return b[:len(b)/2] }, fault.Corrupt},
+		"long part":    {"/blobs/", func(b []byte) []byte { return append(b, b...) }, fault.Corrupt},
+		"an image": {
+			"/manifests/", replace(string(configType), "application/vnd.oci.image.config.v1+json"), fault.Invalid,
+		},
 		"newer":         {"/manifests/", replace("config.v1", "config.v2"), fault.Incompatible},
 		"negative size": {"/manifests/", replace(`"size":`, `"size":-`), fault.Corrupt},
 		"wrong size":    {"/manifests/", replace(`"size":`, `"size":1`), fault.Corrupt},

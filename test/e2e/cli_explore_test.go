@@ -107,7 +107,8 @@ func TestCLIExploreOptions(t *testing.T) {
 		"name label variant ok score exit_code duration_ms output stdout_tail stderr_tail files_changed error kept",
 	)
 	changed := expectKeys(t, best["files_changed"].([]any)[0], "path change")
-	if best["name"] != explored["winner"] || best["label"] != "high" || best["score"] != 2.5 || best["output"] != "done\n" ||
+	if best["name"] != explored["winner"] || best["label"] != "high" || best["score"] != 2.5 ||
+		best["output"] != "done\n" ||
 		changed["path"] != "sub/n" ||
 		best["kept"] != false ||
 		branches[1].(jsonObject)["kept"] != true {
@@ -133,7 +134,9 @@ func TestCLIExploreOnATerminal(t *testing.T) {
 
 func TestCLIGuide(t *testing.T) {
 	script := ""
-	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(hostFile(checkout, "docs", "guide.md"), -1) {
+	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(
+		hostFile(checkout, "docs", "guide.md"), -1,
+	) {
 		script += block[1]
 	}
 	shell := command(t, "bash", "-euo", "pipefail", "-c", script)
@@ -145,7 +148,8 @@ func TestCLIGuide(t *testing.T) {
 	expectMatch(
 		t,
 		r.stdout,
-		`(?s)got Hello-World\nit fails there too\n.*winner: slug-explore-\d+2\n.*\+echo .* tr A-Z a-z\n.*it passes here\n`+
+		`(?s)got Hello-World\nit fails there too\n.*winner: slug-explore-\d+2\n.*\+echo .* tr A-Z a-z\n.*it `+
+			`passes here\n`+
 			`.*winner: slug\npromoted.*\necho "\$1" \| tr "A-Z " a-z-\n.*it is back\n.*name=try1\n.*└─ try2 `,
 	)
 	if left := append(sandboxNames(t, "slug"), sandboxNames(t, "try")...); left != nil {

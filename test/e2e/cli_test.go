@@ -190,7 +190,9 @@ func TestCLILifecycle(t *testing.T) {
 		t.Errorf("renamed: %v", renamed)
 	}
 	guestShell(t, name, "echo kept >file")
-	for _, step := range [][2]string{{"pause", "paused"}, {"resume", "running"}, {"stop", "stopped"}, {"start", "running"}} {
+	for _, step := range [][2]string{
+		{"pause", "paused"}, {"resume", "running"}, {"stop", "stopped"}, {"start", "running"},
+	} {
 		if info := kosa8JSON[[]jsonObject](t, "sandbox", step[0], name)[0]; info["state"] != step[1] {
 			t.Errorf("after %s: %v", step[0], info)
 		}
@@ -226,9 +228,15 @@ func TestCLIExec(t *testing.T) {
 	}{
 		{nil, []string{"sh", "-c", "echo out; echo err >&2; exit 3"}, result{"out\n", "err\n", 3}},
 		{nil, []string{"echo", "-n", "--json", "--help"}, result{stdout: "--json --help"}},
-		{[]string{"-e", "C=x,y", "-w", "/tmp", "-u", "65534"}, []string{"--", "sh", "-c", "echo $A $B $C $PWD; id -u"}, result{stdout: "a b flag x,y /tmp\n65534\n"}},
+		{
+			[]string{"-e", "C=x,y", "-w", "/tmp", "-u", "65534"},
+			[]string{"--", "sh", "-c", "echo $A $B $C $PWD; id -u"}, result{stdout: "a b flag x,y /tmp\n65534\n"},
+		},
 		{[]string{"-d"}, []string{"sleep", "1000"}, result{}},
-		{[]string{"--timeout", "300ms"}, []string{"sleep", "1000"}, result{stderr: "kosa8: the command timed out after 300ms\n", code: 124}},
+		{
+			[]string{"--timeout", "300ms"}, []string{"sleep", "1000"},
+			result{stderr: "kosa8: the command timed out after 300ms\n", code: 124},
+		},
 	} {
 		if r := kosa8(
 			t,

@@ -44,7 +44,9 @@ func newMCPAgent(t *testing.T, flags ...string) *mcpAgent {
 	}
 	t.Cleanup(func() { input.Close(); _ = a.server.Wait() })
 	agent := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
-		ProgressNotificationHandler: func(_ context.Context, r *mcp.ProgressNotificationClientRequest) { a.progress <- r.Params.Message },
+		ProgressNotificationHandler: func(_ context.Context, r *mcp.ProgressNotificationClientRequest) {
+			a.progress <- r.Params.Message
+		},
 	})
 	var err error
 	if a.session, err = agent.Connect(t.Context(), &mcp.IOTransport{Reader: output, Writer: input}, nil); err != nil {
@@ -176,7 +178,8 @@ func TestMCPAnExploreThatIsCutShortLeavesNoBranch(t *testing.T) {
 				a.progress <- fmt.Sprint("ended: ", result, err)
 			}()
 			// One case also waits to hear from a call that has nothing to say.
-			for want, message := map[bool]string{false: "forked 2", true: "still working"}[how == "cancelled"], ""; !strings.HasPrefix(message, want); {
+			want, message := map[bool]string{false: "forked 2", true: "still working"}[how == "cancelled"], ""
+			for !strings.HasPrefix(message, want) {
 				if message = <-a.progress; strings.HasPrefix(message, "ended") {
 					t.Fatal(message)
 				}

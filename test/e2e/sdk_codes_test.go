@@ -53,19 +53,31 @@ func TestSDKBadInputHasOneCodeThroughEveryFrontEnd(t *testing.T) {
 			arguments object
 			client    func() error
 		}{
-			"create":        {[]string{"sandbox", "create", s}, "create", object{"name": s}, create(s, client.Config{})},
-			"create-cpus":   {[]string{"sandbox", "create", name + "x", "--cpus", s}, "create", object{"cpus": n}, create("", client.Config{CPUs: n})},
-			"create-egress": {[]string{"sandbox", "create", name + "x", "--egress", s}, "create", object{"egress": s}, create("", client.Config{Egress: s})},
-			"create-image":  {[]string{"sandbox", "create", name + "x", "--image", s}, "create", object{"image": s}, create("", client.Config{Image: s})},
+			"create": {[]string{"sandbox", "create", s}, "create", object{"name": s}, create(s, client.Config{})},
+			"create-cpus": {
+				[]string{"sandbox", "create", name + "x", "--cpus", s}, "create", object{"cpus": n},
+				create("", client.Config{CPUs: n}),
+			},
+			"create-egress": {
+				[]string{"sandbox", "create", name + "x", "--egress", s}, "create", object{"egress": s},
+				create("", client.Config{Egress: s}),
+			},
+			"create-image": {
+				[]string{"sandbox", "create", name + "x", "--image", s}, "create", object{"image": s},
+				create("", client.Config{Image: s}),
+			},
 			"create-copy": {[]string{"sandbox", "create", name + "x", "--copy", s}, "create", object{"copy": s},
 				create("", client.Config{Copy: []client.Copy{{Dir: s}}})},
 			"restore": {[]string{"snapshot", "restore", s, name + "x"}, "create", object{"snapshot": s},
 				func() error { return errorOf(c.Restore(ctx, s, "", client.RestoreOptions{})) }},
 			"remove": {[]string{"sandbox", "rm", s}, "delete", object{"name": s},
 				func() error { return c.Sandbox(s).Remove(ctx) }},
-			"exec-timeout": {[]string{"sandbox", "exec", "--timeout", s + "s", name, "true"}, "exec", object{"name": name, "command": "true", "timeout_seconds": n},
+			"exec-timeout": {[]string{"sandbox", "exec", "--timeout", s + "s", name, "true"}, "exec",
+				object{"name": name, "command": "true", "timeout_seconds": n},
 				func() error {
-					return errorOf(box.Exec(ctx, client.Command{Args: []string{"true"}, Timeout: time.Duration(n) * time.Second}))
+					return errorOf(box.Exec(ctx, client.Command{
+						Args: []string{"true"}, Timeout: time.Duration(n) * time.Second,
+					}))
 				}},
 			// The command line has no read, and its cp also takes folders.
 			"read": {nil, "read_file", object{"name": name, "path": s},
@@ -75,7 +87,9 @@ func TestSDKBadInputHasOneCodeThroughEveryFrontEnd(t *testing.T) {
 			"explore": {append([]string{"explore", name}, slices.Repeat([]string{"--variant=true"}, count)...),
 				"explore", object{"name": name, "variants": slices.Repeat([]object{{"command": "true"}}, count)},
 				func() error {
-					return errorOf(box.Explore(ctx, slices.Repeat([]client.Candidate{{Command: "true"}}, count), client.ExploreOptions{}))
+					return errorOf(box.Explore(
+						ctx, slices.Repeat([]client.Candidate{{Command: "true"}}, count), client.ExploreOptions{},
+					))
 				}},
 			"rewind": {[]string{"rewind", name, "--to", s}, "rewind", object{"name": name, "to": s},
 				func() error { return errorOf(box.Rewind(ctx, s)) }},

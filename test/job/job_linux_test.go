@@ -110,7 +110,9 @@ func (u *user) killLab(qemu int) {
 	}
 	u.expect(stderr.String(), says...)
 
-	for _, line := range []string{"sandbox ls", "sandbox create new", "daemon status", "daemon start", "daemon run", "doctor"} {
+	for _, line := range []string{
+		"sandbox ls", "sandbox create new", "daemon status", "daemon start", "daemon run", "doctor",
+	} {
 		said, err := u.command("kosa8", strings.Fields(line)...).CombinedOutput()
 		if err == nil {
 			u.Errorf("kosa8 %s succeeded", line)

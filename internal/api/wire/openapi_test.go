@@ -139,8 +139,9 @@ func describeAPI(t *testing.T) any {
 	}
 	frames := object{}
 	for kind, payload := range map[Kind]any{
-		KindSignal: Signal{}, KindResize: types.TerminalSize{}, KindReply: Reply{}, KindFailure: Failure{}, KindProgress: types.Progress{},
-		KindEvent: types.ExploreEvent{}, KindCallback: Callback{}, KindAbandon: Abandon{}, KindLog: LogHeader{},
+		KindSignal: Signal{}, KindResize: types.TerminalSize{}, KindReply: Reply{}, KindFailure: Failure{},
+		KindProgress: types.Progress{},
+		KindEvent:    types.ExploreEvent{}, KindCallback: Callback{}, KindAbandon: Abandon{}, KindLog: LogHeader{},
 	} {
 		frames[string(rune(kind))] = d.schema(
 			reflect.TypeOf(payload),
@@ -157,10 +158,11 @@ func describeAPI(t *testing.T) any {
 	}{
 		"3.1.0",
 		object{
-			"title":       "kosa8",
-			"version":     fmt.Sprint(API),
-			"license":     object{"name": "Apache-2.0", "identifier": "Apache-2.0"},
-			"description": "The daemon's API. docs/api.md explains streams: x-stream gives a stream's first and last frame, and x-frames the JSON in the others.",
+			"title":   "kosa8",
+			"version": fmt.Sprint(API),
+			"license": object{"name": "Apache-2.0", "identifier": "Apache-2.0"},
+			"description": "The daemon's API. docs/api.md explains streams: x-stream gives a stream's first and " +
+				"last frame, and x-frames the JSON in the others.",
 		},
 		[]object{{}, {"token": []string{}}},
 		paths,
@@ -272,7 +274,8 @@ func (d *describer) addFields(schema object, of reflect.Type, input bool) {
 
 // forClients replaces the comments that hold only for a program that embeds package sandbox.
 var forClients = map[string]string{
-	"image": "A registry reference, a stored image's digest, or builtin. With exec and explore, commands run in a new container from it.",
+	"image": "A registry reference, a stored image's digest, or builtin. With exec and explore, " +
+		"commands run in a new container from it.",
 	"login": "By default the registry is asked anonymously.",
 }
 
@@ -281,7 +284,9 @@ func comments(t *testing.T, dirs ...string) map[string]string {
 	oneLine := func(group *ast.CommentGroup) string { return strings.Join(strings.Fields(group.Text()), " ") }
 	for _, dir := range dirs {
 		paths, _ := filepath.Glob(filepath.Join(dir, "*.go"))
-		for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
+		for _, path := range slices.DeleteFunc(paths, func(path string) bool {
+			return strings.HasSuffix(path, "_test.go")
+		}) {
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
 			if err != nil {
 				t.Fatal(err)

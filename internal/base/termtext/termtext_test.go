@@ -29,7 +29,9 @@ func TestTextIsMadeSafe(t *testing.T) {
 func FuzzSafeText(f *testing.F) {
 	f.Add("\x1b\x1b[0m[31m\u202e\xc2\x1b[m\x9b\x1b]")
 	f.Fuzz(func(t *testing.T, s string) {
-		for _, out := range []string{Line(s), Cell(s, 20), Name(s), strings.NewReplacer("\n", "", "\t", "").Replace(Block(s))} {
+		for _, out := range []string{
+			Line(s), Cell(s, 20), Name(s), strings.NewReplacer("\n", "", "\t", "").Replace(Block(s)),
+		} {
 			if !utf8.ValidString(out) ||
 				strings.ContainsFunc(
 					out,

@@ -82,14 +82,19 @@ func TestVariantsInEverySavedForm(t *testing.T) {
 }
 
 func TestErrorsNameTheLineAndKeepSecrets(t *testing.T) {
-	for _, line := range []string{"=secret", "A: secret", "A B=secret", "A=\"secret\nB=1", "A='a'secret", "A=secret\xe9", "A=secret\x00", "A='\n#secret\xe9'", "A=“secret”"} {
+	for _, line := range []string{
+		"=secret", "A: secret", "A B=secret", "A=\"secret\nB=1", "A='a'secret", "A=secret\xe9", "A=secret\x00",
+		"A='\n#secret\xe9'", "A=“secret”",
+	} {
 		_, err := ParseEnv("f", strings.NewReader("OK='a\r\nb'\r\n"+line), nil)
 		if fault.CodeOf(err) != fault.Invalid || !strings.HasPrefix(err.Error(), "f:3: ") ||
 			strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v", line, err)
 		}
 	}
-	for text, want := range map[string]string{"a\nb \\\nc": "f:2: ", "# none\n": "no commands", strings.Repeat("a", maxSize+1): "1 MiB"} {
+	for text, want := range map[string]string{
+		"a\nb \\\nc": "f:2: ", "# none\n": "no commands", strings.Repeat("a", maxSize+1): "1 MiB",
+	} {
 		if _, err := ParseVariants(
 			"f",
 			strings.NewReader(text),

@@ -22,7 +22,10 @@ func TestChoose(t *testing.T) {
 		{"v2.0.0", nil, "2.0.0"},
 		{"", installed, "1.2.3"},
 		{"", importer(debug.Module{Path: module, Version: "v0.4.0"}), "0.4.0"},
-		{"", importer(debug.Module{Path: module, Version: "v0.0.0", Replace: &debug.Module{Path: "../kosa8"}}), "devel"},
+		{
+			"", importer(debug.Module{Path: module, Version: "v0.0.0", Replace: &debug.Module{Path: "../kosa8"}}),
+			"devel",
+		},
 		{"", &debug.BuildInfo{Main: debug.Module{Path: module, Version: "(devel)"}}, "devel"},
 		{"", nil, "devel"},
 	} {

@@ -103,7 +103,10 @@ func TestOnlyInt3MayBeRerun(t *testing.T) {
 }
 
 func TestBadOptionsAreRefused(t *testing.T) {
-	for _, o := range []Options{{Arch: "mips"}, {CPUs: -1}, {Memory: 1 << 20}, {Shares: []string{"/no/such"}}, {Shares: []string{"/"}}, {Shares: []string{os.DevNull}}} {
+	for _, o := range []Options{
+		{Arch: "mips"}, {CPUs: -1}, {Memory: 1 << 20}, {Shares: []string{"/no/such"}}, {Shares: []string{"/"}},
+		{Shares: []string{os.DevNull}},
+	} {
 		if err := o.check(); fault.CodeOf(err) != fault.Invalid {
 			t.Errorf("%+v: %v", o, err)
 		}

@@ -72,7 +72,9 @@ func TestEnvironment(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Setenv("MINE", "own")
-	env, err := (&environment{assignments: []string{"A=x,y=z", "MINE", "KOSA8_NEVER_SET"}, files: []string{file}}).resolve()
+	env, err := (&environment{
+		assignments: []string{"A=x,y=z", "MINE", "KOSA8_NEVER_SET"}, files: []string{file},
+	}).resolve()
 	if want := []string{"A=from file", "A=x,y=z", "MINE=own"}; err != nil || !slices.Equal(env, want) {
 		t.Errorf("got %q, %v", env, err)
 	}

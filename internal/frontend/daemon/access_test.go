@@ -43,7 +43,9 @@ func TestTCPOptionsAreCheckedBeforeAnythingListens(t *testing.T) {
 func TestTCPNeedsTheTokenOnEveryRoute(t *testing.T) {
 	d := start(t, Options{Listen: "127.0.0.1:0", Token: testToken})
 	d.askTCP("GET /v1/status", "Authorization: bearer "+testToken).expect(t, "", `"running":true`)
-	for _, wrong := range []string{"", "Bearer", "Bearer " + testToken[1:], "Bearer " + testToken + "x", "Basic " + testToken, testToken} {
+	for _, wrong := range []string{
+		"", "Bearer", "Bearer " + testToken[1:], "Bearer " + testToken + "x", "Basic " + testToken, testToken,
+	} {
 		a := d.askTCP("GET /v1/status", "Authorization: "+wrong)
 		if a.expect(
 			t,
@@ -62,7 +64,10 @@ func TestTCPNeedsTheTokenOnEveryRoute(t *testing.T) {
 
 func TestBrowsersAreRefused(t *testing.T) {
 	d := start(t, Options{Listen: "127.0.0.1:0", Token: testToken})
-	for _, header := range []string{"Origin: http://localhost", "Origin: null", "Origin:", "Sec-Fetch-Site: same-origin", "Host: rebound.example:80"} {
+	for _, header := range []string{
+		"Origin: http://localhost", "Origin: null", "Origin:", "Sec-Fetch-Site: same-origin",
+		"Host: rebound.example:80",
+	} {
 		d.askTCP("GET /v1/sandboxes", header, "Authorization: Bearer "+testToken).expect(t, fault.Forbidden, "")
 	}
 	d.ask("GET /v1/sandboxes", "", "Origin: https://site.example").expect(t, fault.Forbidden, "browsers")
@@ -79,8 +84,9 @@ func TestSilentClientsAreDropped(t *testing.T) {
 	d := startServer(t, func(s *server) { s.timeout = 200 * time.Millisecond })
 	for sent, want := range map[string]string{
 		"GET /v1/status HTTP/1.1\r\n": "",
-		"POST /v1/prune HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{":             "cannot read the request",
-		"POST /v1/images/import HTTP/1.1\r\nHost: localhost\r\nUpgrade: kosa8-stream\r\n\r\nQ": "must begin with its request",
+		"POST /v1/prune HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{": "cannot read the request",
+		"POST /v1/images/import HTTP/1.1\r\nHost: localhost\r\n" +
+			"Upgrade: kosa8-stream\r\n\r\nQ": "must begin with its request",
 	} {
 		t.Run("", func(t *testing.T) {
 			t.Parallel()

@@ -119,7 +119,8 @@ func TestLogIsJSONAndHoldsNoSecret(t *testing.T) {
 	const secret = "hunter2hunter2"
 	d.askTCP("GET /v1/status?token="+testToken, "Authorization: Bearer "+secret).expect(t, fault.Unauthorized, "")
 	d.askTCP("GET /v1/"+testToken, "Authorization: Bearer "+testToken).expect(t, fault.Incompatible, "")
-	d.ask("POST /v1/sandboxes", `{"name":"web","env":["KEY=`+secret+`"],"registry":{"login":{"password":"`+secret+`"}}}`).
+	d.ask("POST /v1/sandboxes",
+		`{"name":"web","env":["KEY=`+secret+`"],"registry":{"login":{"password":"`+secret+`"}}}`).
 		expect(t, fault.Unavailable, "")
 	d.ask("POST /v1/sandboxes/web/exec", `{"args":["login","`+secret+`"]}`).expect(t, fault.NotFound, "")
 	d.ask("POST /v1/images/pull", `{"`+secret+`":1}`).expect(t, fault.Invalid, "")

@@ -45,9 +45,11 @@ func FuzzRequests(f *testing.F) {
 			r == wire.StopDaemon.Route
 	})
 	seeds := map[*wire.Route]string{
-		wire.Create.Route:      `{"name":"web","cpus":1,"env":["A=b"],"egress_allow":["*.example:443"],"ports":[{"guest":80}],"ttl_ms":1,"copy":[{}]}`,
-		wire.Exec.Route:        `{"args":["sh"],"terminal":{"rows":1,"cols":2},"timeout_ms":1e3,"stdin":true}`,
-		wire.Explore.Route:     `{"candidates":[{"command":"true","files":[{"path":"a","data":"YQ=="}]},{"callback":true}],"logs":true}`,
+		wire.Create.Route: `{"name":"web","cpus":1,"env":["A=b"],"egress_allow":["*.example:443"],` +
+			`"ports":[{"guest":80}],"ttl_ms":1,"copy":[{}]}`,
+		wire.Exec.Route: `{"args":["sh"],"terminal":{"rows":1,"cols":2},"timeout_ms":1e3,"stdin":true}`,
+		wire.Explore.Route: `{"candidates":[{"command":"true","files":[{"path":"a",` +
+			`"data":"YQ=="}]},{"callback":true}],"logs":true}`,
 		wire.RemoveImage.Route: `{"ref":"sha256:0123456789abcdef"}`,
 		wire.Restore.Route:     `{"name":"copy","host_ports":[80]}`,
 	}
@@ -87,7 +89,8 @@ func FuzzRequests(f *testing.F) {
 		last, failed := w.Body.Bytes(), w.Code != http.StatusOK
 		if _, rest, upgraded := bytes.Cut(w.out.Bytes(), []byte("\r\n\r\n")); upgraded {
 			var kind wire.Kind
-			for conn := wire.NewConn(bytes.NewReader(rest), nil, wire.MaxResult); kind != wire.KindResult && kind != wire.KindFailure; {
+			conn := wire.NewConn(bytes.NewReader(rest), nil, wire.MaxResult)
+			for kind != wire.KindResult && kind != wire.KindFailure {
 				var err error
 				kind, last, err = conn.Receive()
 				must(t, err)

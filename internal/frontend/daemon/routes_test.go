@@ -59,7 +59,9 @@ func TestUnknownRouteSaysWhatToDo(t *testing.T) {
 			t.Errorf("%s got %d, %v", line, a.status, a.header)
 		}
 	}
-	for _, line := range []string{"POST /v1/sandboxes/../stop", "POST /v1/sandboxes//stop", "GET /v1/sandboxes/", "OPTIONS *"} {
+	for _, line := range []string{
+		"POST /v1/sandboxes/../stop", "POST /v1/sandboxes//stop", "GET /v1/sandboxes/", "OPTIONS *",
+	} {
 		d.ask(line, "").expect(t, fault.Invalid, "empty or dotted")
 	}
 }
@@ -91,7 +93,9 @@ func TestCreateReportsWhyNoGuestCanRun(t *testing.T) {
 	if cause := vmm.Check(); cause == nil {
 		d.ask("GET /v1/check", "").expect(t, "", "{}")
 		d.ask("POST /v1/sandboxes", "").expect(t, fault.Unavailable, "no-bundle")
-	} else if check, create := d.ask("GET /v1/check", ""), d.ask("POST /v1/sandboxes", ""); check.Cause != wire.Fail(cause).Error || create.Cause != check.Cause {
+	} else if check, create := d.ask("GET /v1/check", ""), d.ask(
+		"POST /v1/sandboxes", "",
+	); check.Cause != wire.Fail(cause).Error || create.Cause != check.Cause {
 		t.Errorf("check gave %s and create %s; want %v", check.body, create.body, cause)
 	}
 }
@@ -99,7 +103,10 @@ func TestCreateReportsWhyNoGuestCanRun(t *testing.T) {
 func TestNoRequestOpensAHostPath(t *testing.T) {
 	d := start(t, Options{})
 	ref := string(get(json.Marshal(testimage.Build(t, "", image.Config{}, []testimage.File{})))(t))
-	for path, key := range map[string]string{"/v1/sandboxes": "image", "/v1/images/pull": "ref", "/v1/snapshots/s/pull": "ref", "/v1/snapshots/s/push": "ref"} {
+	for path, key := range map[string]string{
+		"/v1/sandboxes": "image", "/v1/images/pull": "ref", "/v1/snapshots/s/pull": "ref",
+		"/v1/snapshots/s/push": "ref",
+	} {
 		d.ask("POST "+path, fmt.Sprintf(`{%q:%s}`, key, ref)).expect(t, fault.Invalid, "does not open")
 	}
 	s := d.stream(wire.ImportImage.Path, `{"ref":`+ref+`}`)

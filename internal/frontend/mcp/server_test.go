@@ -29,7 +29,9 @@ func newClient(t *testing.T) *client.Client {
 	home := t.TempDir()
 	ready, ended := make(chan struct{}), make(chan error, 1)
 	go func() {
-		ended <- daemon.Run(t.Context(), daemon.Options{Home: home, Bundle: filepath.Join(home, "none"), Ready: func() { close(ready) }})
+		ended <- daemon.Run(t.Context(), daemon.Options{
+			Home: home, Bundle: filepath.Join(home, "none"), Ready: func() { close(ready) },
+		})
 	}()
 	select {
 	case <-ready:
@@ -180,7 +182,8 @@ func TestOnlyWhatWasGivenIsAllowed(t *testing.T) {
 		check(t, os.MkdirAll(dir, 0o700))
 	}
 	for link, to := range map[string]string{
-		top + "/alias": given, given + "/in": "inner", given + "/out": other, given + "/inner:tag": other, given + "/dangling": other + "/missing",
+		top + "/alias": given, given + "/in": "inner", given + "/out": other, given + "/inner:tag": other,
+		given + "/dangling": other + "/missing",
 	} {
 		check(t, os.Symlink(to, link))
 	}
@@ -223,7 +226,8 @@ func TestAnImageInAGivenFolderKeepsItsTag(t *testing.T) {
 
 func TestBadOptionsAreRefusedAtOnce(t *testing.T) {
 	for _, options := range []Options{
-		{Dirs: []string{""}}, {Dirs: []string{"server.go"}}, {Dirs: []string{"missing"}}, {HostPorts: []int{0}}, {PublishPorts: []int{-1}},
+		{Dirs: []string{""}}, {Dirs: []string{"server.go"}}, {Dirs: []string{"missing"}}, {HostPorts: []int{0}},
+		{PublishPorts: []int{-1}},
 	} {
 		if err := Serve(
 			t.Context(),

@@ -88,7 +88,8 @@ func FuzzParseImage(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file []byte) {
 		image, err := ParseImage(file)
 		if err == nil &&
-			(image.Size < uint64(len(image.Data)) || image.Size > max(maxImageSize, uint64(len(file))) || image.Offset >= 2<<20) {
+			(image.Size < uint64(len(image.Data)) || image.Size > max(maxImageSize, uint64(len(file))) ||
+				image.Offset >= 2<<20) {
 			t.Fatalf("%d bytes, offset %#x, size %#x", len(image.Data), image.Offset, image.Size)
 		}
 	})
@@ -122,8 +123,10 @@ func TestDeviceTreeCompilerReadsTheTreeWithoutWarnings(t *testing.T) {
 		t.Fatalf("dtc, which scripts/deps installs: %v\n%s", err, &warnings)
 	}
 	for _, want := range []string{
-		"cpu@f {", "cpu@100 {", `bootargs = "quiet a=b"`, "linux,initrd-end = <0x00 0x84000123>", "reg = <0x00 0x80010000 0x01 0x40000000>",
-		"0xa000000 0x00 0x220000>", "virtio@c010200 {", "interrupts = <0x00 0x03 0x01>", `stdout-path = "/serial@c000000"`,
+		"cpu@f {", "cpu@100 {", `bootargs = "quiet a=b"`, "linux,initrd-end = <0x00 0x84000123>",
+		"reg = <0x00 0x80010000 0x01 0x40000000>",
+		"0xa000000 0x00 0x220000>", "virtio@c010200 {", "interrupts = <0x00 0x03 0x01>",
+		`stdout-path = "/serial@c000000"`,
 	} {
 		if !bytes.Contains(source, []byte(want)) {
 			t.Errorf("the tree lacks %s:\n%s", want, source)

@@ -123,7 +123,8 @@ func runModel(t *rapid.T, dir string, page int64) {
 		},
 		"scattered guest writes": func(t *rapid.T) {
 			c, data := running(t), []byte{value.Draw(t, "value")}
-			for at, stride := extent(t).Offset, page*rapid.Int64Range(2, 40).Draw(t, "stride"); at < size; at += stride {
+			at, stride := extent(t).Offset, page*rapid.Int64Range(2, 40).Draw(t, "stride")
+			for ; at < size; at += stride {
 				c.guest.write(at, data)
 				c.want[at] = data[0]
 			}

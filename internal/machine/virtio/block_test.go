@@ -132,9 +132,12 @@ func TestBlockRefusesWhatIsOutOfRangeOrReadOnlyAndLeaksNothing(t *testing.T) {
 		"read past the end":  {false, [][]byte{blockHeader(blockRead, testSectors)}, blockFailed},
 		"read that wraps":    {false, [][]byte{blockHeader(blockRead, 1<<55)}, blockFailed},
 		"write past the end": {false, [][]byte{blockHeader(blockWrite, testSectors-1), sector, sector}, blockFailed},
-		"zero past the end":  {false, [][]byte{blockHeader(blockWriteZeroes, 0), le.AppendUint64(le.AppendUint64(nil, 1), testSectors)}, blockFailed},
-		"read-only write":    {true, [][]byte{blockHeader(blockWrite, 0), sector}, blockFailed},
-		"unknown kind":       {false, [][]byte{blockHeader(99, 0)}, blockUnsupported},
+		"zero past the end": {
+			false, [][]byte{blockHeader(blockWriteZeroes, 0), le.AppendUint64(le.AppendUint64(nil, 1), testSectors)},
+			blockFailed,
+		},
+		"read-only write": {true, [][]byte{blockHeader(blockWrite, 0), sector}, blockFailed},
+		"unknown kind":    {false, [][]byte{blockHeader(99, 0)}, blockUnsupported},
 	} {
 		used := borrow(4 * sectorSize)
 		copy(used.data, bytes.Repeat([]byte("another guest's"), sectorSize))
@@ -152,11 +155,14 @@ func TestBlockRefusesWhatIsOutOfRangeOrReadOnlyAndLeaksNothing(t *testing.T) {
 
 func TestBrokenChainsStopTheDeviceByName(t *testing.T) {
 	for want, damage := range map[string]func(slots []byte){
-		"does not end":       func(slots []byte) { slots[descriptorSize+descFlags] |= flagNext },
-		"indirect":           func(slots []byte) { slots[descFlags] |= flagIndirect },
-		"not in RAM":         func(slots []byte) { le.PutUint64(slots, 1<<63) },
-		"bytes to read":      func(slots []byte) { le.PutUint32(slots[descLength:], 1<<31) },
-		"follows a writable": func(slots []byte) { slots[descFlags] |= flagWrite; slots[descriptorSize+descFlags] &^= flagWrite },
+		"does not end":  func(slots []byte) { slots[descriptorSize+descFlags] |= flagNext },
+		"indirect":      func(slots []byte) { slots[descFlags] |= flagIndirect },
+		"not in RAM":    func(slots []byte) { le.PutUint64(slots, 1<<63) },
+		"bytes to read": func(slots []byte) { le.PutUint32(slots[descLength:], 1<<31) },
+		"follows a writable": func(slots []byte) {
+			slots[descFlags] |= flagWrite
+			slots[descriptorSize+descFlags] &^= flagWrite
+		},
 	} {
 		d, _ := startBlock(t, false, 2)
 		d.add(0, [][]byte{blockHeader(blockFlush, 0)}, 1)

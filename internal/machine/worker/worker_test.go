@@ -347,7 +347,10 @@ func TestWorkersDieWithAKilledCaller(t *testing.T) {
 }
 
 func FuzzMessage(f *testing.F) {
-	for _, m := range []message{{op: opRead, words: []uint64{1, 4}}, {op: opWrite, words: []uint64{1}, data: make([]byte, 8)}, errorMessage(opStopped, errClosed)} {
+	for _, m := range []message{
+		{op: opRead, words: []uint64{1, 4}}, {op: opWrite, words: []uint64{1}, data: make([]byte, 8)},
+		errorMessage(opStopped, errClosed),
+	} {
 		f.Add(append(m.appendHead(nil), m.data...))
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {

@@ -31,7 +31,8 @@ func FuzzIsAddressAgreesWithCompile(f *testing.F) {
 func TestIsLoopback(t *testing.T) {
 	for host, want := range map[string]bool{
 		"localhost": true, "LOCALHOST:80": true, "127.0.0.1:1": true, "127.9.9.9": true, "[::1]:1": true, "[::1]": true,
-		"": false, ":80": false, "0.0.0.0:80": false, "[::]:80": false, "localhost.example": false, "127.0.0.1.example:80": false,
+		"": false, ":80": false, "0.0.0.0:80": false, "[::]:80": false, "localhost.example": false,
+		"127.0.0.1.example:80": false,
 	} {
 		if IsLoopback(host) != want {
 			t.Errorf("IsLoopback(%q) = %v", host, !want)

@@ -26,7 +26,10 @@ func TestFetch(t *testing.T) {
 		}
 	}
 	var index string
-	for name, depends := range map[string]string{"linux-image-generic": "linux-image-6 (= 1), firmware", "linux-image-6": "kmod | other, linux-modules-6", "linux-modules-6": "kmod"} {
+	for name, depends := range map[string]string{
+		"linux-image-generic": "linux-image-6 (= 1), firmware", "linux-image-6": "kmod | other, linux-modules-6",
+		"linux-modules-6": "kmod",
+	} {
 		control := fmt.Sprintf("Package: %s\nVersion: 1\nArchitecture: all\nDepends: %s\n", name, depends)
 		deb := debtest.Build(t, control, map[string]string{name: "from " + name})
 		put("mirror/"+name+".deb", string(deb))

@@ -48,7 +48,10 @@ func TestRefusals(t *testing.T) {
 		"empty target": {"a", Attr{Kind: Symlink}, fault.Invalid},
 		"device":       {"a", Attr{Kind: CharDevice, Major: 4096}, fault.Invalid},
 		"size":         {"a", Attr{Kind: Regular, Size: 1<<63 - 1}, fault.Exhausted},
-		"xattrs":       {"a", Attr{Kind: FIFO, Xattrs: map[string]string{"user.a": big, "user.b": big, "user.c": big}}, fault.Exhausted},
+		"xattrs": {
+			"a", Attr{Kind: FIFO, Xattrs: map[string]string{"user.a": big, "user.b": big, "user.c": big}},
+			fault.Exhausted,
+		},
 	} {
 		if _, err := must(NewTree(&memorySpool{})).Add(Root, c.name, c.attr, nil); fault.CodeOf(err) != c.want {
 			t.Errorf("%s: got %v, want %s", what, err, c.want)

@@ -87,26 +87,47 @@ func TestBadImagesAreRefused(t *testing.T) {
 		code fault.Code
 		text string
 	}{
-		"huge file":      {buildRaw(t, huge.Bytes(), gzipLayer, nil), fault.Exhausted, "size limit of 64 GiB"},
-		"huge layer":     {spoiled(func(w *rawLayout) { w.Layers[0].Size = 65 << 30 }), fault.Exhausted, "size limit"},
-		"many layers":    {spoiled(func(w *rawLayout) { w.Layers = slices.Repeat(w.Layers, 251) }), fault.Exhausted, "251 layers"},
-		"deep":           {build(t, layer{file(strings.Repeat("d/", 256)+"f", "")}), fault.Exhausted, "depth limit"},
-		"long path":      {build(t, layer{file(strings.Repeat("d", 5000), "")}), fault.Exhausted, "4096 bytes"},
-		"huge env":       {spoiled(func(w *rawLayout) { w.Config.Config.Env = []string{strings.Repeat("e", 300<<10)} }), fault.Exhausted, "environment"},
-		"zstd window":    {buildRaw(t, []byte("\x28\xb5\x2f\xfd\x00\x88\x01\x00\x00"), plainLayer, nil), fault.Exhausted, "zstd window"},
-		"symlink loop":   {build(t, layer{symlink("a", "b"), symlink("b", "a"), file("a/x", "")}), fault.Invalid, "loop"},
+		"huge file":  {buildRaw(t, huge.Bytes(), gzipLayer, nil), fault.Exhausted, "size limit of 64 GiB"},
+		"huge layer": {spoiled(func(w *rawLayout) { w.Layers[0].Size = 65 << 30 }), fault.Exhausted, "size limit"},
+		"many layers": {
+			spoiled(func(w *rawLayout) { w.Layers = slices.Repeat(w.Layers, 251) }), fault.Exhausted, "251 layers",
+		},
+		"deep":      {build(t, layer{file(strings.Repeat("d/", 256)+"f", "")}), fault.Exhausted, "depth limit"},
+		"long path": {build(t, layer{file(strings.Repeat("d", 5000), "")}), fault.Exhausted, "4096 bytes"},
+		"huge env": {
+			spoiled(func(w *rawLayout) { w.Config.Config.Env = []string{strings.Repeat("e", 300<<10)} }),
+			fault.Exhausted, "environment",
+		},
+		"zstd window": {
+			buildRaw(t, []byte("\x28\xb5\x2f\xfd\x00\x88\x01\x00\x00"), plainLayer, nil), fault.Exhausted,
+			"zstd window",
+		},
+		"symlink loop": {
+			build(t, layer{symlink("a", "b"), symlink("b", "a"), file("a/x", "")}), fault.Invalid, "loop",
+		},
 		"link to host":   {build(t, layer{hardLink("a", "../../../etc/passwd")}), fault.Invalid, "not in the image"},
 		"link to folder": {build(t, layer{dir("d"), hardLink("d/a", "d")}), fault.Invalid, "folder"},
 		"file as parent": {build(t, layer{file("a", ""), file("a/\x1b[2J", "")}), fault.Invalid, `"a/\x1b[2J"`},
 		"file as root":   {build(t, layer{file(".", "")}), fault.Invalid, "cannot name a file"},
 		"owner":          {build(t, layer{{Header: tar.Header{Name: "a", Uid: 1 << 32}}}), fault.Invalid, "32 bits"},
 		"cut short":      {buildRaw(t, good[:1000], gzipLayer, nil), fault.Corrupt, "cut short"},
-		"not a tar":      {buildRaw(t, bytes.Repeat([]byte("junk"), 500), zstdLayer, nil), fault.Corrupt, "layer 1 of 1"},
-		"flipped bit":    {flipped, fault.Corrupt, "its digest is"},
-		"false diff id":  {spoiled(func(w *rawLayout) { w.Config.RootFS.DiffIDs[0] = w.Layers[0].Digest }), fault.Corrupt, "its digest is"},
-		"no diff ids":    {spoiled(func(w *rawLayout) { w.Config.RootFS.DiffIDs = nil }), fault.Corrupt, "configuration has 0"},
-		"other CPU":      {spoiled(func(w *rawLayout) { w.Config.Architecture = "s390x" }), fault.Incompatible, "linux/s390x"},
-		"other OS":       {spoiled(func(w *rawLayout) { w.Config.OS = "windows" }), fault.Incompatible, "linux/" + runtime.GOARCH},
+		"not a tar": {
+			buildRaw(t, bytes.Repeat([]byte("junk"), 500), zstdLayer, nil), fault.Corrupt, "layer 1 of 1",
+		},
+		"flipped bit": {flipped, fault.Corrupt, "its digest is"},
+		"false diff id": {
+			spoiled(func(w *rawLayout) { w.Config.RootFS.DiffIDs[0] = w.Layers[0].Digest }), fault.Corrupt,
+			"its digest is",
+		},
+		"no diff ids": {
+			spoiled(func(w *rawLayout) { w.Config.RootFS.DiffIDs = nil }), fault.Corrupt, "configuration has 0",
+		},
+		"other CPU": {
+			spoiled(func(w *rawLayout) { w.Config.Architecture = "s390x" }), fault.Incompatible, "linux/s390x",
+		},
+		"other OS": {
+			spoiled(func(w *rawLayout) { w.Config.OS = "windows" }), fault.Incompatible, "linux/" + runtime.GOARCH,
+		},
 		"no such folder": {"oci:" + filepath.Join(t.TempDir(), "none"), fault.NotFound, "none"},
 		"bad reference":  {"Not An Image", fault.Invalid, "not an image reference"},
 		"unknown digest": {"sha256:" + strings.Repeat("0", 64), fault.NotFound, "not in the store"},

@@ -115,13 +115,20 @@ func TestBrokenDownloads(t *testing.T) {
 		code  fault.Code
 		text  string
 	}{
-		"busy": {func(w http.ResponseWriter, _ []byte) { w.WriteHeader(http.StatusServiceUnavailable) }, fault.Unavailable, "503"},
+		"busy": {
+			func(w http.ResponseWriter, _ []byte) { w.WriteHeader(http.StatusServiceUnavailable) }, fault.Unavailable,
+			"503",
+		},
 		"cut": {func(w http.ResponseWriter, body []byte) {
 			w.Header().Set("Content-Length", fmt.Sprint(len(body)))
 			must(w.Write(body[:20]))
 		}, fault.Unavailable, "broke off"},
-		"changed":  {func(w http.ResponseWriter, body []byte) { must(w.Write(append(body[1:], 0))) }, fault.Corrupt, "digest"},
-		"too long": {func(w http.ResponseWriter, body []byte) { must(w.Write(bytes.Repeat(body, 9))) }, fault.Corrupt, "digest"},
+		"changed": {
+			func(w http.ResponseWriter, body []byte) { must(w.Write(append(body[1:], 0))) }, fault.Corrupt, "digest",
+		},
+		"too long": {
+			func(w http.ResponseWriter, body []byte) { must(w.Write(bytes.Repeat(body, 9))) }, fault.Corrupt, "digest",
+		},
 	} {
 		t.Run(what, func(t *testing.T) {
 			m, s := newMock(t), newStore(t)

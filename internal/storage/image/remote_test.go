@@ -19,8 +19,10 @@ func (fakeTransport) RoundTrip(*http.Request) (*http.Response, error) { return n
 
 func TestPlainHTTPOnlyOnLoopback(t *testing.T) {
 	for address, want := range map[string]error{
-		"http://127.0.0.9:5000": errReached, "http://[::1]:5000": errReached, "http://localhost": errReached, "https://registry.test": errReached,
-		"http://192.168.1.1": errPlainHTTP, "http://registry.test": errPlainHTTP, "http://127.0.0.1.test": errPlainHTTP,
+		"http://127.0.0.9:5000": errReached, "http://[::1]:5000": errReached, "http://localhost": errReached,
+		"https://registry.test": errReached,
+		"http://192.168.1.1":    errPlainHTTP, "http://registry.test": errPlainHTTP,
+		"http://127.0.0.1.test": errPlainHTTP,
 	} {
 		client := http.Client{Transport: guardedTransport{fakeTransport{}, time.Minute}}
 		response, err := client.Get(address)
@@ -56,8 +58,10 @@ func TestStalledDownloadEnds(t *testing.T) {
 
 func TestCanonicalNames(t *testing.T) {
 	for ref, want := range map[string]string{
-		"node": "node:latest", "library/node:22": "node:22", name.DefaultRegistry + "/library/node:22": "node:22", "team/app": "team/app:latest",
-		"localhost:5000/app": "localhost:5000/app:latest", name.DefaultRegistry + "/a.test/b:1": name.DefaultRegistry + "/a.test/b:1",
+		"node": "node:latest", "library/node:22": "node:22", name.DefaultRegistry + "/library/node:22": "node:22",
+		"team/app":                           "team/app:latest",
+		"localhost:5000/app":                 "localhost:5000/app:latest",
+		name.DefaultRegistry + "/a.test/b:1": name.DefaultRegistry + "/a.test/b:1",
 	} {
 		if got := canonical(ref); got != want {
 			t.Errorf("canonical(%q) = %q, want %q", ref, got, want)

@@ -32,7 +32,8 @@ func TestEveryKindOfRefGivesTheSameImage(t *testing.T) {
 	run(t, "gzip", "-k", files+"/docker.tar")
 	want := testimage.Convert(t, ref).Digest
 	for _, other := range []string{
-		ref + ":latest", "oci-archive:" + files + "/oci.tar", "oci-archive:" + files + "/oci.tar:v1", "docker-archive:" + files + "/docker.tar",
+		ref + ":latest", "oci-archive:" + files + "/oci.tar", "oci-archive:" + files + "/oci.tar:v1",
+		"docker-archive:" + files + "/docker.tar",
 		"docker-archive:" + files + "/docker.tar.gz:localhost/app:v1", testimage.Registry(t, ref),
 	} {
 		if got := testimage.Convert(t, other).Digest; got != want {
@@ -135,7 +136,9 @@ func TestDamagedStore(t *testing.T) {
 	must(image.Open(s.dir, ""))
 	s.wantEmpty(t)
 
-	for index, code := range map[string]fault.Code{`{"version":2,"images":[]}`: fault.Incompatible, `{"vers`: fault.Corrupt, `{"refs":null}`: fault.Corrupt} {
+	for index, code := range map[string]fault.Code{
+		`{"version":2,"images":[]}`: fault.Incompatible, `{"vers`: fault.Corrupt, `{"refs":null}`: fault.Corrupt,
+	} {
 		check(os.WriteFile(filepath.Join(s.dir, "index.json"), []byte(index), 0o600))
 		_, err = image.Open(s.dir, "")
 		wantError(t, err, code, s.dir)

@@ -57,7 +57,8 @@ func TestFallbackTTLOutlastsTheLongestExploration(t *testing.T) {
 
 func TestParseScore(t *testing.T) {
 	for output, want := range map[string]string{
-		"3": "3", "log\r\n -0.5 \r\n\n": "-0.5", "10%\r1e2": "100", "": "error", "1\nwords": "error", "NaN": "error", "inf": "error",
+		"3": "3", "log\r\n -0.5 \r\n\n": "-0.5", "10%\r1e2": "100", "": "error", "1\nwords": "error", "NaN": "error",
+		"inf": "error",
 	} {
 		score, err := parseScore(output)
 		got := fmt.Sprint(score)

@@ -19,7 +19,9 @@ func TestAvailable(t *testing.T) {
 		want  int64
 	}{
 		"no cgroups": {nil, 1024000},
-		"no limit":   {map[string]string{"proc/self/cgroup": "0::/a\n", "sys/fs/cgroup/a/memory.max": "max\n"}, 1024000},
+		"no limit": {
+			map[string]string{"proc/self/cgroup": "0::/a\n", "sys/fs/cgroup/a/memory.max": "max\n"}, 1024000,
+		},
 		"an ancestor's limit, less what is in use, plus idle cache": {map[string]string{
 			"proc/self/cgroup":               "0::/a/b\n",
 			"sys/fs/cgroup/a/b/memory.max":   "900000\n",

@@ -31,7 +31,9 @@ func TestTable(t *testing.T) {
 	content := make([]byte, file.Size)
 	get(file.ReadAt(content, 0))(t)
 	gap := make([]byte, 512)
-	for slot, want := range [][]byte{slices.Concat(gap, content, gap), slices.Concat(gap, content, gap), make([]byte, file.Size)} {
+	for slot, want := range [][]byte{
+		slices.Concat(gap, content, gap), slices.Concat(gap, content, gap), make([]byte, file.Size),
+	} {
 		got := bytes.Repeat([]byte{0xff}, len(want))
 		if n := get(
 			Table{file, file}.ReadAt(got, guest.ImageOffset(slot)-512),

@@ -106,11 +106,12 @@ func TestBadSources(t *testing.T) {
 	index := func(text string) string { return "oci:" + memoryFiles{"index.json": text}.folder(t) }
 	escaping := memoryFiles{"manifest.json": fmt.Sprintf(`[{"Config":"../../../../..%s"}]`, outside)}
 	for ref, want := range map[string]string{
-		withLayer(func(name string) error { return os.Symlink(outside, name) }):                   "escapes",
-		withLayer(func(name string) error { return syscall.Mkfifo(name, 0o600) }):                 "not a regular file",
-		withLayer(func(name string) error { return os.WriteFile(name, nil, 0o600) }):              "0 bytes instead of 3",
-		index(`{"schemaVersion":2,"manifests":[{"digest":"sha256:../../../outside"}]}`):           "not a SHA-256 digest",
-		index(`{"schemaVersion":2,"config":{"digest":"x","mediaType":"application/x.snapshot"}}`): "not a container image",
+		withLayer(func(name string) error { return os.Symlink(outside, name) }):         "escapes",
+		withLayer(func(name string) error { return syscall.Mkfifo(name, 0o600) }):       "not a regular file",
+		withLayer(func(name string) error { return os.WriteFile(name, nil, 0o600) }):    "0 bytes instead of 3",
+		index(`{"schemaVersion":2,"manifests":[{"digest":"sha256:../../../outside"}]}`): "not a SHA-256 digest",
+		index(`{"schemaVersion":2,"config":{"digest":"x",` +
+			`"mediaType":"application/x.snapshot"}}`): "not a container image",
 		index(`{"schemaVersion":1}`):                   "schema version 1",
 		index(strings.Repeat(" ", MaxDocument+1)):      "limit of 4 MiB",
 		"docker-archive:" + escaping.archive(t):        "does not exist",
