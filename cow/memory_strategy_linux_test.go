@@ -82,6 +82,7 @@ func refusePidfdGetfd(t *testing.T) {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		t.Fatal(err)
 	}
+	// unsafe: x/sys has no wrapper for seccomp. The kernel only reads program, during the call.
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	if _, _, errno := unix.Syscall(
 		unix.SYS_SECCOMP,

@@ -154,7 +154,7 @@ var fakeArguments = map[string]int{
 	"sys_icache_invalidate":                2,
 }
 
-// at is how C sees a pointer argument.
+// at is how C sees a pointer argument. It arrives as a uintptr, so following it needs unsafe.
 func at[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }
 
 func bytesAt(address, length uintptr) []byte { return unsafe.Slice(at[byte](address), length) }

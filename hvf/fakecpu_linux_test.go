@@ -120,6 +120,7 @@ func (m *fakeMac) cpuCall(name string, args []uintptr) {
 		demand(len(v.cpus) == 0 || v.cpus[len(v.cpus)-1].hasAffinity, "the last vCPU has no MPIDR yet")
 		c := m.newCPU()
 		v.cpus = append(v.cpus, c)
+		// unsafe: as in C, results and arrays are passed by raw address.
 		*at[uint64](args[0]), *at[unsafe.Pointer](args[1]) = uint64(firstFakeCPU+c.index), unsafe.Pointer(&c.exit)
 		return
 	case "hv_vcpus_exit":

@@ -61,7 +61,7 @@ func TestForkOfAForkHasEveryRegisterAndTheGIC(t *testing.T) {
 	}
 }
 
-func TestGuestTimeStandsStillOnlyWhenAskedTo(t *testing.T) {
+func TestGuestTimeStopsOnlyWhenAskedTo(t *testing.T) {
 	const hour, readings = 24e6 * 3600, 100
 	g := boot(t, 2)
 	wantCounter := func(g *guest, want uint64) {

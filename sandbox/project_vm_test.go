@@ -25,7 +25,7 @@ import (
 )
 
 // Real tools start slowly under emulation.
-const projectPatience = 10 * time.Minute
+const projectTimeout = 10 * time.Minute
 
 func projectDir(t *testing.T, files map[string]string) string {
 	t.Helper()
@@ -96,7 +96,7 @@ func TestVMProjectInstallsWithNpmAndTestsInAFork(t *testing.T) {
 		if exit := get(
 			s.Exec(
 				t.Context(),
-				Command{Args: []string{"npm", verb}, Stdout: &output, Stderr: &output, Timeout: projectPatience},
+				Command{Args: []string{"npm", verb}, Stdout: &output, Stderr: &output, Timeout: projectTimeout},
 			),
 		)(
 			t,
@@ -153,7 +153,7 @@ func TestVMProjectGoesFromAFailingCheckoutToAPassingOne(t *testing.T) {
 		t,
 		s,
 		commands("sed -i 's/-/*/' calc.py; pytest -q", "sed -i 's/-/+/' calc.py; pytest -q"),
-		ExploreOptions{Timeout: projectPatience},
+		ExploreOptions{Timeout: projectTimeout},
 	)
 	winner := wantWinner(t, result, 2)
 	if !strings.Contains(outcomes[0].StdoutTail, "1 failed") || !strings.Contains(winner.StdoutTail, "1 passed") {
@@ -184,7 +184,7 @@ func dialRedis(t *testing.T, s *Sandbox) redis {
 	t.Helper()
 	conn := get(net.Dial("tcp", fmt.Sprint("127.0.0.1:", s.Info().Ports[0].Host)))(t)
 	t.Cleanup(func() { conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(projectPatience)))
+	must(t, conn.SetDeadline(time.Now().Add(projectTimeout)))
 	return redis{conn, bufio.NewReader(conn)}
 }
 

@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// patience is enough for a command that boots Linux in a busy lab.
-const patience = 6 * time.Minute
+// commandTimeout is enough for a command that boots Linux in a busy lab.
+const commandTimeout = 6 * time.Minute
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -79,7 +79,7 @@ func (u *user) command(t *testing.T, program string, args ...string) *exec.Cmd {
 	if strings.HasPrefix(program, "kosa8") {
 		program = filepath.Join(u.bin, program)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env, cmd.WaitDelay = slices.Clone(u.env), 10*time.Second

@@ -107,7 +107,7 @@ func startHost(t *testing.T, released, current version) *host {
 func (h *host) connect(t *testing.T, v version, port string) *user {
 	t.Helper()
 	u := newUser(t, v, "KOSA8_HOST=127.0.0.1:"+port, "KOSA8_TOKEN="+h.token, "KOSA8_BUNDLE="+v.bundle())
-	deadline := time.After(patience)
+	deadline := time.After(commandTimeout)
 	for u.command(t, "kosa8", "image", "ls").Run() != nil {
 		select {
 		case <-h.ended:

@@ -54,7 +54,7 @@ func TestRoutesAndTheirKeys(t *testing.T) {
 func TestTodaysDaemonServesEveryReleasedRoute(t *testing.T) {
 	u := newUser(t, today(t))
 	u.startDaemon(t)
-	client := http.Client{Timeout: patience, Transport: &http.Transport{
+	client := http.Client{Timeout: commandTimeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(u.home, "daemon.sock"))

@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// commandPatience is enough for the first create in a busy lab, which boots Linux.
-const commandPatience = 6 * time.Minute
+// commandTimeout is enough for the first create in a busy lab, which boots Linux.
+const commandTimeout = 6 * time.Minute
 
 // command prepares a program that reaches the daemon. It is killed if it outlives the test.
 func command(t testing.TB, name string, args ...string) *exec.Cmd {
@@ -22,7 +22,7 @@ func command(t testing.TB, name string, args ...string) *exec.Cmd {
 		name = binary(name)
 	}
 	env := environ(t)
-	ctx, cancel := context.WithTimeout(context.Background(), commandPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Env, cmd.WaitDelay = env, 10*time.Second
