@@ -44,8 +44,8 @@ func measureHoldings(t *testing.T, m *Manager) holdings {
 		bytes.Count(maps, []byte(" rw-s ")),
 	)
 	h["own threads"], h["guest memory bytes"] = int64(len(get(os.ReadDir("/proc/self/task"))(t))), helperMemory(t)
-	for _, file := range get(filepath.Glob("/proc/self/fd/*"))(t) {
-		switch target, _ := os.Readlink(file); filepath.Dir(target) {
+	for _, target := range openFiles(t) {
+		switch filepath.Dir(target) {
 		case m.path(disksDir):
 			h["open disk layers"]++
 		case m.path(scratchDir):
@@ -70,6 +70,15 @@ func liveHeap() uint64 {
 	return stats.HeapAlloc
 }
 
+func openFiles(t *testing.T) (targets []string) {
+	for _, file := range get(filepath.Glob("/proc/self/fd/*"))(t) {
+		if target, err := os.Readlink(file); err == nil { // or it was the listing's own
+			targets = append(targets, target)
+		}
+	}
+	return targets
+}
+
 // wantHoldings waits, because goroutines and descriptors go a moment after what they served.
 func wantHoldings(t *testing.T, m *Manager, when string, base, allowed holdings) {
 	t.Helper()
@@ -86,7 +95,7 @@ func wantHoldings(t *testing.T, m *Manager, when string, base, allowed holdings)
 			return
 		}
 		if time.Now().After(end) {
-			t.Errorf("%s, these have grown: %s", when, strings.Join(grown, "; "))
+			t.Errorf("%s, these have grown: %s\nopen now: %q", when, strings.Join(grown, "; "), openFiles(t))
 			return
 		}
 	}
