@@ -35,16 +35,8 @@ func TestVMFullDiskHarmsNothing(t *testing.T) {
 		t.Helper()
 		var stat syscall.Statfs_t
 		must(t, syscall.Statfs(home, &stat))
-		must(
-			t,
-			syscall.Mount(
-				"",
-				home,
-				"",
-				syscall.MS_REMOUNT,
-				fmt.Sprint("size=", int64(stat.Blocks-stat.Bfree)*stat.Bsize+room),
-			),
-		)
+		size := int64(stat.Blocks-stat.Bfree)*stat.Bsize + room
+		must(t, syscall.Mount("", home, "", syscall.MS_REMOUNT, fmt.Sprint("size=", size)))
 	}
 	fill := func(room int64) {
 		t.Helper()
@@ -63,6 +55,8 @@ func TestVMFullDiskHarmsNothing(t *testing.T) {
 	startCounter(t, s)
 	expect(t, s, "echo early >file; "+addToCounter(1), "1")
 	safe := get(s.Checkpoint(ctx, CheckpointOptions{Wait: true}))(t)
+	// A space opens the descriptor for its replies when it is first used, which must be before the count.
+	get(s.Rewind(ctx, ""))(t)
 	expect(t, s, "echo synced >file; sync; head -c 1000000 /dev/urandom >/dev/shm/noise; "+addToCounter(1), "2")
 
 	// Each attempt freezes the disk's top layer, so a write in between would begin another, with no room to merge it.

@@ -38,11 +38,8 @@ func measureHoldings(t *testing.T, m *Manager) holdings {
 		return h
 	}
 	maps := get(os.ReadFile("/proc/self/maps"))(t)
-	h["mappings"], h["shared mappings"] = int64(
-		bytes.Count(maps, []byte("\n")),
-	), int64(
-		bytes.Count(maps, []byte(" rw-s ")),
-	)
+	h["mappings"] = int64(bytes.Count(maps, []byte("\n")))
+	h["shared mappings"] = int64(bytes.Count(maps, []byte(" rw-s ")))
 	h["own threads"], h["guest memory bytes"] = int64(len(get(os.ReadDir("/proc/self/task"))(t))), helperMemory(t)
 	for _, target := range openFiles(t) {
 		switch filepath.Dir(target) {

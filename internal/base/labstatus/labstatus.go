@@ -56,7 +56,7 @@ func Clear(home string) error { return os.RemoveAll(notePath(home)) }
 func Check(ctx context.Context, home string) error {
 	note, err := os.Open(notePath(home))
 	if err != nil {
-		return nil //nolint:nilerr // no lab was up; a home that cannot be used is for its user to report
+		return nil // no lab was up; a home that cannot be used is for its user to report
 	}
 	defer note.Close()
 	for timeout := time.After(endTimeout); lockfile.TryLockFile(note) != nil; {

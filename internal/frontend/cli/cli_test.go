@@ -97,7 +97,7 @@ func TestWrongUsage(t *testing.T) {
 		"create web --image node":              `did you mean "kosa8 sandbox create" or`,
 		"sandbox fork web -n 2":                `unknown command "fork"; did you mean "kosa8 fork"?`,
 		"sandbox explore web":                  `did you mean "kosa8 explore"?`,
-		"explore web --varient x":              `did you mean "--variant"?`,
+		"explore web --variamt x":              `did you mean "--variant"?`,
 		"sandbox create a --mem 1G":            `did you mean "--memory"?`,
 		"sandbox create a -image x":            `did you mean "--image"?`,
 		"sandbox bogus":                        `unknown command "bogus"`,
