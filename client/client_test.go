@@ -68,12 +68,8 @@ func TestRequestsThatCannotBeSent(t *testing.T) {
 	ctx, ghost := t.Context(), serve(t, daemon.Options{}).Sandbox("ghost")
 	refused(t, second(ghost.Exec(ctx, client.Shell("rm caf\xe9"))), "invalid_argument", "UTF-8")
 	refused(t, second(ghost.Exec(ctx, client.Shell(`echo \ufffd `+"\ufffd"))), "not_found", "ghost")
-	refused(
-		t,
-		second(ghost.Exec(ctx, client.Shell(strings.Repeat("x", wire.MaxRequest)))),
-		"resource_exhausted",
-		"16MiB",
-	)
+	refused(t, second(ghost.Exec(ctx, client.Shell(strings.Repeat("x", wire.MaxRequest)))), "resource_exhausted",
+		"16MiB")
 }
 
 func TestLocalFailuresKeepTheirCause(t *testing.T) {
@@ -139,15 +135,10 @@ func TestTLS(t *testing.T) {
 	cert, key := write(
 		"CERTIFICATE",
 		certificate.Certificate[0],
-	), write(
-		"PRIVATE KEY",
-		get(x509.MarshalPKCS8PrivateKey(certificate.PrivateKey))(t),
-	)
+	), write("PRIVATE KEY", get(x509.MarshalPKCS8PrivateKey(certificate.PrivateKey))(t))
 	listen := get(
-		serve(
-			t,
-			daemon.Options{Listen: "127.0.0.1:0", Token: testToken, TLSCert: cert, TLSKey: key},
-		).Status(t.Context()),
+		serve(t,
+			daemon.Options{Listen: "127.0.0.1:0", Token: testToken, TLSCert: cert, TLSKey: key}).Status(t.Context()),
 	)(
 		t,
 	).Listen
@@ -165,12 +156,8 @@ func TestTLS(t *testing.T) {
 	}
 	refused(t, second(connect(listen, "wrong", cert).List(t.Context())), "unauthorized", "")
 	refused(t, second(connect(listen, testToken, "").List(t.Context())), "unavailable", "KOSA8_CA_CERT")
-	refused(
-		t,
-		second(connect(strings.Replace(listen, "https", "http", 1), testToken, "").List(t.Context())),
-		"unavailable",
-		"",
-	)
+	refused(t, second(connect(strings.Replace(listen, "https", "http", 1), testToken, "").List(t.Context())),
+		"unavailable", "")
 	refused(t, second(client.New(client.Options{Host: listen, CACert: key})), "invalid_argument", "no PEM certificate")
 }
 

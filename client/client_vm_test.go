@@ -161,12 +161,8 @@ func (f *fixture) testFiles(t *testing.T) {
 	ctx, host := t.Context(), t.TempDir()
 	data := noise(2*wire.Window + 1)
 	must(t, f.web.WriteFile(ctx, "/tmp/new/folders/data", bytes.NewReader(data), 0o640))
-	refused(
-		t,
-		f.web.WriteFile(ctx, "/tmp/new/folders/data", io.MultiReader(strings.NewReader("half"), broken{}), 0),
-		"internal",
-		errBroken.Error(),
-	)
+	refused(t, f.web.WriteFile(ctx, "/tmp/new/folders/data", io.MultiReader(strings.NewReader("half"), broken{}), 0),
+		"internal", errBroken.Error())
 	var back bytes.Buffer
 	must(t, f.web.ReadFile(ctx, "/tmp/new/folders/data", &back))
 	if info := get(

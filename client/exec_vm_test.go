@@ -70,12 +70,8 @@ func (f *fixture) testExec(t *testing.T) {
 	cancel()
 	refused(t, second(process.Wait()), "canceled", "")
 	expect(t, f.web, "kill -0 "+strings.TrimSpace(out.String())+" 2>/dev/null || echo gone", "gone")
-	refused(
-		t,
-		second(f.web.Exec(ctx, client.Command{Args: []string{"yes"}, Stdout: broken{}})),
-		"internal",
-		errBroken.Error(),
-	)
+	refused(t, second(f.web.Exec(ctx, client.Command{Args: []string{"yes"}, Stdout: broken{}})), "internal",
+		errBroken.Error())
 }
 
 func (f *fixture) testStreams(t *testing.T) {
@@ -121,12 +117,9 @@ func (f *fixture) testTerminal(t *testing.T) {
 
 func (f *fixture) testContainers(t *testing.T) {
 	ctx := t.Context()
-	ref := testimage.Build(
-		t,
-		"oci-archive:"+vmtest.Bundle(t).BuiltinImage(),
+	ref := testimage.Build(t, "oci-archive:"+vmtest.Bundle(t).BuiltinImage(),
 		image.Config{Cmd: []string{"sh", "-c", "cat /motd; echo warning >&2; exec sleep 1000"}},
-		[]testimage.File{{Header: tar.Header{Name: "motd"}, Body: "from the image\n"}},
-	)
+		[]testimage.File{{Header: tar.Header{Name: "motd"}, Body: "from the image\n"}})
 	id := get(f.web.Exec(ctx, client.Command{Image: ref, Detach: true}))(t).ID
 	if list := get(f.web.Containers(ctx))(t); len(list) != 2 || list[1].ID != id || list[1].Image != ref {
 		t.Errorf("started %s, and listed %+v", id, list)

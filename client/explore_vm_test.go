@@ -86,12 +86,8 @@ func (f *fixture) testExplore(t *testing.T) {
 }
 
 func (f *fixture) testExploreFailures(t *testing.T) {
-	refused(
-		t,
-		second(f.web.Explore(t.Context(), []client.Candidate{{Command: "true"}}, client.ExploreOptions{})),
-		"invalid_argument",
-		"from 2",
-	)
+	refused(t, second(f.web.Explore(t.Context(), []client.Candidate{{Command: "true"}}, client.ExploreOptions{})),
+		"invalid_argument", "from 2")
 	abandoned := make(chan struct{})
 	result := get(f.web.Explore(t.Context(), []client.Candidate{
 		{Timeout: time.Second, Func: func(ctx context.Context, _ *client.Sandbox) (any, error) {

@@ -42,12 +42,8 @@ func noise(size int) []byte {
 }
 
 func noisyImage(t *testing.T) string {
-	return testimage.Build(
-		t,
-		"",
-		image.Config{},
-		[]testimage.File{{Header: tar.Header{Name: "noise"}, Body: string(noise(noiseSize))}},
-	)
+	return testimage.Build(t, "", image.Config{},
+		[]testimage.File{{Header: tar.Header{Name: "noise"}, Body: string(noise(noiseSize))}})
 }
 
 // privateRegistry returns the HOST:PORT of an empty registry that needs a login.
@@ -79,11 +75,8 @@ func TestLocalImageIsStreamed(t *testing.T) {
 
 	var stages []string
 	stored := get(
-		c.PullImage(
-			ctx,
-			ref,
-			client.RegistryOptions{Progress: func(p client.Progress) { stages = append(stages, p.Stage) }},
-		),
+		c.PullImage(ctx, ref,
+			client.RegistryOptions{Progress: func(p client.Progress) { stages = append(stages, p.Stage) }}),
 	)(
 		t,
 	)
@@ -130,11 +123,8 @@ func TestLoginsComeFromTheClient(t *testing.T) {
 	refused(t, second(c.PullImage(ctx, ref, client.RegistryOptions{})), "unauthorized", "config.json is damaged")
 
 	get(
-		c.PullImage(
-			ctx,
-			ref,
-			client.RegistryOptions{Login: &client.Login{Username: registryUser, Password: registryPassword}},
-		),
+		c.PullImage(ctx, ref,
+			client.RegistryOptions{Login: &client.Login{Username: registryUser, Password: registryPassword}}),
 	)(
 		t,
 	)

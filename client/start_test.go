@@ -29,12 +29,8 @@ func TestOnlyCallsThatNeedTheDaemonStartIt(t *testing.T) {
 	home := filepath.Join(t.TempDir(), "new", strings.Repeat("long", 50))
 	c := onDemand(t, home)
 	must(t, c.StopDaemon(t.Context()))
-	refused(
-		t,
-		second(get(client.New(client.Options{Home: home, NoStart: true}))(t).List(t.Context())),
-		"unavailable",
-		"kosa8 daemon start",
-	)
+	refused(t, second(get(client.New(client.Options{Home: home, NoStart: true}))(t).List(t.Context())), "unavailable",
+		"kosa8 daemon start")
 	if get(c.Status(t.Context()))(t).Running {
 		t.Fatal("a daemon was started")
 	}
@@ -94,11 +90,7 @@ func TestStartWithFlags(t *testing.T) {
 	refused(t, err, "unavailable", "daemon.err ends with:\nkosa8: listening on TCP needs KOSA8_TOKEN")
 
 	t.Setenv("KOSA8_TOKEN", testToken)
-	if _, err = c.StartDaemon(
-		t.Context(),
-		"--listen",
-		"nonsense",
-	); err == nil ||
+	if _, err = c.StartDaemon(t.Context(), "--listen", "nonsense"); err == nil ||
 		strings.Contains(err.Error(), "KOSA8_TOKEN") {
 		t.Errorf("the second failure is reported as %v", err)
 	}
@@ -119,11 +111,8 @@ func TestFindingTheProgram(t *testing.T) {
 
 	must(
 		t,
-		os.WriteFile(
-			filepath.Join(dir, "kosa8"),
-			[]byte("#!/bin/sh\nprintf '\\033[2Jran %s\\n' \"$*\"; exit 3\n"),
-			0o700,
-		),
+		os.WriteFile(filepath.Join(dir, "kosa8"), []byte("#!/bin/sh\nprintf '\\033[2Jran %s\\n' \"$*\"; exit 3\n"),
+			0o700),
 	)
 	refused(t, second(c.List(t.Context())), "unavailable", "(exit status 3); ")
 	refused(t, second(c.List(t.Context())), "unavailable", ":\nran daemon run")

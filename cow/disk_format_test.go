@@ -62,14 +62,8 @@ func TestDamageTouchesOnlyThatDisk(t *testing.T) {
 			}
 			// This hides all of the shared layer, which looks unneeded while the bad disk cannot be read.
 			good = openTestDisk(t, s, "good")
-			diskMust(
-				t,
-				checkDiskFill(good, 0, 4096, 1),
-				fillDisk(good, 0, 4096, 3),
-				good.Flush(),
-				good.Close(),
-				s.Settle(),
-			)
+			diskMust(t, checkDiskFill(good, 0, 4096, 1), fillDisk(good, 0, 4096, 3), good.Flush(), good.Close(),
+				s.Settle())
 
 			repaired := &diskFolder{hostFolder: host.afterKill()}
 			diskMust(t, repaired.writeFile(file, intact, true))
@@ -124,14 +118,8 @@ func FuzzDiskFormat(f *testing.F) {
 				}
 				diskMust(t, checkDiskFill(d, e.Offset, e.Length, 0))
 			}
-			diskMust(
-				t,
-				fillDisk(d, d.Size()-1, 1, 1),
-				d.Flush(),
-				s.Settle(),
-				checkDiskFill(d, d.Size()-1, 1, 1),
-				d.Close(),
-			)
+			diskMust(t, fillDisk(d, d.Size()-1, 1, 1), d.Flush(), s.Settle(), checkDiskFill(d, d.Size()-1, 1, 1),
+				d.Close())
 		} else if code := fault.CodeOf(err); code != fault.Corrupt && code != fault.Incompatible {
 			t.Fatalf("%v has code %s", err, code)
 		}

@@ -255,11 +255,8 @@ func (w *diskWorld) settle() {
 
 // crash notes what a kill and a power loss would leave now. The caller holds host.mu.
 func (w *diskWorld) crash() {
-	w.crashes = append(
-		w.crashes,
-		crashImage{w.host.afterKill(), false},
-		crashImage{w.host.afterPowerLoss(w.luck), true},
-	)
+	w.crashes = append(w.crashes, crashImage{w.host.afterKill(), false},
+		crashImage{w.host.afterPowerLoss(w.luck), true})
 }
 
 // checkCrashes recovers from each noted crash. It is called before the model's demands grow.

@@ -313,10 +313,8 @@ func (m *fakeMac) memoryCall(name string, args []uintptr) (known bool) {
 		demand(v.gic != nil && r.guest+r.size <= 1<<v.addressBits, "comes after the GIC, and within the address size")
 		demand(r.guest >= v.gic.redistributor+32<<20 || r.guest+r.size <= v.gic.distributor, "overlaps the GIC")
 		demand(
-			!slices.ContainsFunc(
-				v.mappings,
-				func(o fakeMapping) bool { return r.guest < o.guest+o.size && o.guest < r.guest+r.size },
-			),
+			!slices.ContainsFunc(v.mappings,
+				func(o fakeMapping) bool { return r.guest < o.guest+o.size && o.guest < r.guest+r.size }),
 			"already mapped",
 		)
 		demand(unix.Msync(bytesAt(r.host, r.size), unix.MS_ASYNC) == nil, "the host's memory is not mapped")

@@ -160,20 +160,10 @@ func TestCheckStateRefusesWhatLoadWould(t *testing.T) {
 	asItIs := func(*fakeMac) {}
 	check(t, on("26.1", asItIs).CheckState(state, 2))
 	wantError(t, on("26.0", func(m *fakeMac) { m.chip++ }).CheckState(state, 2), fault.Incompatible, "same chip")
-	wantError(
-		t,
-		on("27.0", func(m *fakeMac) { m.gicImage = "gic-27" }).CheckState(state, 2),
-		fault.Incompatible,
-		"macOS 27.0 refuses",
-		"hv_gic_set_state",
-	)
-	wantError(
-		t,
-		on("15.1", asItIs).CheckState(state, 2),
-		fault.Incompatible,
-		"macOS 15.1 refuses",
-		"hv_vcpu_set_sys_reg",
-	)
+	wantError(t, on("27.0", func(m *fakeMac) { m.gicImage = "gic-27" }).CheckState(state, 2), fault.Incompatible,
+		"macOS 27.0 refuses", "hv_gic_set_state")
+	wantError(t, on("15.1", asItIs).CheckState(state, 2), fault.Incompatible, "macOS 15.1 refuses",
+		"hv_vcpu_set_sys_reg")
 	same := on("26.0", asItIs)
 	wantError(t, same.CheckState(state, 1), fault.Corrupt, "damaged")
 	for _, size := range []int{0, 10, 500, len(state) - 1} {

@@ -139,10 +139,7 @@ func TestVMArm64StateOfAnotherCPUIsJudged(t *testing.T) {
 		"counts time at 12345": changed(func(data []byte, s *state) { replace(data, s.counterHz, 12345) }),
 		"S3_7_C15_C15_7":       changed(func(data []byte, _ *state) { replace(data, regMPIDR, regMPIDR|0xffff) }),
 	} {
-		if err := h.CheckState(
-			data,
-			1,
-		); fault.CodeOf(err) != fault.Incompatible ||
+		if err := h.CheckState(data, 1); fault.CodeOf(err) != fault.Incompatible ||
 			!strings.Contains(err.Error(), reason) {
 			t.Errorf("want %q, got %v", reason, err)
 		}

@@ -166,11 +166,8 @@ func TestVMDeathFailsOneSandbox(t *testing.T) {
 	wantFailed(parent, errorOf(command.Wait()), "was killed")
 	bounded, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
-	wantFailed(
-		panicker,
-		errorOf(panicker.Exec(bounded, Shell("echo c >/proc/sysrq-trigger"))),
-		"panicked: sysrq triggered crash",
-	)
+	wantFailed(panicker, errorOf(panicker.Exec(bounded, Shell("echo c >/proc/sysrq-trigger"))),
+		"panicked: sysrq triggered crash")
 	expect(t, bystander, "cat file; "+addToCounter(1), "synced\n2")
 	if record := get(parseRecord(get(os.ReadFile(m.records.Path(inner(parent).id)))(t)))(t); record.State != Failed {
 		t.Errorf("the record says %s", record.State)

@@ -257,10 +257,8 @@ func stopAtChange(t *testing.T, changes, pid int) bool {
 		return false
 	}
 	must(t, unix.Kill(pid, unix.SIGSTOP))
-	uninterrupted(
-		t,
-		func() error { return unix.Waitid(unix.P_PID, pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil) },
-	)
+	uninterrupted(t,
+		func() error { return unix.Waitid(unix.P_PID, pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil) })
 	for events := make([]byte, 4096); errorOf(unix.Read(changes, events)) == nil; {
 	}
 	return info.Code == stopped

@@ -184,10 +184,8 @@ func newTreeModel(t *testing.T) *treeModel {
 func (model *treeModel) take(t *testing.T, kind, pick, choice int) {
 	ctx, candidates := t.Context(), model.live
 	if kind == rewinding {
-		candidates = slices.DeleteFunc(
-			slices.Clone(candidates),
-			func(s *modelSandbox) bool { return len(s.checkpoints) == 0 },
-		)
+		candidates = slices.DeleteFunc(slices.Clone(candidates),
+			func(s *modelSandbox) bool { return len(s.checkpoints) == 0 })
 	}
 	if len(candidates) == 0 {
 		kind, candidates = checkpointing, model.live

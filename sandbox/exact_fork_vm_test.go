@@ -149,11 +149,8 @@ func TestVMSilentGuestIsForkedWithAWarning(t *testing.T) {
 	}
 	child := result.Sandboxes[0].Sandbox
 	expect(t, child, addToCounter(1)+readName+"echo $name", "1\n"+child.Name())
-	eventually(
-		t,
-		"VMGenID reseeds the child",
-		func() bool { return strings.Count(quietKernel(t, child), reseeded) > reseeds },
-	)
+	eventually(t, "VMGenID reseeds the child",
+		func() bool { return strings.Count(quietKernel(t, child), reseeded) > reseeds })
 
 	// The holds that reach the parent late must not leave it frozen.
 	expect(t, parent, addToCounter(2), "2")

@@ -79,12 +79,8 @@ func TestVMManyForksSoak(t *testing.T) {
 	eventually(t, "the load has been written", func() bool { return written() == len(stream) })
 	close(input.closed)
 	awaitLoad()
-	expect(
-		t,
-		parent,
-		addToCounter(0)+"dd if=load bs=1M iflag=direct status=none | md5sum",
-		fmt.Sprintf("0\n%x  -", md5.Sum(stream)),
-	)
+	expect(t, parent, addToCounter(0)+"dd if=load bs=1M iflag=direct status=none | md5sum",
+		fmt.Sprintf("0\n%x  -", md5.Sum(stream)))
 	quietKernel(t, parent)
 	wantHoldings(t, m, "after the forks", base, afterForks(int64(rounds), int64(len(stream))+4<<20))
 	everythingBack()

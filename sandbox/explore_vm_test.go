@@ -214,12 +214,9 @@ func TestVMExploreInAnImage(t *testing.T) {
 	s := create(t, "web", Config{})
 	serve(t, s, "served")
 	sh(t, s, "touch /installed")
-	result, _ := runExplore(
-		t,
-		s,
+	result, _ := runExplore(t, s,
 		commands("test -e /installed", "wget -qO- http://127.0.0.1:8080/ && cp index.html copy && echo 4 >/score"),
-		ExploreOptions{Image: builtinRef, ScoreCommand: "cat /score"},
-	)
+		ExploreOptions{Image: builtinRef, ScoreCommand: "cat /score"})
 	winner := wantWinner(t, result, 2)
 	if winner.StdoutTail != "served" || winner.Score != 4 || result.Branches[1].OK ||
 		!slices.Contains(winner.FilesChanged, Change{Path: "copy", Change: "added"}) {
@@ -247,12 +244,8 @@ func TestVMExploreKeep(t *testing.T) {
 
 func TestVMExploreFirstSuccess(t *testing.T) {
 	s := create(t, "web", Config{})
-	result, outcomes := runExplore(
-		t,
-		s,
-		commands("sleep 1000", "true", "touch ran"),
-		ExploreOptions{FirstSuccess: true, MaxConcurrency: 2, KeepAll: true},
-	)
+	result, outcomes := runExplore(t, s, commands("sleep 1000", "true", "touch ran"),
+		ExploreOptions{FirstSuccess: true, MaxConcurrency: 2, KeepAll: true})
 	wantWinner(t, result, 2)
 	if outcomes[0].Error != types.ErrSuperseded.Error() || outcomes[2].Error != types.ErrSuperseded.Error() {
 		t.Errorf("got %+v", outcomes)

@@ -105,19 +105,12 @@ func TestVMNetworkOpensThePublicInternetOnly(t *testing.T) {
 	internet := useFakeInternet(t)
 	s := create(t, "web", Config{})
 	expect(t, s, "ip -o -4 addr show eth0 | grep -o 'inet [0-9.]*'", "inet "+netrule.GuestAddr)
-	expect(
-		t,
-		s,
+	expect(t, s,
 		reachable("one.example.com 80", "rebound.example.com 80", "169.254.169.254 80", "host.kosa8.internal 22"),
-		"+---",
-	)
+		"+---")
 	// The server echoes the query, which is no answer, but shows that a datagram went both ways.
-	expect(
-		t,
-		s,
-		"nslookup -debug -timeout=1 -retry=1 -type=a x.example 11.0.0.2 2>&1 | grep -c 'Query #0 completed'",
-		"1",
-	)
+	expect(t, s, "nslookup -debug -timeout=1 -retry=1 -type=a x.example 11.0.0.2 2>&1 | grep -c 'Query #0 completed'",
+		"1")
 	internet.wantDialled(t, "tcp 11.0.0.1:80", "udp 11.0.0.2:53")
 	wantRefusals(t, s, "10.0.0.1:80", "169.254.169.254:80")
 }
@@ -126,12 +119,8 @@ func TestVMNetworkRulesHoldInAFork(t *testing.T) {
 	internet := useFakeInternet(t)
 	s := create(t, "web", Config{EgressAllow: []string{"*.example.com:80"}})
 	child := fork(t, s, 1)[0]
-	expect(
-		t,
-		child,
-		reachable("one.example.com 80", "one.example.com 81", "other.example.org 80", "11.0.0.2 80"),
-		"+---",
-	)
+	expect(t, child, reachable("one.example.com 80", "one.example.com 81", "other.example.org 80", "11.0.0.2 80"),
+		"+---")
 	internet.wantDialled(t, "tcp 11.0.0.1:80")
 	wantRefusals(t, child, "11.0.0.1:81", "other.example.org", "11.0.0.2:80")
 }

@@ -48,12 +48,8 @@ func TestVMArm64SandboxesForkRewindAndExplore(t *testing.T) {
 			expect(t, parent, "cat file; echo later >file; count 5", "parent\n15")
 			get(parent.Rewind(ctx, ""))(t)
 
-			result, _ := runExplore(
-				t,
-				parent,
-				commands("count 1; false", "count 2; echo winner >>file"),
-				ExploreOptions{},
-			)
+			result, _ := runExplore(t, parent, commands("count 1; false", "count 2; echo winner >>file"),
+				ExploreOptions{})
 			expect(t, wantWinner(t, result, 2).Sandbox, "cat file; count 0", "parent\nwinner\n12")
 			expect(t, parent, "cat file; count 0", "parent\n10")
 		})

@@ -86,18 +86,13 @@ func TestVMProjectInstallsWithNpmAndTestsInAFork(t *testing.T) {
 		),
 		".gitignore": "node_modules\n",
 	})
-	s := create(
-		t,
-		"app",
-		Config{Image: testimage.Dev(t), Copy: []Copy{{Dir: dir}}, Egress: "deny", HostPorts: []int{port}},
-	)
+	s := create(t, "app",
+		Config{Image: testimage.Dev(t), Copy: []Copy{{Dir: dir}}, Egress: "deny", HostPorts: []int{port}})
 	npm := func(s *Sandbox, verb string) string {
 		var output strings.Builder
 		if exit := get(
-			s.Exec(
-				t.Context(),
-				Command{Args: []string{"npm", verb}, Stdout: &output, Stderr: &output, Timeout: projectTimeout},
-			),
+			s.Exec(t.Context(),
+				Command{Args: []string{"npm", verb}, Stdout: &output, Stderr: &output, Timeout: projectTimeout}),
 		)(
 			t,
 		); exit.Code != 0 {
@@ -129,32 +124,20 @@ func TestVMProjectGoesFromAFailingCheckoutToAPassingOne(t *testing.T) {
 		".gitignore":   "__pycache__/\n.pytest_cache/\n",
 	})
 	get(
-		onHost(
-			dir,
-			"sh",
-			"-ec",
-			"git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm Start",
-		),
+		onHost(dir, "sh", "-ec",
+			"git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm Start"),
 	)(
 		t,
 	)
-	if output, err := onHost(
-		dir,
-		"/usr/bin/python3",
-		"-Bc",
-		hostTest,
-	); err == nil ||
+	if output, err := onHost(dir, "/usr/bin/python3", "-Bc", hostTest); err == nil ||
 		!strings.Contains(output, "AssertionError") {
 		t.Fatalf("the test should fail at first: %v\n%s", err, output)
 	}
 
 	s := create(t, "calc", Config{Image: testimage.Dev(t), Copy: []Copy{{Dir: dir}}})
-	result, outcomes := runExplore(
-		t,
-		s,
+	result, outcomes := runExplore(t, s,
 		commands("sed -i 's/-/*/' calc.py; pytest -q", "sed -i 's/-/+/' calc.py; pytest -q"),
-		ExploreOptions{Timeout: projectTimeout},
-	)
+		ExploreOptions{Timeout: projectTimeout})
 	winner := wantWinner(t, result, 2)
 	if !strings.Contains(outcomes[0].StdoutTail, "1 failed") || !strings.Contains(winner.StdoutTail, "1 passed") {
 		t.Errorf("pytest printed %q and %q", outcomes[0].StdoutTail, winner.StdoutTail)

@@ -25,12 +25,8 @@ func TestVMCreateAndExec(t *testing.T) {
 	ctx, m, dir := t.Context(), manager(t), t.TempDir()
 	must(t, os.WriteFile(filepath.Join(dir, "a.txt"), []byte("from the host"), 0o644))
 	s := create(t, "web", Config{Env: []string{"A=1", "B=2"}, Copy: []Copy{{Dir: dir}, {Dir: dir, Guest: "/srv/data"}}})
-	expect(
-		t,
-		s,
-		`echo $A $B $PWD $(hostname) $(nproc) $(cat a.txt /srv/data/a.txt)`,
-		"1 2 /workspace web 2 from the hostfrom the host",
-	)
+	expect(t, s, `echo $A $B $PWD $(hostname) $(nproc) $(cat a.txt /srv/data/a.txt)`,
+		"1 2 /workspace web 2 from the hostfrom the host")
 
 	var stdout, stderr bytes.Buffer
 	command := Shell(`cat; echo $B >&2; exit 7`)
@@ -87,11 +83,8 @@ func TestVMFailedCreateLeavesNothing(t *testing.T) {
 	defer listener.Close()
 	taken := listener.Addr().(*net.TCPAddr).Port
 	defer wantNoGrowth(t, m, nil)()
-	wantCode(
-		t,
-		errorOf(m.Create(ctx, "a", testConfig(Config{Ports: []Port{{Guest: 80}, {Host: taken, Guest: 81}}}))),
-		fault.Exists,
-	)
+	wantCode(t, errorOf(m.Create(ctx, "a", testConfig(Config{Ports: []Port{{Guest: 80}, {Host: taken, Guest: 81}}}))),
+		fault.Exists)
 	broken := errors.New("the upload broke")
 	if _, err := m.Create(
 		ctx,
@@ -103,11 +96,7 @@ func TestVMFailedCreateLeavesNothing(t *testing.T) {
 	) {
 		t.Errorf("got %v", err)
 	}
-	if _, err := m.Create(
-		ctx,
-		"a",
-		testConfig(Config{Image: "oci:/no/such/image"}),
-	); err == nil ||
+	if _, err := m.Create(ctx, "a", testConfig(Config{Image: "oci:/no/such/image"})); err == nil ||
 		!strings.Contains(err.Error(), "/no/such/image") {
 		t.Errorf("got %v", err)
 	}
@@ -126,12 +115,9 @@ func TestVMFork(t *testing.T) {
 	t.Logf("pause %vms, duration %vms, warning %q", result.PauseMS, result.DurationMS, result.Warning)
 	wantNames(t, m, "web", "try1", "try2")
 	for i, child := range result.Sandboxes {
-		expect(
-			t,
-			child.Sandbox,
+		expect(t, child.Sandbox,
 			fmt.Sprintf("kill -0 $(cat /tmp/counter.pid) && cat file && echo %d >file && count %d", i, i+1),
-			fmt.Sprint("before\n", 11+i),
-		)
+			fmt.Sprint("before\n", 11+i))
 		expect(t, child.Sandbox, "cat /run/kosa8/identity", "name="+child.Name+"\ngeneration=1")
 		if info := child.Sandbox.Info(); info.Parent != "web" || info.State != Running {
 			t.Errorf("got %+v", info)

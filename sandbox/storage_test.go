@@ -31,11 +31,8 @@ func TestParseSnapshot(t *testing.T) {
 	get(parseBlobs(about, machine, sizes))(t)
 	wantCode(t, errorOf(parseBlobs([]byte(`{"version": 2}`), machine, sizes)), fault.Incompatible)
 	wantCode(t, errorOf(parseBlobs(about, nil, sizes)), fault.Corrupt)
-	wantCode(
-		t,
-		errorOf(parseBlobs(about, bytes.Replace(machine, []byte("sha256:0"), []byte("sha256:1"), 1), sizes)),
-		fault.Corrupt,
-	)
+	wantCode(t, errorOf(parseBlobs(about, bytes.Replace(machine, []byte("sha256:0"), []byte("sha256:1"), 1), sizes)),
+		fault.Corrupt)
 	for _, stream := range []string{memoryStream, diskStream, imageStream(0), "extra"} {
 		wrong := maps.Clone(sizes)
 		wrong[stream] += 4096

@@ -121,20 +121,14 @@ func TestImportKeepsTheCallersErrors(t *testing.T) {
 	s := open(t, t.TempDir())
 	export := v1Export(v1ExportBody, v1ExportData)
 	r, wrongCPU := bytes.NewReader(export), fault.New(fault.Incompatible, "no AVX-512 here")
-	_, err := s.Import(
-		ctx,
-		named("a"),
-		r,
-		ImportOptions{Vet: func(map[string][]byte, map[string]int64) error { return wrongCPU }},
-	)
+	_, err := s.Import(ctx, named("a"), r,
+		ImportOptions{Vet: func(map[string][]byte, map[string]int64) error { return wrongCPU }})
 	if read := len(export) - r.Len(); !errors.Is(err, wrongCPU) || read != len(v1Record("kosa8exp", v1ExportBody)) {
 		t.Errorf("got %v after %d bytes", err, read)
 	}
 	for at := range len(export) + 1 {
-		broken := io.MultiReader(
-			bytes.NewReader(export[:at]),
-			iotest.ErrReader(fault.New(fault.Unavailable, "line down")),
-		)
+		broken := io.MultiReader(bytes.NewReader(export[:at]),
+			iotest.ErrReader(fault.New(fault.Unavailable, "line down")))
 		_, err := s.Import(ctx, named("a"), broken, ImportOptions{})
 		wantCode(t, err, fault.Unavailable, "line down")
 	}

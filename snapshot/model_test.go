@@ -142,10 +142,7 @@ func (m *model) LoadDifference(t *rapid.T) {
 	defer base.Close()
 	defer n.Close()
 	wantLoad(t, n, base, m.stored[from], m.stored[to])
-	if got := n.Similarity(
-		"ram",
-		base,
-	); got < 0 || got > 1 || from == to && got != 1 ||
+	if got := n.Similarity("ram", base); got < 0 || got > 1 || from == to && got != 1 ||
 		got == 1 && !bytes.Equal(m.stored[from], m.stored[to]) {
 		t.Fatalf("similarity is %v", got)
 	}

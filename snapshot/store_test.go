@@ -147,12 +147,7 @@ func TestFullIndexStillSharesWithRecentPacks(t *testing.T) {
 	s.index.limit = 64
 	for i := range byte(20) {
 		save(t, s, fmt.Sprint(i), noise(i, 16))
-		if info := save(
-			t,
-			s,
-			fmt.Sprint(i, "-again"),
-			noise(i, 16),
-		); info.Stored > pageSize ||
+		if info := save(t, s, fmt.Sprint(i, "-again"), noise(i, 16)); info.Stored > pageSize ||
 			len(s.index.places) > 2*s.index.limit {
 			t.Fatalf("stored %d bytes with %d pages indexed", info.Stored, len(s.index.places))
 		}

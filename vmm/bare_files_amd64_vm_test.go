@@ -128,10 +128,8 @@ func TestVMBareFileMachineOutlivesAFailedFork(t *testing.T) {
 		check(t, os.Mkdir(dir, 0o700))
 		heard := make(reports, 16)
 		m := must(
-			Boot(
-				t.Context(),
-				Config{Kernel: must(bare.WriteKernel(t.TempDir()))(t), Memory: 8 << 20, Dir: dir, Console: heard},
-			),
+			Boot(t.Context(),
+				Config{Kernel: must(bare.WriteKernel(t.TempDir()))(t), Memory: 8 << 20, Dir: dir, Console: heard}),
 		)(
 			t,
 		)

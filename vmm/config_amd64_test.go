@@ -47,10 +47,7 @@ func TestBadConfigIsNamedBeforeAnythingStarts(t *testing.T) {
 		"bzImage is truncated":      {Kernel: file("short", smallBzImage()[:1200])},
 		"more memory":               {Kernel: file("bzImage", smallBzImage()), Memory: 16 << 20},
 	} {
-		if _, err := Boot(
-			t.Context(),
-			config,
-		); fault.CodeOf(err) != fault.Invalid ||
+		if _, err := Boot(t.Context(), config); fault.CodeOf(err) != fault.Invalid ||
 			!strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}

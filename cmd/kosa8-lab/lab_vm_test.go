@@ -101,11 +101,7 @@ func refuseOtherUsers(conn net.Conn, state http.ConnState) {
 		raw, err := local.SyscallConn()
 		must(err)
 		must(raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(
-				int(fd),
-				unix.SOL_SOCKET,
-				unix.SO_PEERCRED,
-			); err != nil ||
+			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err != nil ||
 				int(peer.Uid) != os.Getuid() {
 				must(unix.Shutdown(int(fd), unix.SHUT_RDWR))
 			}
@@ -164,15 +160,8 @@ func dropRoot(t *testing.T, cmd *exec.Cmd) (uid int) {
 	check(t, err)
 	kernel := "kosa8/packages-v1/" + runtime.GOARCH + "/host-kernel"
 	script := `mkdir -p "$(dirname "$2")" && cp -r "$1" "$2" && cp -r "$3" bundle && chown -R 65534:65534 .`
-	setUp := exec.Command(
-		"sh",
-		"-c",
-		script,
-		"sh",
-		filepath.Join(cache, kernel),
-		filepath.Join("cache", kernel),
-		vmtest.Bundle(t).Dir,
-	)
+	setUp := exec.Command("sh", "-c", script, "sh", filepath.Join(cache, kernel), filepath.Join("cache", kernel),
+		vmtest.Bundle(t).Dir)
 	setUp.Dir = cmd.Dir
 	check(t, setUp.Run())
 	cmd.Env = append(cmd.Env, "XDG_CACHE_HOME="+cmd.Dir+"/cache", "KOSA8_BUNDLE="+cmd.Dir+"/bundle")
@@ -194,21 +183,8 @@ func TestLabRunsACommandAsAnOrdinaryUser(t *testing.T) {
 		sleep 1000 &
 		cat >&3
 		exit 42`
-	cmd := labCommand(
-		t,
-		dir,
-		"run",
-		"--memory",
-		"1G",
-		"--share",
-		"shared, too",
-		"--",
-		"sh",
-		"-c",
-		script,
-		"sh",
-		"--cpus\xff",
-	)
+	cmd := labCommand(t, dir, "run", "--memory", "1G", "--share", "shared, too", "--", "sh", "-c", script, "sh",
+		"--cpus\xff")
 	cmd.Env = append(cmd.Env, "WORD=two words")
 	uid := dropRoot(t, cmd)
 	input := make([]byte, 3<<20)
@@ -243,10 +219,8 @@ func TestLabRunsACommandAsAnOrdinaryUser(t *testing.T) {
 
 func TestLabReportsItsOwnPanic(t *testing.T) {
 	// With no init, the kernel looks for a root device and panics.
-	_, stderr, status := finish(
-		t,
-		labCommand(t, install(t), "run", "--memory", "1G", "--kernel-args", "rdinit=/none", "true"),
-	)
+	_, stderr, status := finish(t,
+		labCommand(t, install(t), "run", "--memory", "1G", "--kernel-args", "rdinit=/none", "true"))
 	if status != labFailed || !strings.Contains(stderr, "the lab's own kernel panicked") ||
 		!strings.Contains(stderr, "Unable to mount root") {
 		t.Errorf("status %d, stderr:\n%s", status, stderr)
@@ -257,26 +231,16 @@ func TestLabReportsItsOwnPanic(t *testing.T) {
 func TestLabSurvivesFullMemory(t *testing.T) {
 	dir := install(t)
 	check(t, errors.Join(os.WriteFile(dir+"/big", nil, 0o644), os.Truncate(dir+"/big", 900<<20)))
-	_, stderr, status := finish(
-		t,
-		labCommand(t, dir, "run", "--memory", "512M", "dd", "if=big", "of=/dev/null", "bs=1M"),
-	)
+	_, stderr, status := finish(t,
+		labCommand(t, dir, "run", "--memory", "512M", "dd", "if=big", "of=/dev/null", "bs=1M"))
 	if status != 0 || !strings.Contains(stderr, "900+0 records out") {
 		t.Errorf("status %d, stderr:\n%s", status, stderr)
 	}
 }
 
 func TestLabPassesSignalsAndDiesWithItsParent(t *testing.T) {
-	cmd := labCommand(
-		t,
-		install(t),
-		"run",
-		"--memory",
-		"1G",
-		"sh",
-		"-c",
-		`trap 'echo terminated' TERM; echo started; while :; do sleep 0.1; done`,
-	)
+	cmd := labCommand(t, install(t), "run", "--memory", "1G", "sh", "-c",
+		`trap 'echo terminated' TERM; echo started; while :; do sleep 0.1; done`)
 	stdout, err := cmd.StdoutPipe()
 	check(t, err)
 	check(t, cmd.Start())
@@ -382,18 +346,8 @@ func TestArm64Lab(t *testing.T) {
 	}
 	stdout, stderr, status := finish(
 		t,
-		labCommand(
-			t,
-			dir,
-			"run",
-			"--arch",
-			"arm64",
-			"--memory",
-			"1G",
-			"/bin/sh",
-			"-c",
-			"uname -m; ./kosa8-lab-arm64; no-such-program",
-		),
+		labCommand(t, dir, "run", "--arch", "arm64", "--memory", "1G", "/bin/sh", "-c",
+			"uname -m; ./kosa8-lab-arm64; no-such-program"),
 	)
 	if status != 127 || stdout != "aarch64\nVM on arm64 <nil>\n" {
 		t.Errorf("status %d\n%s%s", status, stdout, stderr)

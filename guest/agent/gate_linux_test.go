@@ -31,10 +31,7 @@ func TestInheritedControlRequestsAreDropped(t *testing.T) {
 	if err := g.hold(1); !errors.Is(err, errInherited) || *frozen {
 		t.Errorf("the parent's hold gave %v; frozen is %v", err, *frozen)
 	}
-	if check(
-		t,
-		g.hold(2),
-	); !errors.Is(g.release(1), errInherited) || !errors.Is(g.wake(1, 8, nothing), errInherited) ||
+	if check(t, g.hold(2)); !errors.Is(g.release(1), errInherited) || !errors.Is(g.wake(1, 8, nothing), errInherited) ||
 		!*frozen {
 		t.Error("the parent's connection thawed the copy")
 	}

@@ -47,11 +47,7 @@ func TestLogKeepsItsEndAndFollowersMissNothing(t *testing.T) {
 			t.Errorf("the follower got %q", got)
 		}
 		files, _ := os.ReadDir(l.dir)
-		if got := logText(
-			t,
-			loadLog(l.dir),
-			false,
-		); len(got) != 15*5 || !strings.HasSuffix(all, got) ||
+		if got := logText(t, loadLog(l.dir), false); len(got) != 15*5 || !strings.HasSuffix(all, got) ||
 			len(files) != 2 {
 			t.Errorf("%d files hold %q", len(files), got)
 		}

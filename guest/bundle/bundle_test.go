@@ -42,10 +42,7 @@ func TestFindTakesTheFirstPlace(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Setenv("KOSA8_BUNDLE", "")
-	if _, err := FindFor(
-		program,
-		home,
-	); fault.CodeOf(err) != fault.Unavailable ||
+	if _, err := FindFor(program, home); fault.CodeOf(err) != fault.Unavailable ||
 		!strings.Contains(err.Error(), "kosa8 setup") {
 		t.Errorf("with no bundle: %v", err)
 	}

@@ -42,10 +42,8 @@ func fakeAgent(t testing.TB, serve func(agentproto.Header, *agentproto.Conn, net
 }
 
 func answering(t *testing.T, kind agentproto.Kind, m agentproto.Message) *Client {
-	return fakeAgent(
-		t,
-		func(_ agentproto.Header, conn *agentproto.Conn, _ net.Conn) bool { return conn.Send(kind, m) == nil },
-	)
+	return fakeAgent(t,
+		func(_ agentproto.Header, conn *agentproto.Conn, _ net.Conn) bool { return conn.Send(kind, m) == nil })
 }
 
 var calls = map[string]func(context.Context, *Client) error{

@@ -258,10 +258,8 @@ func TestVMExhaustionSparesTheAgent(t *testing.T) {
 	}
 
 	out := newScreen()
-	p, done := b.start(
-		b.ctx,
-		guest.Command{Args: shell("(while :; do sleep 1000 & done) & exec sleep 1000"), Stderr: out},
-	)
+	p, done := b.start(b.ctx,
+		guest.Command{Args: shell("(while :; do sleep 1000 & done) & exec sleep 1000"), Stderr: out})
 	out.await(b.ctx, t, "can't fork")
 	_, err := b.Containers(b.ctx)
 	b.must(errors.Join(err, b.Hold(b.ctx), b.Release(), p.Signal(syscall.SIGKILL)))

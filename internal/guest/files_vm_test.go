@@ -80,17 +80,9 @@ func TestVMCopyAndDiff(t *testing.T) {
 
 	src, then := t.TempDir(), time.Unix(1_600_000_000, 5)
 	b.must(errors.Join(
-		os.WriteFile(
-			filepath.Join(src, "tool"),
-			[]byte("tool\n"),
-			0o751,
-		),
+		os.WriteFile(filepath.Join(src, "tool"), []byte("tool\n"), 0o751),
 		os.Chtimes(filepath.Join(src, "tool"), then, then),
-		os.WriteFile(
-			filepath.Join(src, "a"),
-			[]byte("a\n"),
-			0o644,
-		),
+		os.WriteFile(filepath.Join(src, "a"), []byte("a\n"), 0o644),
 		os.WriteFile(filepath.Join(src, "b"), []byte("b\n"), 0o644),
 		os.WriteFile(
 			filepath.Join(src, ".gitignore"),

@@ -92,10 +92,8 @@ func TestVMCommandsRunOnInACopy(t *testing.T) {
 	var piped, typed bytes.Buffer
 	plain, err := parent.Start(parent.ctx, guest.Command{Args: shell(fmt.Sprintf(script, "plain")), Stdout: &piped})
 	parent.must(err)
-	terminal, err := parent.Start(
-		parent.ctx,
-		guest.Command{Args: shell(fmt.Sprintf(script, "tty")), Stdout: &typed, Terminal: &guest.WindowSize{}},
-	)
+	terminal, err := parent.Start(parent.ctx,
+		guest.Command{Args: shell(fmt.Sprintf(script, "tty")), Stdout: &typed, Terminal: &guest.WindowSize{}})
 	parent.must(err)
 	source, upload := io.Pipe()
 	written := make(chan error, 1)

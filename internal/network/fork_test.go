@@ -55,11 +55,8 @@ func TestChildResetsIdleConnections(t *testing.T) {
 			for _, conn := range conns {
 				expectReset(t, conn)
 			}
-			eventually(
-				t,
-				"every reset is confirmed",
-				func() bool { _, _, inherited := g.counts(); return inherited == 0 },
-			)
+			eventually(t, "every reset is confirmed",
+				func() bool { _, _, inherited := g.counts(); return inherited == 0 })
 			if child.engine != nil {
 				t.Error("the resets took a netstack")
 			}

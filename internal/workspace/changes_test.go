@@ -41,21 +41,14 @@ func TestChangesAreListed(t *testing.T) {
 		"sub/x.log":      "",
 		".git/HEAD":      "",
 		"other/.git":     "",
-	}.write(
-		t,
-		c.guest,
-	)
-	if got, want := c.list(
-		t,
-		false,
-	), "modified disguised, deleted gone/f, modified link, modified mode, added sub/.gitignore, "+
+	}.write(t, c.guest)
+	if got, want := c.list(t,
+		false), "modified disguised, deleted gone/f, modified link, modified mode, added sub/.gitignore, "+
 		"added sub/x.log"; got != want {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
-	if got, want := c.list(
-		t,
-		true,
-	), "deleted build/a, modified disguised, deleted gone/f, modified link, added local, modified mode, "+
+	if got, want := c.list(t,
+		true), "deleted build/a, modified disguised, deleted gone/f, modified link, added local, modified mode, "+
 		"deleted old.log, added sub/.gitignore, added sub/x.log"; got != want {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
@@ -149,21 +142,15 @@ func TestAwkwardChangesRoundTrip(t *testing.T) {
 		"newline":      "a\n",
 		"binary":       "\x00" + long.String(),
 		"huge":         strings.Repeat("line\n", 2<<20),
-	}.write(
-		t,
-		c.guest,
-	)
+	}.write(t, c.guest)
 	must(t, os.Chmod(c.guest+"/mode only", 0o755))
 	must(t, os.Remove(c.guest+"/empty gone"))
 	roundTrip(t, c, before)
 }
 
 func TestConflictsAreAllNamedAndNothingIsWritten(t *testing.T) {
-	c := copyIn(
-		t,
-		t.TempDir(),
-		files{"both": "1", "fine": "1", "same": "1", "deleted": "1", "missing": "1", "mode": "1", "was-dir/f": "1"},
-	)
+	c := copyIn(t, t.TempDir(),
+		files{"both": "1", "fine": "1", "same": "1", "deleted": "1", "missing": "1", "mode": "1", "was-dir/f": "1"})
 	must(t, os.Remove(c.guest+"/deleted"))
 	must(t, os.RemoveAll(c.guest+"/was-dir"))
 	files{
@@ -175,10 +162,7 @@ func TestConflictsAreAllNamedAndNothingIsWritten(t *testing.T) {
 		"mode":    "2",
 		"was-dir": "2",
 		"new/f":   "2",
-	}.write(
-		t,
-		c.guest,
-	)
+	}.write(t, c.guest)
 	files{"both": "3", "same": "2", "added": "3", "deleted": "3", "was-dir/mine": "3", "new": "3"}.write(t, c.host)
 	must(t, os.Remove(c.host+"/missing"))
 	must(t, os.Chmod(c.host+"/mode", 0o755))

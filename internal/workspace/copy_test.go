@@ -22,10 +22,7 @@ func TestCopyKeepsModesLinksAndTimes(t *testing.T) {
 		"d/a":                                 "text",
 		"d/link":                              "-> /nowhere",
 		"caf\xe9\n" + strings.Repeat("世", 60): "",
-	}.write(
-		t,
-		t.TempDir(),
-	)
+	}.write(t, t.TempDir())
 	must(t, os.Link(src+"/d/a", src+"/twin"))
 	must(t, os.Chmod(src+"/run", 0o751|fs.ModeSetuid))
 	must(t, os.Chmod(src+"/d", 0o710))
@@ -36,11 +33,8 @@ func TestCopyKeepsModesLinksAndTimes(t *testing.T) {
 	guest, back := t.TempDir()+"/a/b", t.TempDir()+"/back"
 	must(
 		t,
-		workspace.Unpack(
-			pack(t, src),
-			guest,
-			workspace.UnpackOptions{Parents: true, Owner: &workspace.Owner{UID: os.Getuid(), GID: os.Getgid()}},
-		),
+		workspace.Unpack(pack(t, src), guest,
+			workspace.UnpackOptions{Parents: true, Owner: &workspace.Owner{UID: os.Getuid(), GID: os.Getgid()}}),
 	)
 	wantTree(t, guest, want)
 	_, err := workspace.Receive(pack(t, guest), guest, back, workspace.Limits{})
@@ -218,10 +212,7 @@ func TestCutStreamIsAnErrorAndSpoilsNoFile(t *testing.T) {
 		dst := files{"f": "old"}.write(t, t.TempDir())
 		_, err := workspace.Receive(bytes.NewReader(whole[:length]), "f", dst, workspace.Limits{})
 		wantCode(t, err, fault.Corrupt)
-		if got := describe(
-			t,
-			dst,
-		); len(got) != 1 ||
+		if got := describe(t, dst); len(got) != 1 ||
 			got["f"] != "-rw-r--r-- old" && got["f"] != "-rw-r--r-- "+contents {
 			t.Fatalf("cut at %d, the folder holds %q", length, got)
 		}

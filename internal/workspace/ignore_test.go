@@ -65,10 +65,7 @@ func TestIgnoringAgreesWithGit(t *testing.T) {
 			".gitignore":        rules.Draw(t, "top"),
 			"a/.gitignore":      rules.Draw(t, "a"),
 			".git/info/exclude": rules.Draw(t, "exclude"),
-		}.write(
-			t,
-			c.guest,
-		)
+		}.write(t, c.guest)
 		seen := strings.Split(
 			strings.TrimSuffix(git(t, c.guest, "", "ls-files", "-z", "--others", "--exclude-standard"), "\x00"),
 			"\x00",
@@ -93,10 +90,7 @@ func TestTrackedFilesAreNeverIgnored(t *testing.T) {
 			"dist/other":             "",
 			"a.lock":                 "",
 			strings.Repeat("b", 200): "",
-		}.write(
-			t,
-			scratch+"/host",
-		)
+		}.write(t, scratch+"/host")
 		git(t, host, "", "init", "-q", "--object-format="+format[0])
 		git(t, host, "", "add", "-f", ".", ":!dist/other", ":!a.lock")
 		git(t, host, "", "add", "-f", "--intent-to-add", "a.lock")

@@ -39,10 +39,7 @@ func FuzzGitIndex(f *testing.F) {
 			"DIRC\x00\x00\x00\x04\x00\x00\x00\x01" + strings.Repeat(
 				"\x00",
 				61,
-			) + "\x02\x00ab" + strings.Repeat(
-				"\x00",
-				30,
-			),
+			) + "\x02\x00ab" + strings.Repeat("\x00", 30),
 		),
 	)
 	f.Fuzz(func(t *testing.T, data []byte) {

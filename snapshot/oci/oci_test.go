@@ -76,11 +76,8 @@ func newStore(t *testing.T) *snapshot.Store {
 
 func exporter(t *testing.T) func(io.Writer) error {
 	store := newStore(t)
-	_, err := store.Save(
-		t.Context(),
-		key,
-		snapshot.Contents{Streams: map[string]cow.Sparse{"ram": dense{bytes.NewReader(ram)}}},
-	)
+	_, err := store.Save(t.Context(), key,
+		snapshot.Contents{Streams: map[string]cow.Sparse{"ram": dense{bytes.NewReader(ram)}}})
 	must(t, err)
 	n, err := store.Get(key)
 	must(t, err)
@@ -158,35 +155,23 @@ func TestLogins(t *testing.T) {
 	})
 	ref := host + "/warm"
 	for _, login := range []*image.Login{{}, {Username: "user", Password: "wrong-secret"}} {
-		_, pushErr := Push(
-			t.Context(),
-			ref,
-			func(io.Writer) error { return errors.New("exported too early") },
-			Options{Login: login},
-		)
+		_, pushErr := Push(t.Context(), ref, func(io.Writer) error { return errors.New("exported too early") },
+			Options{Login: login})
 		for _, err := range []error{pushErr, pull(t, ref, Options{Login: login})} {
 			if wantCode(t, err, fault.Unauthorized); strings.Contains(err.Error(), "secret") {
 				t.Errorf("the password is in %q", err)
 			}
 		}
 	}
-	_, err := Push(
-		t.Context(),
-		ref,
-		exporter(t),
-		Options{Login: &image.Login{Username: "user", Password: "right-secret"}},
-	)
+	_, err := Push(t.Context(), ref, exporter(t),
+		Options{Login: &image.Login{Username: "user", Password: "right-secret"}})
 	must(t, err)
 
 	dir := t.TempDir()
 	t.Setenv("HOME", dir)
 	t.Setenv("DOCKER_CONFIG", dir)
-	config := fmt.Appendf(
-		nil,
-		`{"auths":{%q:{"auth":%q}}}`,
-		host,
-		base64.StdEncoding.EncodeToString([]byte("user:right-secret")),
-	)
+	config := fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, host,
+		base64.StdEncoding.EncodeToString([]byte("user:right-secret")))
 	must(t, os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600))
 	must(t, pull(t, ref, Options{}))
 }
@@ -261,13 +246,8 @@ func TestFailedPushTagsNothing(t *testing.T) {
 	}, anonymous, 300_000)
 	wantCode(t, err, fault.Corrupt)
 
-	_, err = push(
-		t.Context(),
-		ref,
-		func(w io.Writer) error { refuse.Store(true); return export(w) },
-		anonymous,
-		200_000,
-	)
+	_, err = push(t.Context(), ref, func(w io.Writer) error { refuse.Store(true); return export(w) }, anonymous,
+		200_000)
 	wantCode(t, err, fault.Unauthorized)
 	refuse.Store(false)
 
@@ -285,13 +265,8 @@ func TestFailedPushTagsNothing(t *testing.T) {
 
 func FuzzParts(f *testing.F) {
 	f.Add(
-		fmt.Appendf(
-			nil,
-			`{"config":{"mediaType":%q},"layers":[{"mediaType":%q,"size":1,"digest":%q}]}`,
-			configType,
-			partType,
-			describe("", sha256.Sum256(nil), 0).Digest,
-		),
+		fmt.Appendf(nil, `{"config":{"mediaType":%q},"layers":[{"mediaType":%q,"size":1,"digest":%q}]}`, configType,
+			partType, describe("", sha256.Sum256(nil), 0).Digest),
 	)
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		parts, total, err := parseParts(raw)

@@ -12,17 +12,8 @@ import (
 
 func TestCLIExploreTable(t *testing.T) {
 	name, logs := newSandbox(t), filepath.Join(t.TempDir(), "new", "logs")
-	r := kosa8(
-		t,
-		"explore",
-		name,
-		"--log-dir",
-		logs,
-		"--variant",
-		"echo a, b; echo lost >file; exit 1",
-		"--variant",
-		"true",
-	)
+	r := kosa8(t, "explore", name, "--log-dir", logs, "--variant", "echo a, b; echo lost >file; exit 1", "--variant",
+		"true")
 	expectMatch(t, r.stdout, strings.ReplaceAll(`^forked 2 branches in \d+ms
 
 BRANCH +RESULT   TIME +VARIANT
@@ -39,17 +30,8 @@ $`, "@", name))
 
 func TestCLIExploreWithNoWinner(t *testing.T) {
 	name := newSandbox(t)
-	r := kosa8(
-		t,
-		"explore",
-		name,
-		"--timeout",
-		"4s",
-		"--variant",
-		`printf 'first \033[2Jclue\n' >&2; exit 3`,
-		"--variant",
-		"echo second clue; sleep 1000",
-	)
+	r := kosa8(t, "explore", name, "--timeout", "4s", "--variant", `printf 'first \033[2Jclue\n' >&2; exit 3`,
+		"--variant", "echo second clue; sleep 1000")
 	expectMatch(t, r.stdout, `failed .*\n.* timeout .*\nno winner: all variants failed\n$`)
 	expectMatch(t, r.stderr, `1: exit status 3\n    first clue\n\n.*2: .*\n    second clue\n$`)
 	if r.code != 1 || sandboxNames(t, name+"-") != nil {
@@ -58,11 +40,8 @@ func TestCLIExploreWithNoWinner(t *testing.T) {
 
 	r = kosa8(t, "explore", name, "--json", "--keep", "nothing", "--variant", "false", "--variant", "false")
 	kept := sandboxNames(t, name+"-")
-	if explored := expectKeys(
-		t,
-		decodeObject(t, r.stdout),
-		"winner",
-	); r.code != 1 || explored["winner"] != nil || len(kept) != 2 ||
+	if explored := expectKeys(t, decodeObject(t, r.stdout),
+		"winner"); r.code != 1 || explored["winner"] != nil || len(kept) != 2 ||
 		!strings.Contains(r.stderr, kept[1]) {
 		t.Errorf("%+v left %q", r, kept)
 	}
@@ -77,35 +56,13 @@ func TestCLIExploreOptions(t *testing.T) {
 	)
 	explored := expectKeys(
 		t,
-		kosa8JSON[any](
-			t,
-			"explore",
-			name,
-			"--variants-file",
-			variants,
-			"--label",
-			"low",
-			"--label",
-			"high",
-			"-e",
-			"BEST=2.5",
-			"-w",
-			"/workspace/sub",
-			"--score",
-			"cat n",
-			"--max-concurrency",
-			"1",
-			"--keep",
-			"low",
-		),
+		kosa8JSON[any](t, "explore", name, "--variants-file", variants, "--label", "low", "--label", "high", "-e",
+			"BEST=2.5", "-w", "/workspace/sub", "--score", "cat n", "--max-concurrency", "1", "--keep", "low"),
 		"parent fork_ms winner branches",
 	)
 	branches := explored["branches"].([]any)
-	best := expectKeys(
-		t,
-		branches[0],
-		"name label variant ok score exit_code duration_ms output stdout_tail stderr_tail files_changed error kept",
-	)
+	best := expectKeys(t, branches[0],
+		"name label variant ok score exit_code duration_ms output stdout_tail stderr_tail files_changed error kept")
 	changed := expectKeys(t, best["files_changed"].([]any)[0], "path change")
 	if best["name"] != explored["winner"] || best["label"] != "high" || best["score"] != 2.5 ||
 		best["output"] != "done\n" ||

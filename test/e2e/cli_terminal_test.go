@@ -123,16 +123,8 @@ func TestCLIExecOnATerminal(t *testing.T) {
 func TestCLIExecSignals(t *testing.T) {
 	name := newSandbox(t)
 	start := func(traps string) (*exec.Cmd, func(os.Signal, string)) {
-		cmd := command(
-			t,
-			"kosa8",
-			"sandbox",
-			"exec",
-			name,
-			"sh",
-			"-c",
-			traps+"; (trap '' INT TERM USR1; echo ready; exec sleep 1000) & while :; do wait; done",
-		)
+		cmd := command(t, "kosa8", "sandbox", "exec", name, "sh", "-c",
+			traps+"; (trap '' INT TERM USR1; echo ready; exec sleep 1000) & while :; do wait; done")
 		stdout, err := cmd.StdoutPipe()
 		if err == nil {
 			err = cmd.Start()
@@ -161,11 +153,8 @@ func TestCLIExecSignals(t *testing.T) {
 	if err := stubborn.Wait(); stubborn.ProcessState.ExitCode() != 130 {
 		t.Errorf("after three interrupts: %v", err)
 	}
-	eventually(
-		t,
-		"the process tree's end",
-		func() bool { return kosa8(t, "sandbox", "exec", name, "pidof", "sleep").code == 1 },
-	)
+	eventually(t, "the process tree's end",
+		func() bool { return kosa8(t, "sandbox", "exec", name, "pidof", "sleep").code == 1 })
 
 	orderly, exchange := start("trap 'echo usr1' USR1; trap 'echo term; exit 9' TERM")
 	exchange(syscall.SIGUSR1, "usr1")

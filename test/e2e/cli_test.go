@@ -51,11 +51,7 @@ func decodeObject(t *testing.T, text string) (object jsonObject) {
 func expectFailure(t *testing.T, status int, code string, args ...string) {
 	t.Helper()
 	r := kosa8(t, append([]string{"--json"}, args...)...)
-	if failure := expectKeys(
-		t,
-		decodeObject(t, r.stdout)["error"],
-		"code message",
-	); r.code != status ||
+	if failure := expectKeys(t, decodeObject(t, r.stdout)["error"], "code message"); r.code != status ||
 		failure["code"] != code {
 		t.Errorf("kosa8 %q: %+v, want status %d and %s", args, r, status, code)
 	}
@@ -122,25 +118,16 @@ func TestCLIDaemonOnDemand(t *testing.T) {
 	expectMatch(t, alone("sandbox", "ls"), `^0 NAME +STATE .*\n$`)
 	expectMatch(t, alone("daemon", "status"), `^0 the daemon is running: pid \d+`)
 	expectMatch(t, alone("daemon", "stop")+alone("daemon", "status"), `^0 .*stopped\n0 .*not running\n$`)
-	expectMatch(
-		t,
-		alone("daemon", "start", "--listen", "127.0.0.1:0", "--token-file", "missing"),
-		`(?s)^1 .*missing: no such file`,
-	)
-	expectMatch(
-		t,
-		alone("daemon", "start", "--listen", "127.0.0.1:0", "--token-file", "token", "--log-level", "debug"),
-		`(?s)^0 .*listens on .*127\.0\.0\.1:\d+`,
-	)
+	expectMatch(t, alone("daemon", "start", "--listen", "127.0.0.1:0", "--token-file", "missing"),
+		`(?s)^1 .*missing: no such file`)
+	expectMatch(t, alone("daemon", "start", "--listen", "127.0.0.1:0", "--token-file", "token", "--log-level", "debug"),
+		`(?s)^0 .*listens on .*127\.0\.0\.1:\d+`)
 }
 
 func TestCLILifecycle(t *testing.T) {
 	name := uniqueName(t)
-	expectMatch(
-		t,
-		mustKosa8(t, "sandbox", "create", name, "--ttl", "1h", "--egress", "deny"),
-		`^created `+name+` in \d+ms\n$`,
-	)
+	expectMatch(t, mustKosa8(t, "sandbox", "create", name, "--ttl", "1h", "--egress", "deny"),
+		`^created `+name+` in \d+ms\n$`)
 	expectFailure(t, 1, "already_exists", "sandbox", "create", name)
 	expectMatch(
 		t,
@@ -151,41 +138,20 @@ func TestCLILifecycle(t *testing.T) {
 			name,
 		),
 	)
-	forked := expectKeys(
-		t,
-		decodeObject(t, mustKosa8(t, "fork", name+"-try1", "--json")),
-		"parent pause_ms duration_ms sandboxes",
-	)
+	forked := expectKeys(t, decodeObject(t, mustKosa8(t, "fork", name+"-try1", "--json")),
+		"parent pause_ms duration_ms sandboxes")
 	grandchild := expectKeys(t, forked["sandboxes"].([]any)[0], "name ip")["name"].(string)
-	expectMatch(
-		t,
-		mustKosa8(t, "sandbox", "ls", "--tree"),
-		`(?m)^`+name+` +running .*\n├─ .*-try1 .*\n│  └─ `+grandchild+` .*\n└─ .*-try2 `,
-	)
-	expectMatch(
-		t,
-		mustKosa8(t, "__complete", "sandbox", "rm", name+"-try2", name+"-"),
-		`^`+name+`-try1\n`+grandchild+`\n:4\n$`,
-	)
+	expectMatch(t, mustKosa8(t, "sandbox", "ls", "--tree"),
+		`(?m)^`+name+` +running .*\n├─ .*-try1 .*\n│  └─ `+grandchild+` .*\n└─ .*-try2 `)
+	expectMatch(t, mustKosa8(t, "__complete", "sandbox", "rm", name+"-try2", name+"-"),
+		`^`+name+`-try1\n`+grandchild+`\n:4\n$`)
 
-	if r := kosa8(
-		t,
-		"sandbox",
-		"rm",
-		name+"-try2",
-		"ghost",
-		grandchild,
-	); r.code != 1 ||
+	if r := kosa8(t, "sandbox", "rm", name+"-try2", "ghost", grandchild); r.code != 1 ||
 		strings.Count(r.stdout, "removed") != 2 {
 		t.Errorf("rm with one wrong name: %+v", r)
 	}
-	if renamed := kosa8JSON[jsonObject](
-		t,
-		"sandbox",
-		"rename",
-		name+"-try1",
-		name+"-b",
-	); renamed["name"] != name+"-b" ||
+	if renamed := kosa8JSON[jsonObject](t, "sandbox", "rename", name+"-try1",
+		name+"-b"); renamed["name"] != name+"-b" ||
 		renamed["parent"] != name {
 		t.Errorf("renamed: %v", renamed)
 	}
@@ -202,11 +168,8 @@ func TestCLILifecycle(t *testing.T) {
 	}
 	// With egress denied, the sandbox's own gateway refuses the name, and no query leaves it.
 	expectMatch(t, guestShell(t, name, "cat file; nc refused.invalid 1 2>/dev/null || true"), `^kept\n$`)
-	expectMatch(
-		t,
-		mustKosa8(t, "sandbox", "inspect", name),
-		`(?s)state: +running.*expires:.*shared.*private.*refusals:.*refused\.invalid`,
-	)
+	expectMatch(t, mustKosa8(t, "sandbox", "inspect", name),
+		`(?s)state: +running.*expires:.*shared.*private.*refusals:.*refused\.invalid`)
 	expectKeys(t, kosa8JSON[any](t, "sandbox", "inspect", name), "name state usage refusals egress")
 	expectKeys(t, kosa8JSON[[]any](t, "sandbox", "ls")[0], "name state parent")
 
@@ -250,10 +213,7 @@ func TestCLIExec(t *testing.T) {
 		}
 	}
 	r := kosa8(t, "sandbox", "exec", "--json", name, "sh", "-c", "echo out; echo err >&2; exit 3")
-	if exit := decodeObject(
-		t,
-		r.stdout,
-	); r.code != 3 || exit["exit_code"] != 3.0 || exit["stdout"] != "out\n" ||
+	if exit := decodeObject(t, r.stdout); r.code != 3 || exit["exit_code"] != 3.0 || exit["stdout"] != "out\n" ||
 		exit["stderr"] != "err\n" {
 		t.Errorf("exec --json: %+v", r)
 	}
@@ -271,30 +231,15 @@ func TestCLIContainersAndPorts(t *testing.T) {
 	port := strconv.Itoa(theDaemon(t).publishPort)
 	name := newSandbox(t, "--copy", hostFolder(t, map[string]string{"index.html": "hello"}), "-p", "81")
 	id := strings.TrimSpace(
-		mustKosa8(
-			t,
-			"sandbox",
-			"run",
-			"-d",
-			"--image",
-			"builtin",
-			name,
-			"sh",
-			"-c",
-			"httpd -p 80; echo up; exec sleep 1000",
-		),
+		mustKosa8(t, "sandbox", "run", "-d", "--image", "builtin", name, "sh", "-c",
+			"httpd -p 80; echo up; exec sleep 1000"),
 	)
 	eventually(t, "the server", func() bool { return mustKosa8(t, "sandbox", "logs", name, id) == "up\n" })
 	expectMatch(t, mustKosa8(t, "sandbox", "ps", name), `(?m)^`+id+` +builtin +running +sh -c httpd`)
 	expectMatch(t, mustKosa8(t, "sandbox", "exec", "--container", id, name, "pidof", "httpd"), `^\d+\n$`)
 
 	expectMatch(t, mustKosa8(t, "sandbox", "port", name, port+":80"), `^127\.0\.0\.1:`+port+` -> 80\n$`)
-	if ports := kosa8JSON[[]map[string]int](
-		t,
-		"sandbox",
-		"port",
-		name,
-	); len(ports) != 2 || ports[0]["guest"] != 81 ||
+	if ports := kosa8JSON[[]map[string]int](t, "sandbox", "port", name); len(ports) != 2 || ports[0]["guest"] != 81 ||
 		ports[0]["host"] == 0 {
 		t.Errorf("ports: %v", ports)
 	}
@@ -318,18 +263,8 @@ func TestCLIContainersAndPorts(t *testing.T) {
 	); container["state"] != "exited" {
 		t.Errorf("after kill: %v", container)
 	}
-	if r := kosa8(
-		t,
-		"sandbox",
-		"run",
-		"--image",
-		"builtin",
-		name,
-		"--",
-		"sh",
-		"-c",
-		"cat index.html; exit 7",
-	); r.stdout != "hello" ||
+	if r := kosa8(t, "sandbox", "run", "--image", "builtin", name, "--", "sh", "-c",
+		"cat index.html; exit 7"); r.stdout != "hello" ||
 		r.code != 7 {
 		t.Errorf("run: %+v", r)
 	}
@@ -343,12 +278,7 @@ func TestCLIFiles(t *testing.T) {
 
 	const changes = "deleted   drop\nmodified  edit\nadded     new\n"
 	expectMatch(t, mustKosa8(t, "diff", name), "^"+changes+"$")
-	if all := kosa8JSON[[]jsonObject](
-		t,
-		"diff",
-		name,
-		"--all",
-	); len(all) != 4 || all[0]["path"] != "a.log" ||
+	if all := kosa8JSON[[]jsonObject](t, "diff", name, "--all"); len(all) != 4 || all[0]["path"] != "a.log" ||
 		all[0]["change"] != "added" {
 		t.Errorf("diff --all: %v", all)
 	}
@@ -368,13 +298,8 @@ func TestCLIFiles(t *testing.T) {
 		t.Error("apply is wrong")
 	}
 	out := t.TempDir()
-	if r := kosa8(
-		t,
-		"sandbox",
-		"cp",
-		name+":/workspace",
-		out,
-	); r.code != 0 || !strings.Contains(r.stderr, "left out") ||
+	if r := kosa8(t, "sandbox", "cp", name+":/workspace",
+		out); r.code != 0 || !strings.Contains(r.stderr, "left out") ||
 		hostFile(out, "workspace", "edit") != "edited\n" {
 		t.Errorf("cp out: %+v", r)
 	}
@@ -393,11 +318,8 @@ func TestCLICheckpoints(t *testing.T) {
 		t.Errorf("checkpoints: %v", listed)
 	}
 	expectMatch(t, mustKosa8(t, "checkpoint", "ls", name), `^ID +LABEL +CREATED +DURABLE\n\w+ +one .* yes\n`)
-	expectMatch(
-		t,
-		mustKosa8(t, "rewind", name, "--to", "one")+guestShell(t, name, "cat n"),
-		`^rewound .*\(one\) in \d+ms\n1\n$`,
-	)
+	expectMatch(t, mustKosa8(t, "rewind", name, "--to", "one")+guestShell(t, name, "cat n"),
+		`^rewound .*\(one\) in \d+ms\n1\n$`)
 	expectMatch(t, mustKosa8(t, "rewind", name)+guestShell(t, name, "cat n"), `\n2\n$`)
 	expectFailure(t, 1, "not_found", "rewind", name, "--to", "never")
 }

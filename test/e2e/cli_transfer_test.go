@@ -38,12 +38,8 @@ func TestCLIImages(t *testing.T) {
 	publish := func(ref, text string) string {
 		parsed, err := name.ParseReference(ref)
 		if err == nil {
-			layout := testimage.Build(
-				t,
-				"",
-				image.Config{},
-				[]testimage.File{{Header: tar.Header{Name: "file"}, Body: text}},
-			)
+			layout := testimage.Build(t, "", image.Config{},
+				[]testimage.File{{Header: tar.Header{Name: "file"}, Body: text}})
 			err = remote.Write(parsed, testimage.Load(t, layout))
 		}
 		if err != nil {
@@ -101,15 +97,8 @@ func TestCLISnapshots(t *testing.T) {
 		t.Errorf("restored: %v", restored)
 	}
 	expectMatch(t, guestShell(t, name+"-again", "cat /tmp/state"), `^warm\n$`)
-	expectFailure(
-		t,
-		1,
-		"corrupt",
-		"snapshot",
-		"import",
-		filepath.Join(hostFolder(t, map[string]string{"cut": hostFile(file)[:100]}), "cut"),
-		"cut",
-	)
+	expectFailure(t, 1, "corrupt", "snapshot", "import",
+		filepath.Join(hostFolder(t, map[string]string{"cut": hostFile(file)[:100]}), "cut"), "cut")
 	mustKosa8(t, "snapshot", "rm", name, name+"-imported", name+"-pulled")
 	if listed := fmt.Sprint(kosa8JSON[[]any](t, "snapshot", "ls")); strings.Contains(listed, name) {
 		t.Errorf("after rm: %s", listed)

@@ -103,23 +103,14 @@ func TestMCPEveryTool(t *testing.T) {
 	)
 	a.expect("checkpoint", object{"name": name, "label": "clean"}, `{"label": "clean"}`)
 
-	a.expect(
-		"write_file",
-		object{"name": name, "path": "/tmp/a/big", "content": strings.Repeat("€", 200000)},
-		`{"size_bytes": 600000}`,
-	)
-	a.expect(
-		"read_file",
-		object{"name": name, "path": "/tmp/a/big", "offset": 3, "max_bytes": 7},
-		`{"content": "€€", "truncated": true, "next_offset": 9}`,
-	)
+	a.expect("write_file", object{"name": name, "path": "/tmp/a/big", "content": strings.Repeat("€", 200000)},
+		`{"size_bytes": 600000}`)
+	a.expect("read_file", object{"name": name, "path": "/tmp/a/big", "offset": 3, "max_bytes": 7},
+		`{"content": "€€", "truncated": true, "next_offset": 9}`)
 	a.expect("write_file", object{"name": name, "path": "page", "content": "YWZ0ZXIK", "encoding": "base64"}, `{}`)
 	const changed = `"changes": [{"path": "page", "change": "modified"}]`
-	a.expect(
-		"diff",
-		object{"name": name, "patch": true, "max_bytes": 10},
-		`{`+changed+`, "patch": "diff --git", "patch_truncated": true}`,
-	)
+	a.expect("diff", object{"name": name, "patch": true, "max_bytes": 10},
+		`{`+changed+`, "patch": "diff --git", "patch_truncated": true}`)
 	a.expect("apply", object{"name": name, "dir": dir}, `{`+changed+`}`)
 	if text, _ := os.ReadFile(filepath.Join(dir, "page")); string(text) != "after\n" {
 		t.Errorf("apply wrote %q", text)
@@ -137,11 +128,8 @@ func TestMCPEveryTool(t *testing.T) {
 		strings.Contains(listed, name+"-f1") {
 		t.Errorf("list gave %s", listed)
 	}
-	a.expect(
-		"port",
-		object{"name": name + "-r", "guest_port": 8080, "host_port": port},
-		fmt.Sprintf(`{"ports": [{"host": %d, "guest": 8080}]}`, port),
-	)
+	a.expect("port", object{"name": name + "-r", "guest_port": 8080, "host_port": port},
+		fmt.Sprintf(`{"ports": [{"host": %d, "guest": 8080}]}`, port))
 	response, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/page", port))
 	if err != nil {
 		t.Fatal(err)

@@ -142,14 +142,10 @@ func TestSDKToken(t *testing.T) {
 	})
 	for given, want := range map[string]string{token: "not_found", "wrong": "unauthorized", "": "unauthorized"} {
 		for _, cmd := range []*exec.Cmd{
-			sdkCommand(
-				t, "python3", "-c",
-				"import kosa8\ntry: kosa8.Sandbox.get('missing')\nexcept kosa8.Kosa8Error as e: print(e.code)",
-			),
-			sdkCommand(
-				t, "node", "-e",
-				"import('kosa8').then((k) => k.Sandbox.get('missing')).catch((e) => console.log(e.code))",
-			),
+			sdkCommand(t, "python3", "-c",
+				"import kosa8\ntry: kosa8.Sandbox.get('missing')\nexcept kosa8.Kosa8Error as e: print(e.code)"),
+			sdkCommand(t, "node", "-e",
+				"import('kosa8').then((k) => k.Sandbox.get('missing')).catch((e) => console.log(e.code))"),
 		} {
 			cmd.Env = append(cmd.Env, "KOSA8_HOST="+address, "KOSA8_TOKEN="+given)
 			if got := mustRun(t, cmd).stdout; got != want+"\n" {

@@ -143,10 +143,8 @@ func describeAPI(t *testing.T) any {
 		KindProgress: types.Progress{},
 		KindEvent:    types.ExploreEvent{}, KindCallback: Callback{}, KindAbandon: Abandon{}, KindLog: LogHeader{},
 	} {
-		frames[string(rune(kind))] = d.schema(
-			reflect.TypeOf(payload),
-			kind == KindSignal || kind == KindResize || kind == KindReply,
-		)
+		frames[string(rune(kind))] = d.schema(reflect.TypeOf(payload),
+			kind == KindSignal || kind == KindResize || kind == KindReply)
 	}
 	return struct {
 		OpenAPI    string `yaml:"openapi"`
@@ -251,10 +249,7 @@ func (d *describer) addFields(schema object, of reflect.Type, input bool) {
 		if field.Type.Kind() == reflect.Pointer && options == "" {
 			property = object{"anyOf": []object{property, {"type": "null"}}}
 		}
-		if comment := cmp.Or(
-			forClients[name],
-			d.comments[of.String()+"."+field.Name],
-		); comment != "" &&
+		if comment := cmp.Or(forClients[name], d.comments[of.String()+"."+field.Name]); comment != "" &&
 			(input || forClients[name] == "") {
 			property["description"] = comment
 		}

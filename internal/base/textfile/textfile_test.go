@@ -58,11 +58,8 @@ func TestEnvInEverySavedForm(t *testing.T) {
 		"INHERITED=host",
 	}
 	for _, form := range savedForms(t, sampleEnv) {
-		got, err := ParseEnv(
-			"f",
-			strings.NewReader(form),
-			func(name string) (string, bool) { return "host", name == "INHERITED" },
-		)
+		got, err := ParseEnv("f", strings.NewReader(form),
+			func(name string) (string, bool) { return "host", name == "INHERITED" })
 		if err != nil || !slices.Equal(got, want) {
 			t.Errorf("%.20q: got %q, %v", form, got, err)
 		}
@@ -71,10 +68,7 @@ func TestEnvInEverySavedForm(t *testing.T) {
 
 func TestVariantsInEverySavedForm(t *testing.T) {
 	for _, form := range savedForms(t, "# ideas\n  make 'é #1' \n\n\"./a b\" # shell's\n") {
-		if got, err := ParseVariants(
-			"f",
-			strings.NewReader(form),
-		); err != nil ||
+		if got, err := ParseVariants("f", strings.NewReader(form)); err != nil ||
 			!slices.Equal(got, []string{"make 'é #1'", `"./a b" # shell's`}) {
 			t.Errorf("%.20q: got %q, %v", form, got, err)
 		}
@@ -95,10 +89,7 @@ func TestErrorsNameTheLineAndKeepSecrets(t *testing.T) {
 	for text, want := range map[string]string{
 		"a\nb \\\nc": "f:2: ", "# none\n": "no commands", strings.Repeat("a", maxSize+1): "1 MiB",
 	} {
-		if _, err := ParseVariants(
-			"f",
-			strings.NewReader(text),
-		); fault.CodeOf(err) != fault.Invalid ||
+		if _, err := ParseVariants("f", strings.NewReader(text)); fault.CodeOf(err) != fault.Invalid ||
 			!strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q: got %v", text, err)
 		}

@@ -177,11 +177,8 @@ func linkUp(name string) (netlink.Link, error) {
 
 // tune does what a distribution's init would.
 func tune() error {
-	return errors.Join(
-		os.Chmod("/dev/kvm", 0o666),
-		unix.Sethostname([]byte("localhost")),
-		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 19, Max: 1 << 19}),
-	)
+	return errors.Join(os.Chmod("/dev/kvm", 0o666), unix.Sethostname([]byte("localhost")),
+		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 19, Max: 1 << 19}))
 }
 
 // flush makes the command's writes reach the outside, as the lab is about to be cut off.

@@ -195,10 +195,7 @@ func TestGuestCommandKeepsItsFlags(t *testing.T) {
 		cmd.RunE = func(*cobra.Command, []string) error { return nil }
 		cmd.SetArgs(strings.Fields(commandLine))
 		err := cmd.Execute()
-		if got := strings.Join(
-			c.command.Args,
-			" ",
-		); err != nil || got != want || c.interactive ||
+		if got := strings.Join(c.command.Args, " "); err != nil || got != want || c.interactive ||
 			(c.command.Dir != "") != strings.Contains(commandLine, "-w") {
 			t.Errorf("exec %s: runs %q in %q, %v", commandLine, got, c.command.Dir, err)
 		}
@@ -385,14 +382,7 @@ func TestEveryCommandIsDocumented(t *testing.T) {
 
 func TestMCPOwnsStandardOutput(t *testing.T) {
 	home := emptyHome(t)
-	if r := kosa8(
-		t,
-		"--json",
-		"mcp",
-		"serve",
-		"--allow-dir",
-		home,
-	); r.status != 1 || r.stdout != "" ||
+	if r := kosa8(t, "--json", "mcp", "serve", "--allow-dir", home); r.status != 1 || r.stdout != "" ||
 		!strings.Contains(r.stderr, home) {
 		t.Errorf("with a folder that is missing: %+v", r)
 	}

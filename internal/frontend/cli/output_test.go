@@ -47,10 +47,7 @@ func TestGuestTextCannotDriveTheTerminal(t *testing.T) {
 
 	out.Reset()
 	var decoded string
-	if err := errors.Join(
-		a.printJSON(hostile),
-		json.Unmarshal([]byte(out.String()), &decoded),
-	); err != nil ||
+	if err := errors.Join(a.printJSON(hostile), json.Unmarshal([]byte(out.String()), &decoded)); err != nil ||
 		decoded != hostile {
 		t.Errorf("JSON comes back as %q, %v", decoded, err)
 	}

@@ -47,11 +47,7 @@ func TestTCPNeedsTheTokenOnEveryRoute(t *testing.T) {
 		"", "Bearer", "Bearer " + testToken[1:], "Bearer " + testToken + "x", "Basic " + testToken, testToken,
 	} {
 		a := d.askTCP("GET /v1/status", "Authorization: "+wrong)
-		if a.expect(
-			t,
-			fault.Unauthorized,
-			"KOSA8_TOKEN",
-		); a.status != http.StatusUnauthorized ||
+		if a.expect(t, fault.Unauthorized, "KOSA8_TOKEN"); a.status != http.StatusUnauthorized ||
 			a.header.Get(wire.VersionHeader) != "" {
 			t.Errorf("%q got %d, %v", wrong, a.status, a.header)
 		}

@@ -71,10 +71,7 @@ func TestWhatIsAtTheSocketsPath(t *testing.T) {
 	must(t, os.Mkdir(home, 0o700))
 
 	must(t, os.WriteFile(socket, []byte("precious"), 0o600))
-	if _, err := launch(
-		t,
-		Options{Home: home},
-	); fault.CodeOf(err) != fault.WrongState ||
+	if _, err := launch(t, Options{Home: home}); fault.CodeOf(err) != fault.WrongState ||
 		string(get(os.ReadFile(socket))(t)) != "precious" {
 		t.Errorf("with a file there: %v", err)
 	}

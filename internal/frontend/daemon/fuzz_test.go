@@ -55,12 +55,8 @@ func FuzzRequests(f *testing.F) {
 	}
 	for i, route := range routes {
 		f.Add(uint8(i), "web", []byte(seeds[route]), []byte(nil))
-		f.Add(
-			uint8(i),
-			"../x",
-			[]byte(seeds[route]),
-			[]byte("I\x00\x00\x00\x03{}\nZ\x00\x00\x00\x00Y\x00\x00\x00\x08{\"id\":1}"),
-		)
+		f.Add(uint8(i), "../x", []byte(seeds[route]),
+			[]byte("I\x00\x00\x00\x03{}\nZ\x00\x00\x00\x00Y\x00\x00\x00\x08{\"id\":1}"))
 	}
 	f.Fuzz(func(t *testing.T, index uint8, name string, body, frames []byte) {
 		route := routes[int(index)%len(routes)]

@@ -121,14 +121,8 @@ func send(t testing.TB, conn net.Conn, line, body string, headers ...string) (an
 	if len(headers) == 0 || !strings.HasPrefix(headers[0], "Host:") {
 		headers = append(headers, "Host: localhost")
 	}
-	go fmt.Fprintf(
-		conn,
-		"%s HTTP/1.1\r\n%s\r\nContent-Length: %d\r\n\r\n%s",
-		line,
-		strings.Join(headers, "\r\n"),
-		len(body),
-		body,
-	)
+	go fmt.Fprintf(conn, "%s HTTP/1.1\r\n%s\r\nContent-Length: %d\r\n\r\n%s", line, strings.Join(headers, "\r\n"),
+		len(body), body)
 	reader := bufio.NewReader(conn)
 	response, err := http.ReadResponse(reader, nil)
 	must(t, err)

@@ -50,11 +50,7 @@ func TestUnknownRouteSaysWhatToDo(t *testing.T) {
 	d := start(t, Options{})
 	for _, line := range []string{"GET /v2/sandboxes", "POST /v1/sandboxes/web/teleport", "PUT /v1/status", "GET /"} {
 		a := d.ask(line, "")
-		if a.expect(
-			t,
-			fault.Incompatible,
-			"kosa8 daemon stop",
-		); a.status != http.StatusNotFound ||
+		if a.expect(t, fault.Incompatible, "kosa8 daemon stop"); a.status != http.StatusNotFound ||
 			a.header.Get(wire.VersionHeader) != version.String() {
 			t.Errorf("%s got %d, %v", line, a.status, a.header)
 		}

@@ -49,10 +49,7 @@ func FuzzReadInParts(f *testing.F) {
 
 func TestAnExploreIsBoundedAndSaysSo(t *testing.T) {
 	noisy := client.Outcome{
-		StdoutTail: strings.Repeat(
-			"€",
-			daemonTail/3,
-		),
+		StdoutTail:   strings.Repeat("€", daemonTail/3),
 		StderrTail:   strings.Repeat("e", daemonTail-100),
 		Error:        strings.Repeat("é", 9000),
 		FilesChanged: slices.Repeat([]client.Change{{Path: strings.Repeat("p", 100), Change: "added"}}, 200),

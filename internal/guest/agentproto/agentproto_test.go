@@ -111,10 +111,7 @@ func TestFrameLimits(t *testing.T) {
 		"large message": {byte(Reply), 1, 0, 0x40, 0},
 		"large chunk":   {byte(Data), 1, 0, 1, 0},
 	} {
-		if _, _, err := NewConn(
-			bytes.NewReader(data),
-			nil,
-		).Receive(); err == nil ||
+		if _, _, err := NewConn(bytes.NewReader(data), nil).Receive(); err == nil ||
 			!strings.Contains(err.Error(), "too large") {
 			t.Errorf("%s gave %v", name, err)
 		}

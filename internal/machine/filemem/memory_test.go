@@ -62,10 +62,7 @@ func TestScatteredWritesCostOnlyTheirPagesUpToTheLimitOnRuns(t *testing.T) {
 		child := fork(t, m)
 		newGuest(t, child, true)
 		expect(t, child, (count-1)*stride*PageSize-1, []byte{0, 1, 0})
-		if used, _ := diskUse(
-			t,
-			child,
-		); len(child.base.runs) > maxRuns ||
+		if used, _ := diskUse(t, child); len(child.base.runs) > maxRuns ||
 			hostTracksPages && count == 2000 && used > 2100*PageSize {
 			t.Errorf("%d pages took %d bytes in %d runs", count, used, len(child.base.runs))
 		}
@@ -117,10 +114,7 @@ func TestEverythingStaysBoundedOverManyForks(t *testing.T) {
 				m, child, g = child, m, newGuest(t, child, false)
 			}
 			child.Close()
-			if used, _ := diskUse(
-				t,
-				m,
-			); used > 3*size || openFiles(t) > files+maxLayers ||
+			if used, _ := diskUse(t, m); used > 3*size || openFiles(t) > files+maxLayers ||
 				round%10 == 0 && hostMappings(g.view) > limit {
 				t.Fatalf(
 					"fork %d: %d bytes on disk, %d files, %d mappings",

@@ -12,14 +12,8 @@ func FuzzDevices(f *testing.F) {
 		d, _ := startBlock(f, false, 8)
 		d.add(0, readable, writable...)
 		state, _ := json.Marshal(d.device.Save())
-		f.Add(
-			kind,
-			byte(queue),
-			[]byte(d.ram[ringsStart:][:8*descriptorSize]),
-			[]byte(d.ram[bufferStart:][:128]),
-			[]byte{regQueueSel / 4, 1, 0, 0, 0},
-			state,
-		)
+		f.Add(kind, byte(queue), []byte(d.ram[ringsStart:][:8*descriptorSize]), []byte(d.ram[bufferStart:][:128]),
+			[]byte{regQueueSel / 4, 1, 0, 0, 0}, state)
 	}
 	seed(0, 0, [][]byte{blockHeader(blockRead, 1)}, sectorSize, 1)
 	seed(0, 0, [][]byte{blockHeader(blockDiscard, 0), blockHeader(1, 1)}, 1)

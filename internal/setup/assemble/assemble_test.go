@@ -109,11 +109,7 @@ func TestOnlySuccessReplacesABundle(t *testing.T) {
 	} {
 		o := good
 		change(&o)
-		if _, err := Bundle(
-			t.Context(),
-			dir,
-			o,
-		); err == nil || !strings.Contains(err.Error(), says) ||
+		if _, err := Bundle(t.Context(), dir, o); err == nil || !strings.Contains(err.Error(), says) ||
 			fault.CodeOf(err) == fault.Internal {
 			t.Errorf("want %q, got %v", says, err)
 		}

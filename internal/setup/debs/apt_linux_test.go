@@ -66,10 +66,7 @@ func TestFetch(t *testing.T) {
 	if _, err := os.Stat(system + "/hook-ran"); err == nil {
 		t.Error("the system's update hook ran")
 	}
-	if _, err := Fetch(
-		t.Context(),
-		Busybox(runtime.GOARCH),
-	); fault.CodeOf(err) != fault.Unavailable ||
+	if _, err := Fetch(t.Context(), Busybox(runtime.GOARCH)); fault.CodeOf(err) != fault.Unavailable ||
 		!strings.Contains(err.Error(), "busybox-static") {
 		t.Errorf("an unknown package: %v", err)
 	}

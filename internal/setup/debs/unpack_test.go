@@ -11,11 +11,8 @@ import (
 )
 
 func sample(t testing.TB) []byte {
-	return debtest.Build(
-		t,
-		"Package: tool\nVersion: 2+b1\nSource: kit (2)\nBuilt-Using: libc (= 3)\n",
-		map[string]string{"usr/bin/tool": "program", "../../above": "x"},
-	)
+	return debtest.Build(t, "Package: tool\nVersion: 2+b1\nSource: kit (2)\nBuilt-Using: libc (= 3)\n",
+		map[string]string{"usr/bin/tool": "program", "../../above": "x"})
 }
 
 func expectFile(t *testing.T, path, want string) {

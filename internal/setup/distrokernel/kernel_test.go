@@ -24,11 +24,8 @@ func module(depends string) []byte {
 	header := elf.Header64{Machine: uint16(elf.EM_X86_64), Version: 1, Shoff: 64, Shentsize: 64, Shnum: 2, Shstrndx: 1}
 	copy(header.Ident[:], "\x7fELF\x02\x01\x01")
 	data, _ := binary.Append(nil, binary.LittleEndian, header)
-	data, _ = binary.Append(
-		data,
-		binary.LittleEndian,
-		[]elf.Section64{{}, {Name: 1, Type: uint32(elf.SHT_STRTAB), Off: 192, Size: uint64(len(info))}},
-	)
+	data, _ = binary.Append(data, binary.LittleEndian,
+		[]elf.Section64{{}, {Name: 1, Type: uint32(elf.SHT_STRTAB), Off: 192, Size: uint64(len(info))}})
 	return append(data, info...)
 }
 

@@ -24,12 +24,8 @@ func must[T any](value T, err error) T {
 
 func addFile(tree *Tree, dir Node, name, body string, xattrs map[string]string) Node {
 	return must(
-		tree.Add(
-			dir,
-			name,
-			Attr{Kind: Regular, Perm: 0o644, Size: int64(len(body)), Xattrs: xattrs},
-			strings.NewReader(body),
-		),
+		tree.Add(dir, name, Attr{Kind: Regular, Perm: 0o644, Size: int64(len(body)), Xattrs: xattrs},
+			strings.NewReader(body)),
 	)
 }
 

@@ -62,10 +62,8 @@ func TestCompressionDoesNotChangeTheResult(t *testing.T) {
 
 // Stored recipes stand for these bytes, so a change here needs a new converterVersion.
 func TestOutputIsStable(t *testing.T) {
-	converted := testimage.Convert(
-		t,
-		build(t, layer{file("a/b", strings.Repeat("c", 5000)), symlink("d", "a"), hardLink("e", "d/b")}),
-	)
+	converted := testimage.Convert(t,
+		build(t, layer{file("a/b", strings.Repeat("c", 5000)), symlink("d", "a"), hardLink("e", "d/b")}))
 	if got := image.ContentSum(
 		must(io.ReadAll(io.NewSectionReader(converted, 0, converted.Size))),
 	); got != "e81c407e660ec8df03593555fd8a0d5234a22c73435f94249c1cf27470aa1a55" {
@@ -181,10 +179,8 @@ func TestConfigIsKept(t *testing.T) {
 		Entrypoint: []string{"sh", "-c"},
 		Cmd:        []string{"true"},
 	}
-	converted := testimage.Convert(
-		t,
-		testimage.Build(t, testimage.Build(t, "", want, layer{file("a", "")}), image.Config{}, layer{file("b", "")}),
-	)
+	converted := testimage.Convert(t,
+		testimage.Build(t, testimage.Build(t, "", want, layer{file("a", "")}), image.Config{}, layer{file("b", "")}))
 	if got := must(
 		json.Marshal(converted.Config),
 	); !bytes.Equal(got, must(json.Marshal(want))) ||

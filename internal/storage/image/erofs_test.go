@@ -32,12 +32,8 @@ func patterned(size int) string { return strings.Repeat(strconv.Itoa(size)+",", 
 
 func addFile(tree *erofs.Tree, dir erofs.Node, name, body string, xattrs map[string]string) erofs.Node {
 	return must(
-		tree.Add(
-			dir,
-			name,
-			erofs.Attr{Kind: erofs.Regular, Perm: 0o644, Size: int64(len(body)), Xattrs: xattrs},
-			strings.NewReader(body),
-		),
+		tree.Add(dir, name, erofs.Attr{Kind: erofs.Regular, Perm: 0o644, Size: int64(len(body)), Xattrs: xattrs},
+			strings.NewReader(body)),
 	)
 }
 
@@ -117,12 +113,8 @@ func TestEROFSAttributes(t *testing.T) {
 		),
 	)
 	link := must(
-		tree.Add(
-			erofs.Root,
-			"link",
-			erofs.Attr{Kind: erofs.Symlink, Size: erofs.MaxTarget},
-			strings.NewReader(patterned(erofs.MaxTarget)),
-		),
+		tree.Add(erofs.Root, "link", erofs.Attr{Kind: erofs.Symlink, Size: erofs.MaxTarget},
+			strings.NewReader(patterned(erofs.MaxTarget))),
 	)
 	if must(tree.Readlink(link)) != patterned(erofs.MaxTarget) {
 		t.Error("Readlink is wrong")

@@ -36,18 +36,10 @@ func convertAndRead(t *testing.T, layers ...[]byte) {
 		r.layers, r.diffIDs = append(
 			r.layers,
 			source.Blob{Size: int64(len(layer))},
-		), append(
-			r.diffIDs,
-			source.DigestOf(layer),
-		)
+		), append(r.diffIDs, source.DigestOf(layer))
 	}
-	tree, err := convert(
-		t.Context(),
-		r,
-		func(i int) (io.Reader, error) { return bytes.NewReader(layers[i]), nil },
-		&smallSpool{},
-		&reporter{recipe: r},
-	)
+	tree, err := convert(t.Context(), r, func(i int) (io.Reader, error) { return bytes.NewReader(layers[i]), nil },
+		&smallSpool{}, &reporter{recipe: r})
 	if err != nil {
 		if fault.CodeOf(err) == fault.Internal || bytes.ContainsRune([]byte(err.Error()), 0x1b) {
 			t.Fatalf("bad error %q", err)

@@ -167,10 +167,8 @@ func TestPlatformIndex(t *testing.T) {
 		var index v1.ImageIndex = empty.Index
 		for _, p := range platforms {
 			img := testimage.Load(t, build(t, layer{file("platform", p)}))
-			index = mutate.AppendManifests(
-				index,
-				mutate.IndexAddendum{Add: img, Descriptor: v1.Descriptor{Platform: must(v1.ParsePlatform(p))}},
-			)
+			index = mutate.AppendManifests(index,
+				mutate.IndexAddendum{Add: img, Descriptor: v1.Descriptor{Platform: must(v1.ParsePlatform(p))}})
 		}
 		check(remote.WriteIndex(must(name.ParseReference(m.ref)), index))
 	}

@@ -70,10 +70,8 @@ func (w *rawLayout) Finish() error {
 	if err != nil {
 		return err
 	}
-	manifest, err := w.addDocument(
-		types.OCIManifestSchema1,
-		v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: config, Layers: w.Layers},
-	)
+	manifest, err := w.addDocument(types.OCIManifestSchema1,
+		v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: config, Layers: w.Layers})
 	if err != nil {
 		return err
 	}

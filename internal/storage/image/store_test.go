@@ -91,11 +91,8 @@ func TestAdopt(t *testing.T) {
 	data := must(io.ReadAll(io.NewSectionReader(original, 0, original.Size)))
 	s := newStore(t)
 
-	_, err := s.Adopt(
-		t.Context(),
-		original.Image,
-		bytes.NewReader(bytes.Replace(data, []byte("honest"), []byte("forged"), 1)),
-	)
+	_, err := s.Adopt(t.Context(), original.Image,
+		bytes.NewReader(bytes.Replace(data, []byte("honest"), []byte("forged"), 1)))
 	wantError(t, err, fault.Corrupt, "does not match")
 	claim := original.Image
 	claim.Config.Env = []string{"LD_PRELOAD=/a"}

@@ -29,10 +29,7 @@ func TestMatchesUmoci(t *testing.T) {
 		file("etc/changed", "old"),
 		dir("usr"),
 		dir("usr/lib"),
-		symlink(
-			"lib",
-			"usr/lib",
-		),
+		symlink("lib", "usr/lib"),
 		symlink("abs", "/usr/lib"),
 		symlink("up", "../../../usr"),
 		symlink("dangling", "/nowhere"),
@@ -44,10 +41,7 @@ func TestMatchesUmoci(t *testing.T) {
 		dir("tree/a"),
 		file("tree/a/b", "3"),
 		file("usr/lib/hidden", "4"),
-		file(
-			"original",
-			strings.Repeat("shared", 2000),
-		),
+		file("original", strings.Repeat("shared", 2000)),
 		hardLink("second", "original"),
 		file("split", "kept"),
 		hardLink("split2", "split"),
@@ -67,10 +61,7 @@ func TestMatchesUmoci(t *testing.T) {
 		file(deep+"leaf", "deep"),
 	}
 	upper := layer{
-		file(
-			"etc/.wh.gone",
-			"",
-		),
+		file("etc/.wh.gone", ""),
 		file("etc/changed", "new"),
 		file(".wh.tree", ""),
 		file(".wh.never-was", ""),
@@ -83,18 +74,12 @@ func TestMatchesUmoci(t *testing.T) {
 		file("opaque/sub/new", "6"),
 		file("opaque/.wh..wh..opq", ""),
 		file("opaque/late", "7"),
-		file(
-			"lib/through",
-			"8",
-		),
+		file("lib/through", "8"),
 		file("abs/through2", "9"),
 		file("up/through3", "10"),
 		file("../../escape", "11"),
 		file("/absolute", "12"),
-		hardLink(
-			"third",
-			"/original",
-		),
+		hardLink("third", "/original"),
 		hardLink("fourth", "lib/through"),
 		hardLink("link-to-link", "dangling"),
 		file("split", "replaced"),
@@ -132,15 +117,8 @@ func TestRealImageMatchesUmoci(t *testing.T) {
 func compareWithUmoci(t *testing.T, ref, layoutRef string, atLeast int) {
 	bundle, privileged := filepath.Join(t.TempDir(), "bundle"), os.Geteuid() == 0
 	started := time.Now().Add(-time.Second)
-	run(
-		t,
-		"umoci",
-		"unpack",
-		fmt.Sprint("--rootless=", !privileged),
-		"--image",
-		strings.TrimPrefix(layoutRef, "oci:")+":latest",
-		bundle,
-	)
+	run(t, "umoci", "unpack", fmt.Sprint("--rootless=", !privileged), "--image",
+		strings.TrimPrefix(layoutRef, "oci:")+":latest", bundle)
 	want, got := readFolder(filepath.Join(bundle, "rootfs")), image.ReadEROFS(t, testimage.Convert(t, ref))
 	if len(want) < atLeast || len(got) != len(want) {
 		t.Errorf("we have %d paths and umoci has %d", len(got), len(want))

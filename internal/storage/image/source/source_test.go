@@ -47,10 +47,8 @@ func layoutOf(tags ...string) memoryFiles {
 	var entries []string
 	for _, tag := range tags {
 		manifest := m.add(fmt.Sprintf(`{"schemaVersion":2,"config":{%s},"layers":[{%s}]}`, m.add("{}"), m.add(tag)))
-		entries = append(
-			entries,
-			fmt.Sprintf(`{%s,"annotations":{"org.opencontainers.image.ref.name":%q}}`, manifest, tag),
-		)
+		entries = append(entries,
+			fmt.Sprintf(`{%s,"annotations":{"org.opencontainers.image.ref.name":%q}}`, manifest, tag))
 	}
 	m["index.json"] = `{"schemaVersion":2,"manifests":[` + strings.Join(entries, ",") + `]}`
 	return m
@@ -124,10 +122,7 @@ func TestBadSources(t *testing.T) {
 		"oci:" + outside:                               "use oci-archive:FILE",
 		"oci:":                                         "want oci:DIR",
 	} {
-		if _, err := Stream(
-			ref,
-			"",
-		); err == nil || !strings.Contains(err.Error(), want) ||
+		if _, err := Stream(ref, ""); err == nil || !strings.Contains(err.Error(), want) ||
 			fault.CodeOf(err) == fault.Internal {
 			t.Errorf("got %v, want %q", err, want)
 		}
