@@ -81,3 +81,16 @@ func copySparse(from, to string) error {
 		}
 	}
 }
+
+// wantEverythingBack returns a check that removes every sandbox, and finds the host as it is now.
+func wantEverythingBack(t *testing.T) (check func()) {
+	m := manager(t)
+	must(t, create(t, "warm", Config{}).Remove(t.Context()))
+	before := measureHoldings(t, m)
+	return func() {
+		t.Helper()
+		removeAll(m)
+		wantNothing(t, m)
+		wantHoldings(t, m, "after removing everything", before, nil)
+	}
+}

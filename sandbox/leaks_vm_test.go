@@ -136,19 +136,6 @@ func afterForks(forks, diskBytes int64) holdings {
 	return h
 }
 
-// wantEverythingBack returns a check that removes every sandbox, and finds the host as it is now.
-func wantEverythingBack(t *testing.T) (check func()) {
-	m := manager(t)
-	must(t, create(t, "warm", Config{}).Remove(t.Context()))
-	before := measureHoldings(t, m)
-	return func() {
-		t.Helper()
-		removeAll(m)
-		wantNothing(t, m)
-		wantHoldings(t, m, "after removing everything", before, nil)
-	}
-}
-
 type hostProcess struct {
 	pid, parent, session, threads int
 	zombie                        bool
