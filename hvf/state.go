@@ -3,6 +3,7 @@ package hvf
 import (
 	"encoding/binary"
 	"errors"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
@@ -192,6 +193,11 @@ func (h *hypervisor) Load(board hv.Board, data []byte) (hv.VM, error) {
 		}
 		return err
 	})
+}
+
+// SkipTime serves only free page reporting, which no machine has here.
+func (*hypervisor) SkipTime([]byte, int, time.Duration) ([]byte, error) {
+	return nil, errors.ErrUnsupported
 }
 
 func (h *hypervisor) CheckState(data []byte, cpus int) error {

@@ -64,7 +64,7 @@ func (m *Manager) template(ctx context.Context, key templateKey) (*memSnapshot, 
 func templateMachine(b *bundle.Bundle, s shape) vmm.Config {
 	return vmm.Config{
 		Kernel: b.Kernel(), Initramfs: b.Initramfs(), Cmdline: guest.Cmdline,
-		CPUs: s.CPUs, Memory: s.Memory, Disks: machineDisks(nil, nil), Network: true,
+		CPUs: s.CPUs, Memory: s.Memory, Disks: machineDisks(nil, nil), Network: true, FreePageReporting: true,
 	}
 }
 
@@ -129,6 +129,9 @@ func (m *Manager) boot(ctx context.Context, b *bundle.Bundle, shape shape) (*mem
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the guest did not boot: %w", err)
+	}
+	if err := vm.FinishReporting(ctx); err != nil {
+		return nil, err
 	}
 	m.log.Info("booted a template", "cpus", shape.CPUs, "memory", shape.Memory, "duration", time.Since(start))
 	return inst.captureTemplate(ctx, func(context.Context, *guest.Client) {})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hugepage"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 	"github.com/kosa8-vmm/kosa8/internal/machine/serial"
 	"github.com/kosa8-vmm/kosa8/internal/machine/virtio"
@@ -17,15 +18,17 @@ type board struct {
 	shape  shape
 	memory guestMemory
 
-	serial *serial.Port
-	virtio []*virtio.Device
-	blocks []*virtio.Block
-	net    *virtio.Net   // nil without a network card
-	vsock  *virtio.Vsock // nil for a standalone program
+	serial  *serial.Port
+	virtio  []*virtio.Device
+	blocks  []*virtio.Block
+	net     *virtio.Net     // nil without a network card
+	vsock   *virtio.Vsock   // nil for a standalone program
+	balloon *virtio.Balloon // nil without free page reporting
 }
 
 // wiring connects a board to its machine.
 type wiring struct {
+	pages     *hugepage.Keeper
 	console   func(byte)
 	interrupt func(line int)
 	fail      func(error)
@@ -58,12 +61,19 @@ func newBoard(s shape, port serial.State, memory *cow.Memory, disks []Disk, w wi
 	b.vsock = virtio.NewVsock(next())
 	b.virtio = append(b.virtio, b.vsock.Device)
 	b.virtio = append(b.virtio, virtio.NewEntropy(next()))
+	if s.Balloon {
+		b.balloon = virtio.NewBalloon(next(), func(free []cow.Extent) error { return b.memory.discard(b.pages, free) })
+		b.virtio = append(b.virtio, b.balloon.Device)
+	}
 	return b
 }
 
 func (b *board) describe() hv.Board {
 	board := hv.Board{CPUs: b.shape.CPUs, Memory: b.memory.memory, RAM: b.memory.regions, Bus: b, Mirror: mirrorRegion}
-	for i := range b.virtio {
+	for i, device := range b.virtio {
+		if b.balloon != nil && device == b.balloon.Device {
+			continue // too seldom used to be worth its descriptors
+		}
 		board.Lines = append(board.Lines, virtioLine(i))
 		board.Doorbells = append(board.Doorbells, virtioAddress(i)+hv.VirtioDoorbell)
 		board.Sinks = append(board.Sinks, virtioAddress(i)+hv.VirtioAck)

@@ -33,6 +33,9 @@ type Config struct {
 	Disks []Disk
 	// Network gives the machine a network card. See [Machine.SetNetwork].
 	Network bool
+	// FreePageReporting gives the machine a virtio balloon through which its guest hands back the memory that it has
+	// freed. See [Machine.FinishReporting]. It is ignored on macOS.
+	FreePageReporting bool
 	// Console, if set, receives the serial port's output. The guest waits while it blocks.
 	Console io.Writer
 	// Backend is from package kvm or hvf. Nil means the one for this operating system.
@@ -52,6 +55,7 @@ type shape struct {
 	Disks      []diskShape `json:"disks"`
 	Network    bool        `json:"network"`
 	Standalone bool        `json:"standalone"`
+	Balloon    bool        `json:"balloon,omitempty"`
 }
 
 type diskShape struct {
@@ -61,6 +65,7 @@ type diskShape struct {
 
 func (c Config) shape() (shape, error) {
 	s := shape{CPUs: cmp.Or(c.CPUs, 1), Memory: cmp.Or(c.Memory, 512<<20), Network: c.Network}
+	s.Balloon = c.FreePageReporting && runtime.GOOS == "linux"
 	for _, d := range c.Disks {
 		if err := checkDisk(d); err != nil {
 			return s, err

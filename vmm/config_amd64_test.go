@@ -58,7 +58,7 @@ func TestBadStateIsRefusedByCause(t *testing.T) {
 	for state, want := range map[string]fault.Code{
 		``:                               fault.Corrupt,
 		`{"version":1,"arch":"amd`:       fault.Corrupt,
-		`{"version":2,"shape":"new"}`:    fault.Incompatible,
+		`{"version":3,"shape":"new"}`:    fault.Incompatible,
 		`{"version":1,"arch":"riscv64"}`: fault.Incompatible,
 		`{"version":1,"arch":"amd64","shape":{"cpus":-1}}`:                 fault.Corrupt,
 		`{"version":1,"arch":"amd64","shape":{"cpus":1,"memory":2097152}}`: fault.Corrupt, // its devices are missing

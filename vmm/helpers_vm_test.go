@@ -76,16 +76,18 @@ func newGuest(t *testing.T) *Machine {
 		dir := must(os.MkdirTemp("", "vmm"))(t)
 		store := must(cow.OpenDiskStore(dir))(t)
 		m := bootTestGuest(t, Config{
-			Kernel:  vmtest.Bundle(t).Kernel(),
-			CPUs:    2,
-			Memory:  3<<30 + 256<<20,
-			Network: true,
+			Kernel:            vmtest.Bundle(t).Kernel(),
+			CPUs:              2,
+			Memory:            3<<30 + 256<<20,
+			Network:           true,
+			FreePageReporting: true,
 			Disks: []Disk{
 				{Writable: must(store.New(testDiskSize))(t)},
 				{ReadOnly: strings.NewReader(baseText), Size: 1 << 20, Protected: true},
 			},
 		})
 		defer m.Close()
+		check(t, m.FinishReporting(t.Context()))
 		template.Checkpoint = must(m.Checkpoint(nil))(t)
 		template.cleanUp = func() {
 			template.Close()

@@ -14,6 +14,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hugepage"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 	"github.com/kosa8-vmm/kosa8/internal/machine/serial"
 )
@@ -30,6 +31,7 @@ type Machine struct {
 	hypervisor hv.Hypervisor
 	shape      shape
 	memory     *cow.Memory
+	pages      *hugepage.Keeper // nil unless memory is in a space
 	board      *board
 	vm         hv.VM
 	console    console
@@ -50,7 +52,9 @@ type Machine struct {
 func newMachine(hypervisor hv.Hypervisor, s shape, port serial.State, memory *cow.Memory, disks []Disk) *Machine {
 	m := &Machine{hypervisor: hypervisor, shape: s, memory: memory, disks: disks, done: make(chan struct{})}
 	m.life, m.cancel = context.WithCancelCause(context.Background())
-	m.board = newBoard(s, port, memory, disks, wiring{m.console.put, func(n int) { m.vm.Interrupt(n) }, m.end})
+	m.pages = hugepage.New(memory.Mapping(), s.Memory)
+	interrupt := func(line int) { m.vm.Interrupt(line) }
+	m.board = newBoard(s, port, memory, disks, wiring{m.pages, m.console.put, interrupt, m.end})
 	return m
 }
 
@@ -215,7 +219,7 @@ func (m *Machine) stop() error {
 		return cmp.Or(m.run(nil), err)
 	}
 	m.paused = &machineState{
-		Version: stateVersion, Arch: runtime.GOARCH, Backend: m.hypervisor.Name(),
+		Version: m.shape.version(), Arch: runtime.GOARCH, Backend: m.hypervisor.Name(),
 		Shape: m.shape, CPU: cpu, Serial: m.board.serial.Save(),
 	}
 	for _, device := range m.board.virtio {
@@ -227,6 +231,7 @@ func (m *Machine) stop() error {
 // run starts a stopped machine. Needs mu.
 func (m *Machine) run(clocksFrom []byte) error {
 	m.paused = nil
+	m.pages.Expect()
 	m.board.resume()
 	if err := m.vm.Resume(clocksFrom); err != nil {
 		return m.endWith(err)
@@ -249,6 +254,7 @@ func (m *Machine) Dial(ctx context.Context, port uint32) (net.Conn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	m.pages.Expect()
 	return m.board.vsock.Dial(port)
 }
 
@@ -289,6 +295,7 @@ func (m *Machine) Checkpoint(inPause func()) (*Checkpoint, error) {
 	if err := m.Err(); err != nil {
 		return nil, err
 	}
+	defer m.pages.Forking()()
 	start, wasRunning := time.Now(), m.paused == nil
 	if wasRunning {
 		if err := m.stop(); err != nil {

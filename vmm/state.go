@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	stateVersion = 1
+	stateVersion = 2
 	maxStateSize = 8 << 20
 )
 
@@ -156,4 +156,12 @@ func (c *Checkpoint) forkMemory(size int64) (*cow.Memory, error) {
 			c.memory.Size(), size)
 	}
 	return c.memory.Fork()
+}
+
+// version is the oldest format that can describe a machine, so that an older kosa8 refuses only what it cannot run.
+func (s shape) version() int {
+	if s.Balloon {
+		return 2
+	}
+	return 1
 }

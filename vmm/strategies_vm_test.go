@@ -49,6 +49,8 @@ func TestVMWithFileMemory(t *testing.T) {
 				template.Rehearse(func(*Machine) error { return errors.New("file memory has no use for a rehearsal") }),
 			)
 			t.Run("streams", TestVMStreamsAndDiskRequestsSurviveForks)
+			t.Run("freed", TestVMFreedMemoryGoesBackAndTheRestStays)
+			t.Run("mid-report", TestVMForksInMidReportKeepEveryPageInUse)
 		})
 	}
 }

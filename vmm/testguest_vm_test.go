@@ -74,6 +74,8 @@ func answer(verb, arg string, input io.Reader, output io.Writer) (err error) {
 	case "add":
 		n, _ := strconv.ParseInt(arg, 10, 64)
 		_, err = fmt.Fprint(output, guestCounter.Add(n))
+	case "blocks":
+		err = answerAboutBlocks(arg, output)
 	case "echo":
 		_, err = io.Copy(output, input)
 	case "sum":

@@ -145,10 +145,15 @@ func tuneKernel(memory int64) error {
 		{"net/ipv6/conf/" + networkDevice + "/disable_ipv6", "1"},
 		// Background compaction has a timer, and moves pages that forks share.
 		{"vm/compaction_proactiveness", "0"},
+		// Left to tune themselves, the CPUs keep up to an eighth of the memory when it is freed, where it is not
+		// reported.
+		{"vm/percpu_pagelist_high_fraction", "1024"},
 		// The console is slow, and a workload can make the kernel complain at will.
 		{"vm/oom_dump_tasks", "0"},
 		{"kernel/modprobe", "\n"},
 		{"fs/fanotify/max_queued_events", strconv.FormatInt(maxEvents(memory), 10)},
+		// Booting leaves free memory in pieces too small to report, which are the first that a branch is given.
+		{"vm/compact_memory", "1"},
 	}
 	for _, s := range settings {
 		// A setting is absent if the kernel or the machine lacks what it is about.

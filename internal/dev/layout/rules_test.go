@@ -23,7 +23,10 @@ var rows = []struct {
 		"kvm", "hvf", "devices", "snapshot", "guest", "internal/machine", "internal/guest", "internal/storage",
 		"internal/api/local", "internal/network", "internal/workspace", "internal/setup", "internal/dev",
 	}},
-	{"copy-on-write", []string{"cow", "internal/machine/filemem", "internal/machine/space"}},
+	{
+		"copy-on-write",
+		[]string{"cow", "internal/machine/filemem", "internal/machine/hugepage", "internal/machine/space"},
+	},
 	{"utilities", []string{"internal/base", "internal/api/types"}},
 }
 

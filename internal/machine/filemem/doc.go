@@ -33,6 +33,8 @@ type Piece struct {
 type Holder interface {
 	Gather(data []byte, from []Extent) error
 	Scatter(data []byte, to []Extent) error
+	// Discard may undo the writes to whole pages since the last Remap.
+	Discard(Extent) error
 	// Dirty returns the pages that may have been written since the last Remap.
 	Dirty() (Pages, error)
 	// Zeros returns those of the pages that hold nothing but zeros.

@@ -23,6 +23,7 @@ func allocate(*os.File, Extent) error        { return errors.ErrUnsupported }
 
 func advise([]byte)          {}
 func preferHugePages([]byte) {}
+func dropPrivate([]byte)     {}
 func isInRAM(string) bool    { return false }
 
 func createNameless(dir string) (*os.File, error) {

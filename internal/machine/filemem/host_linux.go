@@ -64,6 +64,9 @@ func (v *View) privatePages() (Pages, error) {
 func advise(data []byte)          { _ = unix.Madvise(data, unix.MADV_DONTDUMP) }
 func preferHugePages(data []byte) { _ = unix.Madvise(data, unix.MADV_HUGEPAGE) }
 
+// dropPrivate only saves memory, so it too may fail.
+func dropPrivate(data []byte) { _ = unix.Madvise(data, unix.MADV_DONTNEED) }
+
 func isInRAM(dir string) bool {
 	var stat unix.Statfs_t
 	return unix.Statfs(dir, &stat) == nil && stat.Type == unix.TMPFS_MAGIC

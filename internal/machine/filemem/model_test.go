@@ -129,6 +129,13 @@ func runModel(t *rapid.T, dir string, page int64) {
 				c.want[at] = data[0]
 			}
 		},
+		"discard": func(t *rapid.T) {
+			c, e := pick(t), extent(t)
+			e = c.extent(c.touched(e))
+			check(t, c.Discard(e))
+			// The pages may hold anything now, but every later fork must agree with it.
+			check(t, c.Gather(c.want[e.Offset:][:e.Length], []Extent{e}))
+		},
 		"read": func(t *rapid.T) { pick(t).check(t) },
 	})
 	for l, sum := range sums {

@@ -3,6 +3,7 @@ package hv
 
 import (
 	"os"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -28,6 +29,8 @@ type Hypervisor interface {
 	Boot(Board, Entry) (VM, error)
 	// Load makes a paused VM from what Save returned. Its first Resume must be given that state.
 	Load(board Board, state []byte) (VM, error)
+	// SkipTime returns a state from which Resume sets the guest's clocks that much later.
+	SkipTime(state []byte, cpus int, by time.Duration) ([]byte, error)
 }
 
 // VM is the vCPUs and their interrupt controller. Only Interrupt may run beside other calls.

@@ -22,9 +22,10 @@ func FuzzDevices(f *testing.F) {
 	seed(2, 0, nil, 4096)
 	seed(2, 1, [][]byte{guestPacket(vsockHeader{op: opData, bufferSize: 9}, []byte("data"))})
 	seed(3, 0, nil, 64)
+	seed(4, reportQueue, nil, 4096, 4096)
 	f.Fuzz(func(t *testing.T, kind, queue byte, slots, buffers, writes, saved []byte) {
 		var d *driver
-		switch kind % 4 {
+		switch kind % 5 {
 		case 0:
 			d, _ = startBlock(t, false, 8)
 		case 1:
@@ -40,6 +41,8 @@ func FuzzDevices(f *testing.F) {
 			d = driver
 			d.add(0, nil, 100)
 			d.take(0)
+		case 4:
+			d = startBalloon(t).driver
 		default:
 			driver, wiring := newDriver(t)
 			d = driver

@@ -11,7 +11,7 @@ import (
 )
 
 // protocolVersion guards against a program that was replaced on disk while its caller ran.
-const protocolVersion = 1
+const protocolVersion = 2
 
 type op uint32
 
@@ -34,6 +34,7 @@ const (
 	opStore      // pages; ; the file
 	opRemap      // offset, length and source of each piece; ; the files
 	opExpendable // 0 or 1
+	opDiscard    // offset, length
 
 	opRead    // address, length -> ; the bytes
 	opWrite   // address; the bytes -> whether to park

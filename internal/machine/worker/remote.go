@@ -104,6 +104,10 @@ func (m remoteMemory) Scatter(data []byte, to []filemem.Extent) error {
 	})
 }
 
+func (m remoteMemory) Discard(e filemem.Extent) error {
+	return m.do(memorySocket, message{op: opDiscard, words: []uint64{uint64(e.Offset), uint64(e.Length)}})
+}
+
 func (m remoteMemory) pages(request message) (filemem.Pages, error) {
 	reply, err := m.call(memorySocket, request, nil)
 	if err == nil && len(reply.words) != m.setWords {

@@ -134,6 +134,8 @@ func (s *server) access(view *filemem.View, request message) (reply message, err
 	case opScatter:
 		extents, _ := request.extents()
 		err = view.Scatter(request.data, extents)
+	case opDiscard:
+		err = view.Discard(filemem.Extent{Offset: int64(request.word(0)), Length: int64(request.word(1))})
 	case opDirty:
 		reply.words, err = view.Dirty()
 	case opZeros:

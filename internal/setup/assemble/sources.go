@@ -19,7 +19,7 @@ const noticeDir = "licenses"
 
 // guestModules are the drivers that a sandbox needs. "?" marks those that not every kernel has as a module.
 var guestModules = []string{
-	"pvpanic_mmio?", "vmgenid?", "virtio_mmio", "virtio_blk", "virtio_net", "virtio_rng",
+	"pvpanic_mmio?", "vmgenid?", "virtio_mmio", "virtio_blk", "virtio_net", "virtio_rng", "virtio_balloon?",
 	"vmw_vsock_virtio_transport", "crc32c_generic?", "ext4", "overlay", "erofs", "inet_diag", "tcp_diag",
 }
 
