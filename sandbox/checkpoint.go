@@ -27,6 +27,9 @@ func (s *sandbox) Checkpoint(ctx context.Context, options CheckpointOptions) (Ch
 		if err != nil {
 			return Checkpoint{}, err
 		}
+		if options.Wait {
+			defer s.m.pacer.Hurry()()
+		}
 		return pending(ctx, options.Wait)
 	})
 }

@@ -71,6 +71,7 @@ func (i *instance) spawn(ctx context.Context, c Command, cleanUp func()) (*Proce
 		request.Terminal = &guest.WindowSize{Rows: c.Terminal.Rows, Columns: c.Terminal.Cols}
 	}
 	ctx, leave := join(ctx, i.ctx)
+	context.AfterFunc(ctx, i.m.pacer.Work())
 	stopTimer := func() {}
 	if c.Timeout > 0 {
 		ctx, stopTimer = context.WithTimeoutCause(ctx, request.Timeout+timeoutSlack, types.ErrNoAnswer)

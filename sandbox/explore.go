@@ -19,6 +19,7 @@ func (s *sandbox) Explore(ctx context.Context, candidates []Candidate, options E
 		Remove: func(branch *Sandbox) { s.m.reap(inner(branch)) },
 	}
 	return within(ctx, s.m, func(ctx context.Context) (*ExploreResult, error) {
+		defer s.m.pacer.Work()()
 		if options.Image != "" {
 			img, err := s.m.fetch(ctx, options.Image, options.Registry)
 			if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
@@ -54,6 +55,11 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 		return nil, err
 	}
 	watch.lap("admit")
+	defer m.pacer.Work()()
+	if len(names) >= wideFork {
+		s.writeBack(ctx, len(names))
+		watch.lap("sync")
+	}
 	source, parent, err := s.capture(ctx, watch)
 	if err != nil {
 		return nil, err
@@ -100,6 +106,23 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 		})
 	}
 	return result, nil
+}
+
+// Each child would repeat the writes that its parent has pending, so the parent of a wide fork does them first if the
+// repeats would add up to much. Below that, the wait for the host's disk would cost more than it saves.
+const (
+	wideFork         = 4
+	maxRepeated      = 16 << 20
+	writeBackTimeout = 10 * time.Second
+)
+
+// writeBack may fail, as in a paused guest or one with an old agent. The children then do the writing.
+func (s *sandbox) writeBack(ctx context.Context, children int) {
+	ctx, cancel := context.WithTimeout(ctx, writeBackTimeout)
+	defer cancel()
+	_ = s.ask(ctx, func(ctx context.Context, agent *guest.Client) error {
+		return agent.SyncAbove(ctx, maxRepeated/int64(children))
+	})
 }
 
 // begin starts a child. Its record is written while the guest is busy waking.

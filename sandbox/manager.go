@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/hostmem"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/images"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/pace"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/templates"
@@ -63,6 +65,7 @@ type Manager struct {
 	records   *records.Store
 	templates *templates.Cache[templateKey, *memSnapshot]
 	imagePool *images.Pool
+	pacer     pace.Pacer
 
 	bundle  atomic.Pointer[bundle.Bundle] // set once a machine is first needed
 	builtin atomic.Value                  // the built-in image's digest, once known
@@ -101,6 +104,7 @@ func Open(options Options) (_ *Manager, err error) {
 	m := &Manager{
 		options:     options,
 		log:         cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		pacer:       pace.Pacer{Cores: runtime.NumCPU()},
 		available:   hostmem.Available,
 		holdTimeout: holdTimeout,
 		sandboxes:   registry.New[*sandbox](),
@@ -178,6 +182,7 @@ func (m *Manager) closeStores() error {
 func (m *Manager) Close() error { return m.close() }
 
 func (m *Manager) shutDown() error {
+	defer m.pacer.Hurry()()
 	m.cancel(errClosed)
 	m.calls.Drain()
 	err := m.saveAll()

@@ -151,6 +151,7 @@ func (snap *memSnapshot) contents() (snapshot.Contents, error) {
 func (snap *memSnapshot) store(ctx context.Context, key snapshot.Key) error {
 	contents, err := snap.contents()
 	if err == nil {
+		contents.Streams[memoryStream] = snap.m.pacer.Pace(ctx, snap.vm.Memory())
 		_, err = snap.m.chunks.Replace(ctx, key, contents)
 	}
 	return err

@@ -107,6 +107,7 @@ func (s *sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 		if contents.Blobs[sandboxBlob], err = json.Marshal(about); err != nil {
 			return Snapshot{}, err
 		}
+		defer m.pacer.Hurry()()
 		info, err := m.chunks.Save(ctx, key, contents)
 		if err != nil {
 			return Snapshot{}, err
@@ -267,8 +268,7 @@ func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot,
 }
 
 // SecretsWarning is what to tell a user who exports or pushes a snapshot.
-const SecretsWarning = "a snapshot holds the sandbox's memory, disk and environment, " +
-	"and so every secret that the guest has seen"
+const SecretsWarning = types.SecretsWarning
 
 // ExportSnapshot writes a snapshot as one stream. See SecretsWarning.
 func (m *Manager) ExportSnapshot(ctx context.Context, name string, w io.Writer) error {
@@ -342,6 +342,7 @@ func (m *Manager) importSnapshot(ctx context.Context, name string,
 			}
 			return restrictNetwork(blobs, about)
 		}
+		defer m.pacer.Hurry()()
 		info, err := m.chunks.Import(ctx, key, stream, snapshot.ImportOptions{Vet: vet})
 		if err != nil {
 			return Snapshot{}, err

@@ -12,7 +12,7 @@ type Timing struct {
 	Err      error
 }
 
-// Phase is one step of an operation: admit, image, template, load, hold, capture, clone, wake or copy.
+// Phase is one step of an operation: admit, image, template, load, sync, hold, capture, clone, wake or copy.
 type Phase struct {
 	Name     string
 	Duration time.Duration

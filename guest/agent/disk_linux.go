@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/u-root/u-root/pkg/mount"
 	"golang.org/x/sys/unix"
@@ -70,6 +71,18 @@ func onData(op string, f func(fd int) error) error {
 		return &fs.PathError{Op: op, Path: "the sandbox's disk", Err: err}
 	}
 	return nil
+}
+
+// pendingWrites counts the bytes that are dirty or on their way to the disk.
+func pendingWrites() (total int64, _ error) {
+	info, err := os.ReadFile("/proc/meminfo")
+	for line := range strings.Lines(string(info)) {
+		if words := strings.Fields(line); len(words) > 1 && (words[0] == "Dirty:" || words[0] == "Writeback:") {
+			kibibytes, _ := strconv.ParseInt(words[1], 10, 64) // the kernel wrote it
+			total += kibibytes << 10
+		}
+	}
+	return total, err
 }
 
 // freezeData leaves the disk as an unmount would, but cannot fail because something is still open.

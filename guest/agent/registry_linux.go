@@ -101,6 +101,13 @@ func (r *registry) sync() error {
 	return onData("sync", unix.Syncfs)
 }
 
+func (r *registry) syncAbove(_ *call, limit *agentproto.SyncAbove) error {
+	if pending, err := pendingWrites(); err != nil || pending <= limit.Pending {
+		return err
+	}
+	return r.sync()
+}
+
 func (r *registry) start(_ *call, spec *agentproto.Container) error {
 	r.lifecycle.Lock()
 	defer r.lifecycle.Unlock()

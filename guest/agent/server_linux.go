@@ -119,6 +119,8 @@ func (a *agent) dispatch(c *call) error {
 		return a.registry.mount()
 	case agentproto.OpSync:
 		return a.registry.sync()
+	case agentproto.OpSyncAbove:
+		return with(c, a.registry.syncAbove)
 	case agentproto.OpShutdown:
 		return with(c, a.registry.shutdown)
 	case agentproto.OpStartContainer:

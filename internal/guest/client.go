@@ -122,6 +122,11 @@ func (c *Client) Sync(ctx context.Context) error {
 	return c.call(ctx, exchange{op: agentproto.OpSync})
 }
 
+// SyncAbove is Sync if the guest has more than so many bytes to write.
+func (c *Client) SyncAbove(ctx context.Context, pending int64) error {
+	return c.call(ctx, exchange{op: agentproto.OpSyncAbove, request: &agentproto.SyncAbove{Pending: pending}})
+}
+
 // Shutdown sends every workload SIGTERM, kills what is left after grace, and leaves the disk clean. The machine is
 // then good only for closing.
 func (c *Client) Shutdown(ctx context.Context, grace time.Duration) error {

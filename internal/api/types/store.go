@@ -18,6 +18,10 @@ type CheckpointOptions struct {
 	Wait  bool   `json:"wait,omitempty"` // return only once it is durable
 }
 
+// SecretsWarning is what to tell a user who exports or pushes a snapshot.
+const SecretsWarning = "a snapshot holds the sandbox's memory, disk and environment, " +
+	"and so every secret that the guest has seen"
+
 // Snapshot describes a stored sandbox, which depends on nothing else and can be carried to another host.
 type Snapshot struct {
 	Name    string    `json:"name"`

@@ -76,8 +76,8 @@ func TestWireFormatIsStable(t *testing.T) {
 		t.Fatal(err)
 	}
 	const want = "0113000000" + "01010f" + "0202ac02" + "030a" + "02026c73" + "0200" + "0700" + "0a00"
-	if got := hex.EncodeToString(wire.Bytes()); got != want || OpDiff != 24 || Resize != 9 {
-		t.Errorf("got %s, want %s; the last op is %d and the last kind %d", got, want, OpDiff, Resize)
+	if got := hex.EncodeToString(wire.Bytes()); got != want || OpDiff != 24 || OpSyncAbove != 25 || Resize != 9 {
+		t.Errorf("got %s, want %s; the last op is %d and the last kind %d", got, want, OpSyncAbove, Resize)
 	}
 }
 

@@ -73,6 +73,11 @@ func (m *Wake) fields(c *codec) {
 	c.flag(4, &m.TrackChanges)
 }
 
+// SyncAbove asks for a sync if the guest has more than Pending bytes to write.
+type SyncAbove struct{ Pending int64 }
+
+func (m *SyncAbove) fields(c *codec) { number(c, 1, &m.Pending) }
+
 // Shutdown gives workloads Grace between SIGTERM and SIGKILL.
 type Shutdown struct{ Grace time.Duration }
 

@@ -85,7 +85,8 @@ const (
 	OpDialTCP         // Dial; after the Reply both ends send Data and End
 	OpChanges         // ListChanges; answered by ChangeList
 	OpStopTracking
-	OpDiff // Diff; sends Data
+	OpDiff      // Diff; sends Data
+	OpSyncAbove // SyncAbove
 )
 
 // ValidID reports whether id may name a container. Such a name is safe in a path and in a mount option.
