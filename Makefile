@@ -9,6 +9,7 @@ BUILD := CGO_ENABLED=0 $(GO) build
 SHARE = $(DESTDIR)$(PREFIX)/share/kosa8
 LINT_VERSION := v2.15.0
 LINT := build/tools/golangci-lint-$(LINT_VERSION)
+PROGRAMS := kosa8 kosa8-guest kosa8-lab $(if $(filter linux,$(HOST_OS)),kosa8-full)
 PLATFORMS := linux/amd64 linux/arm64 darwin/arm64
 # macOS lets only a program with this entitlement run a VM. An ad hoc signature is enough.
 SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements packaging/entitlements.plist $1)
@@ -33,9 +34,15 @@ endif
 # Fewer timer ticks leave the lab more time for work: see docs/lab.md.
 test-vm test-compat soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
 
+# On Linux kosa8 is thin, so that it starts quickly, and hands what it lacks to kosa8-full.
 build: agent lab
+ifeq ($(HOST_OS),linux)
+	GOARCH=$(ARCH) $(BUILD) -o $(OUT)/bin/kosa8-full ./cmd/kosa8
+	GOARCH=$(ARCH) $(BUILD) -tags thin -o $(OUT)/bin/ ./cmd/kosa8
+else
 	GOARCH=$(ARCH) $(BUILD) -o $(OUT)/bin/ ./cmd/kosa8
 	$(call SIGN,$(OUT)/bin/kosa8)
+endif
 
 # Without a commit stamp, the bundle's digest changes only when the agent does.
 agent:
@@ -115,8 +122,15 @@ soak: build bundle hypervisor
 fuzz:
 	scripts/fuzz
 
-bench: build bundle hypervisor
-	$(BUILD) -o build/tools/ ./bench
+# The rival that bench compares with, in its makers' build.
+MICROSANDBOX := @superradcompany/microsandbox-linux-x64-gnu@0.6.18
+build/tools/microsandbox: | deps
+	rm -rf $@.part && mkdir -p $@.part
+	cd $@.part && tar -xzf "$$(npm pack --silent $(MICROSANDBOX))" --strip-components=1 && chmod +x bin/msb
+	mv $@.part $@
+
+bench: build bundle hypervisor images $(if $(filter linux/amd64,$(HOST_OS)/$(HOST_ARCH)),build/tools/microsandbox)
+	$(BUILD) -o build/tools/ ./bench ./bench/empty
 	GOOS=linux $(BUILD) -ldflags='-s -w' -o build/tools/ ./bench/workload
 	$(call SIGN,build/tools/bench)
 	PATH="$(CURDIR)/build/bin:$$PATH" KOSA8_BUNDLE="$(CURDIR)/build/share/kosa8/guest" build/tools/bench $(BENCH_FLAGS)
@@ -138,16 +152,17 @@ lint-sdk: sdk
 
 lint-go: $(LINT)
 	for p in $(PLATFORMS); do CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} $(LINT) run ./... || exit; done
+	CGO_ENABLED=0 $(LINT) run --build-tags thin --tests=false --disable unused ./internal/frontend/cli
 
 vet:
 	for p in $(PLATFORMS); do \
 		export CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/}; \
-		$(GO) build ./... && $(GO) vet -tags vm ./... || exit; \
+		$(GO) build ./... && $(GO) build -tags thin ./cmd/... && $(GO) vet -tags vm ./... || exit; \
 	done
 
 install: build bundle
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(SHARE)/guest/licenses"
-	install -m 755 $(OUT)/bin/kosa8 $(OUT)/bin/kosa8-guest $(OUT)/bin/kosa8-lab "$(DESTDIR)$(PREFIX)/bin"
+	install -m 755 $(addprefix $(OUT)/bin/,$(PROGRAMS)) "$(DESTDIR)$(PREFIX)/bin"
 	install -m 644 LICENSE "$(SHARE)"
 	install -m 644 $(OUT)/share/kosa8/guest/licenses/* "$(SHARE)/guest/licenses"
 	install -m 644 $(addprefix $(OUT)/share/kosa8/guest/,kernel initramfs builtin.tar bundle.json) "$(SHARE)/guest"

@@ -18,7 +18,8 @@ func TestImports(t *testing.T) {
 	patterns := sourceFolders(t)
 	for _, platform := range []string{"linux/amd64", "linux/arm64", "darwin/arm64"} {
 		t.Run(platform, func(t *testing.T) {
-			g := load(t, platform, patterns)
+			g := load(t, platform, "vm", patterns)
+			thin := load(t, platform, "thin", []string{"./cmd/kosa8"})
 			if !slices.Contains(g[module+"sandbox"], module+"vmm") || len(g[module+"vmm"]) == 0 {
 				t.Fatalf("the imports of sandbox and vmm are missing from a graph of %d packages", len(g))
 			}
@@ -31,6 +32,9 @@ func TestImports(t *testing.T) {
 			for _, part := range daemonOnly {
 				if g.reaches(module+"client", part) {
 					t.Errorf("client links %s, which only a daemon needs", short(part))
+				}
+				if thin.reaches(module+"cmd/kosa8", part) {
+					t.Errorf("the thin command line links %s, which only a daemon needs", short(part))
 				}
 				if !g.reaches(module+"sandbox", part) {
 					t.Errorf("not even sandbox links %s, so the check of client proves nothing", short(part))
@@ -110,14 +114,14 @@ func sourceFolders(t *testing.T) (patterns []string) {
 }
 
 // load leaves out what only tests import, since a part's tests may boot a whole machine.
-func load(t *testing.T, platform string, patterns []string) graph {
+func load(t *testing.T, platform, tag string, patterns []string) graph {
 	t.Helper()
 	goos, goarch, _ := strings.Cut(platform, "/")
 	const format = `{{if not .Standard}}{{.ImportPath}} {{join .Imports " "}}{{end}}`
 	list := exec.CommandContext(
 		t.Context(),
 		"go",
-		append([]string{"list", "-deps", "-tags=vm", "-f", format}, patterns...)...)
+		append([]string{"list", "-deps", "-tags", tag, "-f", format}, patterns...)...)
 	var stderr bytes.Buffer
 	list.Dir, list.Stderr = root, &stderr
 	list.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch)

@@ -32,10 +32,13 @@ type app struct {
 
 // Run runs the command that args name, and returns its exit status. It handles the process's signals meanwhile.
 func Run(ctx context.Context, args []string, streams Streams) int {
-	ctx, signals := watchSignals(ctx)
-	defer signals.stop()
-	a := &app{Streams: streams, signals: signals}
+	a := &app{Streams: streams}
 	root := a.root()
+	if err := handOver(root, args); err != nil {
+		return a.conclude(ctx, root, args, err)
+	}
+	ctx, a.signals = watchSignals(ctx)
+	defer a.signals.stop()
 	root.SetArgs(append([]string{}, args...)) // given nil, cobra would read os.Args
 	cmd, err := root.ExecuteContextC(ctx)
 	return a.conclude(ctx, cmd, args, err)
@@ -71,8 +74,10 @@ The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 		a.sandboxCommand(), a.forkCommand(), a.exploreCommand(), a.diffCommand(), a.applyCommand())
 	section(root, "Saved state:",
 		a.checkpointCommand(), a.rewindCommand(), a.snapshotCommand(), a.imageCommand(), a.pruneCommand())
-	section(root, "This machine:", a.doctorCommand(), a.setupCommand(), a.daemonCommand(), a.mcpCommand())
-	root.AddCommand(command("version", "Print the version", a.printVersion), a.completionCommand(), a.manCommand())
+	daemon := a.daemonCommand()
+	section(root, "This machine:", daemon)
+	a.addHeavyCommands(root, daemon)
+	root.AddCommand(command("version", "Print the version", a.printVersion), a.completionCommand())
 	root.SetHelpCommand(helpCommand())
 	root.SetUsageFunc(plainUsage)
 	root.SetFlagErrorFunc(flagError)

@@ -1,20 +1,16 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/base/version"
-	"github.com/kosa8-vmm/kosa8/internal/frontend/daemon"
 )
 
 const listenHelp = `The daemon listens on a socket in KOSA8_HOME that only you can use. --listen adds TCP,
@@ -23,7 +19,7 @@ loopback it also needs --tls-cert and --tls-key.`
 
 func (a *app) daemonCommand() *cobra.Command {
 	return group("daemon", "Start, query and stop the daemon that holds the sandboxes",
-		a.startDaemonCommand(), a.runDaemonCommand(),
+		a.startDaemonCommand(),
 		a.remote("status", "Say whether the daemon is running, without starting it", a.daemonStatus),
 		a.remote("stop", "Save the running sandboxes, and stop the daemon", a.stopDaemon),
 	)
@@ -31,8 +27,8 @@ func (a *app) daemonCommand() *cobra.Command {
 
 // daemonFlags are those that start and run share. A token is never a flag's value, which other users could read.
 type daemonFlags struct {
-	daemon.Options
-	tokenFile string
+	listen, tokenFile, tlsCert, tlsKey string
+	logLevel                           slog.Level
 }
 
 func (f *daemonFlags) register(flags *pflag.FlagSet) {
@@ -42,23 +38,23 @@ func (f *daemonFlags) register(flags *pflag.FlagSet) {
 		}
 		return filepath.Abs(text)
 	}
-	valueFlag(flags, &f.Listen, "listen", "", "also listen on TCP at `HOST:PORT`", parseText)
+	valueFlag(flags, &f.listen, "listen", "", "also listen on TCP at `HOST:PORT`", parseText)
 	valueFlag(flags, &f.tokenFile, "token-file", "", "read the token that TCP clients must send from `FILE`", file)
-	valueFlag(flags, &f.TLSCert, "tls-cert", "", "serve TLS with the PEM certificate in `FILE`", file)
-	valueFlag(flags, &f.TLSKey, "tls-key", "", "read the certificate's PEM key from `FILE`", file)
+	valueFlag(flags, &f.tlsCert, "tls-cert", "", "serve TLS with the PEM certificate in `FILE`", file)
+	valueFlag(flags, &f.tlsKey, "tls-key", "", "read the certificate's PEM key from `FILE`", file)
 	level := func(text string) (level slog.Level, err error) {
 		err = level.UnmarshalText([]byte(text))
 		return level, err
 	}
-	valueFlag(flags, &f.LogLevel, "log-level", "",
+	valueFlag(flags, &f.logLevel, "log-level", "",
 		"log at `LEVEL` and above: debug, info, warn or error (default info)", level)
 }
 
 func (f *daemonFlags) check() error {
 	switch {
-	case f.Listen == "" && f.tokenFile+f.TLSCert+f.TLSKey != "":
+	case f.listen == "" && f.tokenFile+f.tlsCert+f.tlsKey != "":
 		return usagef("--token-file, --tls-cert and --tls-key need --listen")
-	case (f.TLSCert == "") != (f.TLSKey == ""):
+	case (f.tlsCert == "") != (f.tlsKey == ""):
 		return usagef("give both --tls-cert and --tls-key")
 	}
 	return nil
@@ -67,48 +63,16 @@ func (f *daemonFlags) check() error {
 // args are the flags again, for 'daemon run'.
 func (f *daemonFlags) args() (args []string) {
 	for _, flag := range [][2]string{
-		{"listen", f.Listen}, {"token-file", f.tokenFile}, {"tls-cert", f.TLSCert}, {"tls-key", f.TLSKey},
+		{"listen", f.listen}, {"token-file", f.tokenFile}, {"tls-cert", f.tlsCert}, {"tls-key", f.tlsKey},
 	} {
 		if flag[1] != "" {
 			args = append(args, "--"+flag[0]+"="+flag[1])
 		}
 	}
-	if f.LogLevel != slog.LevelInfo {
-		args = append(args, "--log-level="+f.LogLevel.String())
+	if f.logLevel != slog.LevelInfo {
+		args = append(args, "--log-level="+f.logLevel.String())
 	}
 	return args
-}
-
-func (f *daemonFlags) readToken() error {
-	if f.tokenFile != "" {
-		token, err := os.ReadFile(f.tokenFile)
-		if err != nil {
-			return fileError(err)
-		}
-		f.Token = strings.TrimSpace(string(token))
-	} else if f.Listen != "" {
-		f.Token = os.Getenv("KOSA8_TOKEN")
-	}
-	return nil
-}
-
-func (a *app) runDaemonCommand() *cobra.Command {
-	var flags daemonFlags
-	var verbose bool
-	cmd := command("run", "Run the daemon in the foreground", func(ctx context.Context, _ []string) error {
-		if err := cmp.Or(flags.readToken(), flags.check()); err != nil {
-			return err
-		}
-		if verbose {
-			flags.LogTo = a.Stderr
-		}
-		return daemon.Run(ctx, flags.Options)
-	})
-	cmd.Long = `Run the daemon in the foreground, as a service manager would. SIGTERM and SIGINT make it save
-the running sandboxes and exit. It logs to daemon.log in KOSA8_HOME.` + "\n\n" + listenHelp
-	flags.register(cmd.Flags())
-	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "copy the log to standard error")
-	return cmd
 }
 
 func (a *app) startDaemonCommand() *cobra.Command {

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
-	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
@@ -93,7 +93,7 @@ func (a *app) listSnapshots(ctx context.Context, c *client.Client, _ []string) e
 func (a *app) exportSnapshot(ctx context.Context, c *client.Client, args []string) error {
 	name, path := args[0], args[1]
 	export := func(w io.Writer) error {
-		a.warn(sandbox.SecretsWarning)
+		a.warn(types.SecretsWarning)
 		return c.ExportSnapshot(ctx, name, w)
 	}
 	if path == "-" {
@@ -147,7 +147,7 @@ func (a *app) importSnapshot(ctx context.Context, c *client.Client, args []strin
 }
 
 func (a *app) pushSnapshot(ctx context.Context, c *client.Client, args []string) error {
-	a.warn(sandbox.SecretsWarning)
+	a.warn(types.SecretsWarning)
 	bars := a.transfers()
 	err := c.PushSnapshot(ctx, args[0], args[1], bars.registry())
 	bars.close()

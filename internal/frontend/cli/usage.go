@@ -6,17 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/cobra/doc"
 	"github.com/spf13/pflag"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/base/version"
 )
 
 // A usageError says that the command line itself is wrong.
@@ -216,18 +213,4 @@ func didYouMean(guesses []string) string {
 		guesses[i] = strconv.Quote(guess)
 	}
 	return "; did you mean " + strings.Join(guesses, " or ") + "?"
-}
-
-// manCommand is for packagers.
-func (a *app) manCommand() *cobra.Command {
-	cmd := command("man DIR", "Write a manual page for each command", nil)
-	cmd.Hidden = true
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := os.MkdirAll(args[0], 0o755); err != nil {
-			return fileError(err)
-		}
-		header := &doc.GenManHeader{Source: "kosa8 " + version.String(), Manual: "kosa8 manual"}
-		return doc.GenManTree(cmd.Root(), header, args[0])
-	}
-	return cmd
 }
