@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/dev/bare"
@@ -80,13 +81,22 @@ func runBare(ctx context.Context, o options, results *Results) error {
 			return fmt.Errorf("%s: %w", c, err)
 		}
 	}
+	for _, dirty := range idleSizes {
+		if name := idleCase(dirty); o.wants(suiteBare, name) {
+			r := recorder{results, suiteBare, name}
+			if err := runIdle(ctx, r, kernel, dirty, max(o.samples, minAlternating)); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+		}
+	}
 	return nil
 }
 
 // run alternates between the suites, so that the host's changing load hits all of them alike.
 func (c bareCase) run(results *Results, samples int, boot func(string) (bareGuest, error), suites ...string) error {
 	parents := make([]bareGuest, len(suites))
-	for i, suite := range suites {
+	// Ours is first, and is prepared last: left idle, it would not stay aged.
+	for i, suite := range slices.Backward(suites) {
 		parent, err := boot(suite)
 		if err == nil {
 			parent, err = c.prepare(parent)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -22,26 +23,39 @@ type footprint struct {
 	cpu    time.Duration
 }
 
-func measureFootprint() (footprint, error) {
-	debug.FreeOSMemory()
+// ownProcesses names the folders in /proc of this process and its helpers.
+func ownProcesses() ([]string, error) {
 	lists, err := filepath.Glob("/proc/self/task/*/children")
 	pids := []string{"self"}
 	for _, list := range lists {
 		children, _ := os.ReadFile(list) // the thread may have ended
 		pids = append(pids, strings.Fields(string(children))...)
 	}
+	return pids, err
+}
+
+// measureCPUTime leaves the memory out.
+func measureCPUTime() (footprint, error) {
+	pids, err := ownProcesses()
 	f := footprint{at: time.Now()}
-	for _, pid := range pids { // first, as reading the sizes takes time of its own
+	for _, pid := range pids {
 		threads, _ := filepath.Glob("/proc/" + pid + "/task/*/schedstat")
 		for _, thread := range threads {
 			f.cpu += time.Duration(numberAfter(thread, ""))
 		}
 	}
+	return f, err
+}
+
+func measureFootprint() (footprint, error) {
+	debug.FreeOSMemory()
+	f, cpuErr := measureCPUTime() // first, as reading the sizes takes time of its own
+	pids, err := ownProcesses()
 	for _, pid := range pids {
 		f.memory += numberAfter("/proc/"+pid+"/smaps_rollup", "\nPss:") << 10
 		f.memory += numberAfter("/proc/"+pid+"/status", "\nVmPTE:") << 10
 	}
-	return f, err
+	return f, errors.Join(cpuErr, err)
 }
 
 // numberAfter gives 0 for a process that has ended.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -110,7 +111,7 @@ func (l *linuxRun) create(config sandbox.Config) (*sandbox.Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	program, err := os.Open(l.workloadPath)
+	program, err := os.Open(filepath.Join(l.tools, "workload"))
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
@@ -31,6 +32,11 @@ const (
 func runLinux(ctx context.Context, o options, results *Results) (err error) {
 	home := filepath.Join(o.dir, "home")
 	l := &linuxRun{options: o, ctx: ctx, results: results}
+	images := filepath.Join(o.tools, "../images")
+	devImage := "oci:" + filepath.Join(images, "dev")
+	if err := testimage.SeedFrom(filepath.Join(images, "store"), filepath.Join(home, "images")); err != nil {
+		return err
+	}
 	if l.manager, err = sandbox.Open(sandbox.Options{Home: home, Observer: l.observe}); err != nil {
 		return err
 	}
@@ -59,9 +65,14 @@ func runLinux(ctx context.Context, o options, results *Results) (err error) {
 	}{
 		{usual, []string{caseWarm, caseIdle, caseCreate, caseRewind}, l.firstOutputs},
 		{usual, []string{"explore", "checkpoint", "restore"}, l.wholeCalls},
-		{usual, []string{"fork/dirty=256MiB", caseDirty, caseAged, "slowdown"}, l.dirty},
+		{usual, []string{"fork/dirty=256MiB", caseDirty, caseAged}, l.dirty},
+		{usual, []string{caseNewProcess, caseRewrite}, l.branches},
+		{sandbox.Config{Image: devImage}, []string{casePytest, caseNode, caseRedis}, l.programs},
+		{usual, []string{caseFreed}, l.freed},
+		{usual, []string{caseRounds}, l.rounds},
+		{usual, []string{caseCommands}, l.commands},
 		{usual, []string{caseIO, "fork/depth=10", caseDeep, caseDeepIO}, l.deep},
-		{usual, []string{"fork/children=3", "fork/children=16", "fork/children=100", caseCrowd}, l.crowds},
+		{usual, []string{wideCase(1), wideCase(3), wideCase(16), wideCase(100), caseCrowd}, l.crowds},
 		{usual, []string{caseOld}, l.old},
 		{sandbox.Config{CPUs: 1}, []string{"fork/cpus=1"}, forks("fork/cpus=1")},
 		{sandbox.Config{CPUs: 4}, []string{"fork/cpus=4"}, forks("fork/cpus=4")},
@@ -205,31 +216,7 @@ func (l *linuxRun) dirty(s *sandbox.Sandbox) error {
 		func() error { return l.withDirty(s, 256) },
 		func() error { return l.withDirty(s, 1024) },
 		func() error { return l.forks(caseAged, s, 1, age) },
-		func() error { return l.slowdown(s) },
 	)
-}
-
-// slowdown times rewriting 16 MiB: in the steady state, and just after a fork on both sides.
-func (l *linuxRun) slowdown(s *sandbox.Sandbox) error {
-	if !l.wants(suiteLinux, "slowdown") {
-		return nil
-	}
-	rewrite := func(measure string, s *sandbox.Sandbox) error {
-		took, err := l.workload(s, "fill", 16, "")
-		l.record("slowdown").time("rewrite 16 MiB: "+measure, took)
-		return err
-	}
-	for range min(l.samples, 3) {
-		children, err := l.fork(recorder{}, s, 1)
-		if err != nil {
-			return err
-		}
-		err = errors.Join(rewrite("child", children[0]), rewrite("parent", s), rewrite("steady", s))
-		if err = errors.Join(err, l.remove(children...)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // deep makes a chain whose every link has written to the disk, and is still alive.
@@ -259,10 +246,19 @@ func (l *linuxRun) deep(s *sandbox.Sandbox) error {
 	return l.throughput(caseDeepIO, s, 0)
 }
 
+func wideCase(count int) string { return fmt.Sprintf("fork/unsynced=8MiB/children=%d", count) }
+
 func (l *linuxRun) crowds(s *sandbox.Sandbox) error {
-	for _, count := range []int{3, 16, 100} {
-		if err := l.forks(fmt.Sprint("fork/children=", count), s, count, nil); err != nil {
-			return err
+	for _, count := range []int{1, 3, 16, 100} {
+		if !l.wants(suiteLinux, wideCase(count)) {
+			continue
+		}
+		for range max(l.samples/count, 1) {
+			_, writeErr := l.exec(s, "dd", "if=/dev/zero", "of=unsynced", "bs=1M", "count=8", "conv=notrunc")
+			children, err := l.fork(l.record(wideCase(count)), s, count)
+			if err = errors.Join(writeErr, err, l.remove(children...)); err != nil {
+				return fmt.Errorf("%s: %w", wideCase(count), err)
+			}
 		}
 	}
 	if !l.wants(suiteLinux, caseCrowd) {

@@ -28,10 +28,10 @@ const (
 )
 
 type options struct {
-	only, skip   *regexp.Regexp
-	samples      int
-	workloadPath string
-	dir          string // for temporary files
+	only, skip *regexp.Regexp
+	samples    int
+	tools      string // the folder of this program, and of those that it runs
+	dir        string // for temporary files
 }
 
 func (o options) matchesAny(suite string, names ...string) bool {
@@ -81,11 +81,15 @@ func run(ctx context.Context) error {
 	}
 	defer os.RemoveAll(o.dir)
 	here := &Results{Host: thisHost()}
-	o.workloadPath = filepath.Join(filepath.Dir(self), "workload")
+	o.tools = filepath.Dir(self)
 	o.samples = cmp.Or(o.samples, map[bool]int{false: 101, true: 7}[here.Host.Emulated])
 
 	var inLab []string
-	if *guests != "linux" && onX86 {
+	// Only the lab's run is raw, and start-up is measured on this host.
+	if *guests != "linux" && !*raw {
+		err = runStartup(ctx, o, here)
+	}
+	if *guests != "linux" && onX86 && err == nil {
 		if device, openErr := os.OpenFile("/dev/kvm", os.O_RDWR, 0); openErr != nil {
 			inLab = append(inLab, "bare")
 		} else {

@@ -212,7 +212,7 @@ func withQEMU(ctx context.Context, o options, use func(context.Context, qemuSetu
 		return err
 	}
 	original, readErr := os.ReadFile(b.Initramfs())
-	program, err := os.ReadFile(o.workloadPath)
+	program, err := os.ReadFile(filepath.Join(o.tools, "workload"))
 	if err = errors.Join(readErr, err); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ func TestReportJudgesTargetsAndWritesEveryForm(t *testing.T) {
 	for value := 1.0; value <= 100; value++ {
 		recorder{results, suiteLinux, caseWarm}.add(measureWarm, "ms", 10)
 		recorder{results, suiteLinux, caseIdle}.add(measureOutput, "ms", value)
-		recorder{results, suiteLinux, caseCreate}.add(measureOutput, "ms", 40)
+		recorder{results, suiteLinux, caseCreate}.add(measureOutput, "ms", 25)
 	}
 	var printed strings.Builder
 	dir := t.TempDir()
@@ -22,8 +22,8 @@ func TestReportJudgesTargetsAndWritesEveryForm(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, want := range []string{
-		"EMULATED", `first output +50.00 +99.00 +ms +100`, `fork / warm command +5.00 +at most 4 +MISSED`,
-		`create / warm command +4.00 +at most 4 +met`,
+		"EMULATED", `first output +50.00 +99.00 +ms +100`, `fork / warm command +5.00 +at most 2.5 +MISSED`,
+		`create / warm command +2.50 +at most 2.5 +met`,
 	} {
 		if !regexp.MustCompile(want).MatchString(printed.String()) {
 			t.Errorf("%q is not in:\n%s", want, &printed)

@@ -71,6 +71,19 @@ var verbs = map[string]func(block []byte, count int, where string) error{
 		}
 		return eachMebibyte(ramFile, os.O_WRONLY|os.O_CREATE, count, block, (*os.File).WriteAt)
 	},
+	"allocate": func(_ []byte, count int, _ string) error {
+		memory, err := unix.Mmap(
+			-1,
+			0,
+			count*mebibyte,
+			unix.PROT_READ|unix.PROT_WRITE,
+			unix.MAP_PRIVATE|unix.MAP_ANONYMOUS,
+		)
+		for at := 0; at < len(memory); at += os.Getpagesize() {
+			memory[at] = 1
+		}
+		return err // it is freed when the process ends
+	},
 	"age": func(block []byte, count int, _ string) error {
 		return eachMebibyte(ramFile, os.O_WRONLY, count, block[:1], (*os.File).WriteAt)
 	},

@@ -3,6 +3,7 @@
 package testimage
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -32,16 +33,20 @@ func built(t testing.TB, name string) string {
 // Seed starts a store in dir that already has Dev and Node, which take long to convert in the lab.
 func Seed(t testing.TB, dir string) {
 	t.Helper()
-	store := built(t, "store")
-	must(t, os.MkdirAll(dir, 0o700))
-	converted, err := filepath.Glob(filepath.Join(store, "*.erofs"))
-	must(t, err)
-	for _, name := range converted {
-		must(t, os.Symlink(name, filepath.Join(dir, filepath.Base(name))))
-	}
+	must(t, SeedFrom(built(t, "store"), dir))
+}
+
+// SeedFrom starts a store in dir that links to the images of another.
+func SeedFrom(store, dir string) error {
 	index, err := os.ReadFile(filepath.Join(store, "index.json"))
-	must(t, err)
-	must(t, os.WriteFile(filepath.Join(dir, "index.json"), index, 0o600))
+	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
+		return err
+	}
+	converted, err := filepath.Glob(filepath.Join(store, "*.erofs"))
+	for _, name := range converted {
+		err = errors.Join(err, os.Symlink(name, filepath.Join(dir, filepath.Base(name))))
+	}
+	return errors.Join(err, os.WriteFile(filepath.Join(dir, "index.json"), index, 0o600))
 }
 
 // Convert returns ref as a file system, which lasts as long as the test.
