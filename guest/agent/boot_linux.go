@@ -152,8 +152,6 @@ func tuneKernel(memory int64) error {
 		{"vm/oom_dump_tasks", "0"},
 		{"kernel/modprobe", "\n"},
 		{"fs/fanotify/max_queued_events", strconv.FormatInt(maxEvents(memory), 10)},
-		// Booting leaves free memory in pieces too small to report, which are the first that a branch is given.
-		{"vm/compact_memory", "1"},
 	}
 	for _, s := range settings {
 		// A setting is absent if the kernel or the machine lacks what it is about.

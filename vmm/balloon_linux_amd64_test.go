@@ -2,7 +2,6 @@ package vmm
 
 import (
 	"bytes"
-	"runtime"
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/cow"
@@ -18,15 +17,12 @@ func TestOnlyAMachineWithABalloonNeedsTheNewerFormat(t *testing.T) {
 		t.Errorf("a plain machine has format %d and %d devices", plain.version(), devices)
 	}
 	reporting := must(Config{FreePageReporting: true}.shape())(t)
-	if newer := reporting.version() == 2; newer != (runtime.GOOS == "linux") {
+	if reporting.version() != 2 {
 		t.Errorf("a machine with free page reporting has format %d", reporting.version())
 	}
 }
 
 func TestDiscardKeepsToWholeHugePagesOfRAM(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("only Linux discards")
-	}
 	const huge, size = hugepage.Size, 5 * hugepage.Size
 	for _, strategy := range []cow.Strategy{cow.Spaces, cow.Files} {
 		memory := must(cow.NewMemory(cow.MemoryConfig{Size: size, Strategy: strategy, Dir: t.TempDir()}))(t)
