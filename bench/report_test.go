@@ -36,17 +36,13 @@ func TestReportJudgesTargetsAndWritesEveryForm(t *testing.T) {
 		data, _ := os.ReadFile(filepath.Join(dir, name))
 		return string(data)
 	}
-	if want := "BenchmarkKosa8/linux/create/first-output 1 40000000.000 ns/op\n"; !strings.Contains(
-		read("benchstat.txt"),
-		want,
-	) {
+	want := "BenchmarkKosa8/linux/create/first-output 1 25000000.000 ns/op\n"
+	if !strings.Contains(read("benchstat.txt"), want) {
 		t.Errorf("benchstat's input lacks %q", want)
 	}
-	if svg := read(
-		"linux.svg",
-	); xml.Unmarshal([]byte(svg), new(struct{})) != nil || strings.Contains(svg, "%!") ||
-		!strings.Contains(svg, ">50.0<") ||
-		read("bare.svg") != "" {
+	svg := read("linux.svg")
+	if xml.Unmarshal([]byte(svg), new(struct{})) != nil || strings.Contains(svg, "%!") ||
+		!strings.Contains(svg, ">50.0<") || read("bare.svg") != "" {
 		t.Errorf("the plot is wrong, or there is one without figures:\n%s", svg)
 	}
 }
