@@ -205,3 +205,25 @@ func FuzzAgentAnswers(f *testing.F) {
 		}
 	})
 }
+
+// starvedConn writes as a process does that a busy host keeps off its CPUs.
+type starvedConn struct{ net.Conn }
+
+func (c starvedConn) Write(data []byte) (int, error) {
+	time.Sleep(10 * time.Second)
+	return c.Conn.Write(data)
+}
+
+func TestAStarvedHostDoesNotLoseTheAgent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := answering(t, agentproto.Reply, nil)
+		dial := c.dial
+		c.dial = func(ctx context.Context, port uint32) (net.Conn, error) {
+			conn, err := dial(ctx, port)
+			return starvedConn{conn}, err
+		}
+		if err := errors.Join(c.Wake(t.Context(), Wake{}), c.Awake(t.Context()), c.Hold(t.Context())); err != nil {
+			t.Error(err)
+		}
+	})
+}

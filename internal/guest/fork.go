@@ -13,7 +13,8 @@ import (
 
 const (
 	// controlTimeout bounds the sending of a control request, which blocks only if the agent has long stopped reading.
-	controlTimeout = time.Second
+	// It also runs while a busy host keeps the sender waiting, and must outlast that.
+	controlTimeout = time.Minute
 	// maxUnanswered bounds what a silent agent can make the client remember.
 	maxUnanswered = 1024
 )
