@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -140,6 +141,7 @@ func (l *linuxRun) fork(r recorder, parent *sandbox.Sandbox, count int) ([]*sand
 	}
 	children, outputs := make([]*sandbox.Sandbox, count), make([]time.Time, count)
 	var group errgroup.Group
+	group.SetLimit(2 * runtime.NumCPU()) // a hundred busy guests leave the lab's one CPU no time for their commands
 	for i, child := range forked.Sandboxes {
 		children[i] = child.Sandbox
 		group.Go(func() (err error) {

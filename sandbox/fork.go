@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -73,6 +74,8 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 
 	children, born := make([]*sandbox, len(names)), time.Now()
 	group, groupCtx := errgroup.WithContext(ctx)
+	// More at once would only preempt one another, and starve this process.
+	group.SetLimit(2 * runtime.NumCPU())
 	for i, name := range names {
 		r := record{
 			spec: parent.spec, Name: name, Hostname: parent.Hostname, Parent: s.id,

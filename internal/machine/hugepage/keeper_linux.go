@@ -22,8 +22,9 @@ type Keeper struct {
 	forks    int        // begun
 	forking  int        // begun and not done
 
-	schedule sync.Mutex // guards the next two fields
+	schedule sync.Mutex // guards the next three fields
 	active   time.Time  // when the guest was last seen, or expected, to work
+	counted  bool       // in activeKeepers
 	timer    *time.Timer
 
 	// The goroutine in run has these to itself.
@@ -66,10 +67,21 @@ func (k *Keeper) Expect() {
 	k.schedule.Lock()
 	defer k.schedule.Unlock()
 	// A timer that is about to fire is left alone, or a stream of requests would put it off for ever.
-	if time.Since(k.active) > 2*minPoll() {
+	if time.Since(k.active) > 2*pollAfter(0) {
 		k.active = time.Now()
-		k.timer.Reset(minPoll())
+		k.countActive(k.space.Err() == nil) // after the end, nothing would take it off the count
+		k.timer.Reset(pollAfter(0))
 	}
+}
+
+// countActive needs schedule.
+func (k *Keeper) countActive(active bool) {
+	if active && !k.counted {
+		activeKeepers.Add(1)
+	} else if !active && k.counted {
+		activeKeepers.Add(-1)
+	}
+	k.counted = active
 }
 
 // Forking must surround each fork of the memory. It waits for at most one collapse, and no other starts until done.
@@ -127,6 +139,9 @@ func (k *Keeper) run() {
 		select {
 		case <-k.timer.C:
 		case <-k.space.Done():
+			k.schedule.Lock()
+			defer k.schedule.Unlock()
+			k.countActive(false)
 			return
 		}
 		busy, wait := k.tend()
@@ -134,7 +149,9 @@ func (k *Keeper) run() {
 		if busy {
 			k.active = time.Now()
 		}
-		k.timer.Reset(max(min(time.Since(k.active)/2, wait), minPoll()))
+		quiet := time.Since(k.active)
+		k.countActive(quiet < maxPoll)
+		k.timer.Reset(max(min(pollAfter(quiet), wait), pollAfter(0)))
 		k.schedule.Unlock()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -208,4 +209,27 @@ func TestKeeperAgesMemoryByItself(t *testing.T) {
 		}
 	}
 	m.wantSplit()
+}
+
+func TestACrowdIsPolledLessOftenUntilItEnds(t *testing.T) {
+	parent, alone := newMemory(t), pollAfter(0)
+	var crowd []*memory
+	for range 6 * runtime.NumCPU() {
+		child := parent.fork()
+		child.timer = time.NewTimer(maxPoll)
+		child.Expect()
+		crowd = append(crowd, child)
+	}
+	if got := pollAfter(0); got != 3*alone {
+		t.Errorf("with six guests for each core the wait is %v, and alone %v", got, alone)
+	}
+	for _, child := range crowd {
+		child.space.Close()
+		child.run()
+		child.active = time.Time{}
+		child.Expect()
+	}
+	if got := activeKeepers.Load(); got != 0 {
+		t.Errorf("%d are still counted", got)
+	}
 }

@@ -2,6 +2,7 @@ package hugepage
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -29,9 +30,15 @@ const (
 // pollCost is the least time that counting a space's faults has taken.
 var pollCost atomic.Int64
 
-// minPoll is longer on a slow host, so that polls never take much of it.
-func minPoll() time.Duration {
-	return min(max(time.Duration(pollCost.Load()*int64(pollShare)), time.Millisecond), 20*time.Millisecond)
+// activeKeepers counts those whose guest has worked within maxPoll.
+var activeKeepers atomic.Int64
+
+// pollAfter is the wait before the next poll of a guest that has been quiet for so long. It is longer on a slow host,
+// and on one with more than two active guests for each core, so that polls never take much of it.
+func pollAfter(quiet time.Duration) time.Duration {
+	least := min(max(time.Duration(pollCost.Load()*pollShare), time.Millisecond), 20*time.Millisecond)
+	crowding := max(activeKeepers.Load()/int64(2*runtime.NumCPU()), 1)
+	return min(max(min(quiet/2, maxPoll), least)*time.Duration(crowding), maxPoll)
 }
 
 // writeWatch is what is known of the guest's writes since the last fork.
