@@ -12,8 +12,9 @@ import (
 // These scripts keep files in the guest's RAM. Each is copies of a random seed, so a page that was lost shows.
 const (
 	makeSeed = `mkdir /ram; mount -t tmpfs ram /ram; cd /ram; dd if=/dev/urandom of=1 bs=64k count=16 status=none; `
-	// Kept and freed memory alternate. What the last round kept is freed too.
-	churn = `cd /ram; for n in a b; do
+	// Kept and freed memory alternate. What the last round kept is freed too. Without compaction, the free pieces that
+	// are too small to report would in time hold all of the junk.
+	churn = `echo 1 >/proc/sys/vm/compact_memory || exit; cd /ram; for n in a b; do
 	cat 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 >junk$n; cat 1 1 1 >new$n; mv new$n kept$n
 done; `
 	sumKept = `cd /ram; cat kepta keptb | md5sum`
