@@ -18,6 +18,8 @@ const (
 	cat 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 >junk$n; cat 1 1 1 >new$n; mv new$n kept$n
 done; `
 	sumKept = `cd /ram; cat kepta keptb | md5sum`
+	// The balloon interrupts once it has discarded a report's pages.
+	countReports = `cd /sys/bus/virtio/drivers/virtio_balloon && grep virtio* /proc/interrupts`
 )
 
 // Each round frees memory, and copies the machine just as the host begins to get it back.
@@ -27,12 +29,12 @@ func TestVMFreedMemorySoak(t *testing.T) {
 		t.Run(string(strategy), func(t *testing.T) {
 			home := newHome(t)
 			t.Setenv("KOSA8_MEMORY", string(strategy))
-			freeAndCopy(t, openManager(t, home), soakCount(3, 60))
+			freeAndCopy(t, openManager(t, home), strategy, soakCount(3, 60))
 		})
 	}
 }
 
-func freeAndCopy(t *testing.T, m *Manager, rounds int) {
+func freeAndCopy(t *testing.T, m *Manager, strategy cow.Strategy, rounds int) {
 	ctx := t.Context()
 	s := get(m.Create(ctx, "web", testConfig(Config{})))(t)
 	want := sh(t, s, makeSeed+"cat 1 1 1 1 1 1 | md5sum")
@@ -43,8 +45,12 @@ func freeAndCopy(t *testing.T, m *Manager, rounds int) {
 	for round := range rounds {
 		sh(t, s, churn)
 		full, name := resident(), fmt.Sprint("round", round)
-		sh(t, s, "rm /ram/junk*")
-		eventually(t, "freed memory goes back", func() bool { return resident() < full-4<<20 })
+		reports := sh(t, s, countReports+" && rm /ram/junk*")
+		eventually(t, "a report is done", func() bool { return sh(t, s, countReports) != reports })
+		// In file memory, a discarded page goes back to what a fork stored, which counts as much.
+		if strategy == cow.Spaces {
+			eventually(t, "freed memory goes back", func() bool { return resident() < full-4<<20 })
+		}
 
 		previous := s
 		switch round % 3 {
