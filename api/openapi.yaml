@@ -226,7 +226,7 @@ paths:
           description: Frames follow
         default:
           $ref: '#/components/responses/Failure'
-      summary: Send those changes in the form that kosa8 apply reads
+      summary: Send those changes in the form that Go's sandbox.ApplyChanges reads
       x-stream:
         request:
           $ref: '#/components/schemas/DiffOptions'
@@ -268,6 +268,38 @@ paths:
         default:
           $ref: '#/components/responses/Failure'
       summary: Record a sandbox as it is now
+  /v1/sandboxes/{name}/compare:
+    post:
+      operationId: compare
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: false
+          schema:
+            const: kosa8-stream
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CompareRequest'
+      responses:
+        "101":
+          description: Frames follow
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Comparison'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Count the lines of those changes, or of the differences from another sandbox, and give their digest
+      x-stream:
+        request:
+          $ref: '#/components/schemas/CompareRequest'
+        result:
+          $ref: '#/components/schemas/Comparison'
   /v1/sandboxes/{name}/containers:
     get:
       operationId: listContainers
@@ -427,6 +459,27 @@ paths:
         default:
           $ref: '#/components/responses/Failure'
       summary: Make running copies of a sandbox
+  /v1/sandboxes/{name}/handover:
+    post:
+      operationId: handOver
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send files with what a folder last had of them; the inputs are the wanted files, and whether they were applied
+      x-stream:
+        request:
+          $ref: '#/components/schemas/HandoverRequest'
+        result:
+          $ref: '#/components/schemas/None'
   /v1/sandboxes/{name}/kill:
     post:
       operationId: killContainer
@@ -468,6 +521,26 @@ paths:
           $ref: '#/components/schemas/LogsRequest'
         result:
           $ref: '#/components/schemas/None'
+  /v1/sandboxes/{name}/origin:
+    post:
+      operationId: getOrigin
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/OriginRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Origin'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Say where the copied folder came from
   /v1/sandboxes/{name}/patch:
     post:
       operationId: patch
@@ -670,6 +743,27 @@ paths:
         default:
           $ref: '#/components/responses/Failure'
       summary: End a sandbox's processes and keep its disk
+  /v1/sandboxes/{name}/survey:
+    post:
+      operationId: survey
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send the list of files that the sandbox has from the client's folder
+      x-stream:
+        request:
+          $ref: '#/components/schemas/SurveyRequest'
+        result:
+          $ref: '#/components/schemas/None'
   /v1/sandboxes/{name}/ttl:
     post:
       operationId: setTTL
@@ -690,6 +784,27 @@ paths:
         default:
           $ref: '#/components/responses/Failure'
       summary: Set when a sandbox is removed
+  /v1/sandboxes/{name}/update:
+    post:
+      operationId: update
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: 'Write the input, the client''s changes, to the copied folder: all of them or none'
+      x-stream:
+        request:
+          $ref: '#/components/schemas/UpdateRequest'
+        result:
+          $ref: '#/components/schemas/None'
   /v1/sandboxes/{name}/upload:
     post:
       operationId: upload
@@ -1079,6 +1194,44 @@ components:
         - ip
         - ports
       type: object
+    CompareRequest:
+      description: CompareRequest asks how files differ.
+      properties:
+        all:
+          description: include what .gitignore ignores
+          type: boolean
+        from:
+          description: another sandbox, whose files are the old side
+          type: string
+        patch:
+          description: 'streams only: the output is a patch for git apply'
+          type: boolean
+        paths:
+          description: only these, as after git's --, from the top of the copied folder
+          items:
+            type: string
+          type: array
+      type: object
+    Comparison:
+      description: Comparison is what Compare found.
+      properties:
+        digest:
+          description: of exactly these changes, for ApplyRequest.Expect
+          type: string
+        files:
+          items:
+            $ref: '#/components/schemas/FileChange'
+          type: array
+        lines_added:
+          type: integer
+        lines_removed:
+          type: integer
+      required:
+        - files
+        - lines_added
+        - lines_removed
+        - digest
+      type: object
     Container:
       description: Container describes a container in a sandbox. All of them share /workspace and localhost.
       properties:
@@ -1112,6 +1265,9 @@ components:
         guest:
           description: default /workspace
           type: string
+        origin:
+          description: 'the client''s folder that it was made from: absolute, and without links'
+          type: string
       type: object
     CreateRequest:
       description: CreateRequest describes a new sandbox.
@@ -1140,8 +1296,13 @@ components:
           items:
             type: string
           type: array
+        exclude:
+          description: Exclude has patterns, in the syntax of .gitignore, for what stays out of each Copy's Dir and of every Sync.
+          items:
+            type: string
+          type: array
         host_ports:
-          description: loopback ports that the guest may reach at host.kosa8.internal
+          description: loopback ports that the guest reaches at host.kosa8.internal
           items:
             type: integer
           type: array
@@ -1175,6 +1336,9 @@ components:
         console:
           description: the end of the guest kernel's output
           type: string
+        copied_from:
+          description: the host folder that Sync reads by default
+          type: string
         cpus:
           type: integer
         created:
@@ -1189,6 +1353,11 @@ components:
             type: string
           type: array
         env:
+          items:
+            type: string
+          type: array
+        exclude:
+          description: what Sync leaves out
           items:
             type: string
           type: array
@@ -1452,6 +1621,28 @@ components:
         path:
           type: string
       type: object
+    FileChange:
+      description: FileChange is a file that differs, and by how much.
+      properties:
+        binary:
+          description: or over 8 MiB; its lines are not counted
+          type: boolean
+        change:
+          description: added, modified or deleted
+          type: string
+        lines_added:
+          type: integer
+        lines_removed:
+          type: integer
+        path:
+          type: string
+      required:
+        - path
+        - change
+        - lines_added
+        - lines_removed
+        - binary
+      type: object
     FileInfo:
       description: FileInfo describes a file in a sandbox.
       properties:
@@ -1506,6 +1697,24 @@ components:
         - pause_ms
         - duration_ms
         - sandboxes
+      type: object
+    HandoverRequest:
+      description: HandoverRequest asks for a sandbox's files, each with what a host folder last had of it.
+      properties:
+        all:
+          type: boolean
+        expect:
+          type: string
+        folder:
+          description: absolute and without links; it is only a name to the daemon
+          type: string
+        paths:
+          items:
+            type: string
+          type: array
+        scope:
+          description: changed (the default), wanted or everything
+          type: string
       type: object
     Image:
       description: Image describes an image that has been converted for use in sandboxes.
@@ -1636,6 +1845,31 @@ components:
     None:
       description: None is an empty request or result.
       type: object
+    Origin:
+      description: Origin says where a sandbox's copied folder came from.
+      properties:
+        applies:
+          description: how often its line of sandboxes has changed the folder that was asked about
+          type: integer
+        dir:
+          description: empty if that is not known
+          type: string
+        exclude:
+          items:
+            type: string
+          type: array
+      required:
+        - dir
+        - exclude
+        - applies
+      type: object
+    OriginRequest:
+      description: OriginRequest names a folder of the client's.
+      properties:
+        folder:
+          description: whose applies are counted; default the one that was copied
+          type: string
+      type: object
     Outcome:
       description: Outcome is how one branch did. Its text comes from the guest, and is not escaped.
       properties:
@@ -1664,6 +1898,15 @@ components:
           type: boolean
         label:
           type: string
+        lines_added:
+          anyOf:
+            - type: integer
+            - type: "null"
+          description: 'LinesAdded and LinesRemoved count the branch''s own changes to the copied folder, without what git ignores. They are nil if that cannot be told: the parent is paused or has changed those files, or they exceed 64 MiB.'
+        lines_removed:
+          anyOf:
+            - type: integer
+            - type: "null"
         name:
           type: string
         ok:
@@ -1709,6 +1952,8 @@ components:
         - stderr_tail
         - files_changed
         - files_truncated
+        - lines_added
+        - lines_removed
         - kept
       type: object
     PathRequest:
@@ -1733,10 +1978,10 @@ components:
         done:
           type: integer
         id:
-          description: a layer's digest, or a snapshot's name
+          description: a layer's digest, a snapshot's name, or a folder
           type: string
         stage:
-          description: downloading, converting, uploading or done
+          description: downloading, converting, uploading, copying or done
           type: string
         total:
           description: bytes; 0 while unknown
@@ -1939,6 +2184,13 @@ components:
         - home
         - sandboxes
       type: object
+    SurveyRequest:
+      description: SurveyRequest describes the client's folder.
+      properties:
+        fingerprint:
+          description: no files are listed if the last sync had the same
+          type: string
+      type: object
     TTLRequest:
       description: TTLRequest sets a deadline.
       properties:
@@ -1953,6 +2205,18 @@ components:
           type: integer
         rows:
           type: integer
+      type: object
+    UpdateRequest:
+      description: UpdateRequest goes with the changes that a sync sends.
+      properties:
+        exclude:
+          description: patterns to add to the sandbox's
+          items:
+            type: string
+          type: array
+        folder:
+          description: becomes the sandbox's origin, if it has none
+          type: string
       type: object
     Usage:
       description: Usage is the host memory that a sandbox's RAM takes.

@@ -58,24 +58,3 @@ func (s *Sandbox) CopyOut(ctx context.Context, guestPath, hostPath string) (skip
 		})
 	return result, typed(err)
 }
-
-// Diff lists what has changed in the first folder that Create copied in, or else in /workspace.
-func (s *Sandbox) Diff(ctx context.Context, options DiffOptions) ([]Change, error) {
-	return call(ctx, s.client, wire.Diff, s.Name(), options)
-}
-
-// Patch writes Diff's changes as a patch that git apply takes.
-func (s *Sandbox) Patch(ctx context.Context, options DiffOptions, w io.Writer) error {
-	return only(transfer(ctx, s.client, wire.Patch, s.Name(), options, streams{stdout: w}))
-}
-
-// Apply writes Diff's changes to a folder on this host, and returns those that it made. If any of those files has
-// also changed there, it fails with conflict, names them, and writes nothing.
-func (s *Sandbox) Apply(ctx context.Context, dir string, options ApplyOptions) ([]Change, error) {
-	export := func(ctx context.Context, w io.Writer) error {
-		return only(transfer(ctx, s.client, wire.Changes, s.Name(), DiffOptions{All: options.All}, streams{stdout: w}))
-	}
-	result, err := local.Pipe(ctx, export,
-		func(r io.Reader) ([]Change, error) { return local.ApplyChanges(r, dir, options.DryRun) })
-	return result, typed(err)
-}

@@ -2,13 +2,13 @@ package client
 
 import (
 	"context"
+	"io"
 	"sync/atomic"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
-	"github.com/kosa8-vmm/kosa8/internal/workspace"
+	"github.com/kosa8-vmm/kosa8/internal/workspace/folder"
 )
 
 // A Sandbox is the name of a sandbox in the daemon. Its methods do what those of sandbox.Sandbox do.
@@ -28,16 +28,17 @@ func (c *Client) Sandbox(name string) *Sandbox {
 func (c *Client) Create(ctx context.Context, name string, config Config) (*Sandbox, error) {
 	request := wire.CreateRequest{Name: name, Config: config, TTLMillis: wire.ToMillis(config.TTL)}
 	with := streams{progress: config.Registry.Progress}
-	for _, folder := range config.Copy {
-		if err := local.CheckCopy(folder); err != nil {
+	for _, copied := range config.Copy {
+		origin, err := folder.CheckCopy(copied)
+		if err != nil {
 			return nil, typed(err)
 		}
-		input := from(folder.Tar)
-		if folder.Tar == nil {
-			input = pack(workspace.Contents(folder.Dir))
+		input := from(copied.Tar)
+		if copied.Tar == nil {
+			input = func(w io.Writer) error { return folder.Pack(ctx, w, copied.Dir, config) }
 		}
 		with.inputs = append(with.inputs, input)
-		request.Targets = append(request.Targets, wire.CopyTarget{Guest: folder.Guest})
+		request.Targets = append(request.Targets, wire.CopyTarget{Guest: copied.Guest, Origin: origin})
 	}
 	// Converting an image takes too long to spend before saying that no guest can run.
 	if source.IsLocal(config.Image) {

@@ -11,10 +11,14 @@ import (
 //	go doc github.com/kosa8-vmm/kosa8/internal/api/types.Config
 type (
 	ApplyOptions      = types.ApplyOptions
+	ApplyRequest      = types.ApplyRequest
+	ApplyResult       = types.ApplyResult
 	Change            = types.Change
 	Checkpoint        = types.Checkpoint
 	CheckpointOptions = types.CheckpointOptions
 	Command           = types.Command
+	CompareOptions    = types.CompareOptions
+	Comparison        = types.Comparison
 	Config            = types.Config
 	Container         = types.Container
 	Copy              = types.Copy
@@ -23,6 +27,7 @@ type (
 	Exit              = types.Exit
 	ExploreEvent      = types.ExploreEvent
 	File              = types.File
+	FileChange        = types.FileChange
 	FileInfo          = types.FileInfo
 	ForkOptions       = types.ForkOptions
 	Image             = types.Image
@@ -37,6 +42,8 @@ type (
 	RestoreOptions    = types.RestoreOptions
 	Snapshot          = types.Snapshot
 	State             = types.State
+	SyncOptions       = types.SyncOptions
+	SyncResult        = types.SyncResult
 	TerminalSize      = types.TerminalSize
 )
 

@@ -3,11 +3,11 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"io"
 	"path"
 	"slices"
 	"time"
 
-	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
@@ -15,7 +15,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
-	"github.com/kosa8-vmm/kosa8/internal/workspace"
+	"github.com/kosa8-vmm/kosa8/internal/workspace/folder"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
@@ -25,6 +25,12 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 	spec, err := resolve(config)
 	if err != nil {
 		return nil, err
+	}
+	r := record{}
+	for _, c := range slices.Backward(config.Copy) {
+		if r.CopiedFrom, err = folder.CheckCopy(c); err != nil {
+			return nil, err
+		}
 	}
 	return m.make(ctx, "create", name, func(ctx context.Context, name string, watch *stopwatch) (*Sandbox, error) {
 		if _, err := m.host(); err != nil {
@@ -46,7 +52,8 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 		}
 		defer source.Release()
 		watch.lap("template")
-		return m.launch(ctx, source.copy, record{spec: spec, Name: name}, config, watch)
+		r.spec, r.Name = spec, name
+		return m.launch(ctx, source.copy, r, config, watch)
 	})
 }
 
@@ -90,7 +97,7 @@ func (m *Manager) launch(ctx context.Context, clone func(*netrule.Policy) (*inst
 	watch.lap("wake")
 	if err == nil && len(config.Copy) > 0 {
 		phase.Begin(ctx, "copying files")
-		err = inst.stream(ctx, func(ctx context.Context) error { return copyFolders(ctx, inst.agent, config.Copy) })
+		err = inst.stream(ctx, func(ctx context.Context) error { return copyFolders(ctx, inst.agent, config) })
 		watch.lap("copy")
 	}
 	if err == nil {
@@ -105,14 +112,15 @@ func (m *Manager) launch(ctx context.Context, clone func(*netrule.Policy) (*inst
 	return s.handle, nil
 }
 
-func copyFolders(ctx context.Context, agent *guest.Client, copies []Copy) error {
-	for i, folder := range copies {
+func copyFolders(ctx context.Context, agent *guest.Client, config Config) error {
+	for i, c := range config.Copy {
 		options := guest.CopyOptions{Parents: true, Baseline: i == 0}
 		var err error
-		if folder.Tar != nil {
-			err = agent.CopyIn(ctx, "", copyTarget(folder), folder.Tar, options)
+		if c.Tar != nil {
+			err = agent.CopyIn(ctx, "", copyTarget(c), c.Tar, options)
 		} else {
-			err = sendPath(ctx, agent, workspace.Contents(folder.Dir), copyTarget(folder), options)
+			pack := func(ctx context.Context, w io.Writer) error { return folder.Pack(ctx, w, c.Dir, config) }
+			err = send(ctx, agent, pack, copyTarget(c), options)
 		}
 		if err != nil {
 			return err
@@ -146,7 +154,7 @@ type shape struct {
 	Memory int64 `json:"memory"`
 }
 
-// spec is the part of a sandbox that never changes, and that its forks and snapshots inherit.
+// spec is the part of a sandbox that its forks and snapshots inherit. Only Exclude ever changes.
 type spec struct {
 	shape
 	DiskSize int64         `json:"disk_size"`
@@ -154,6 +162,7 @@ type spec struct {
 	Env      []string      `json:"env,omitempty"`
 	Dir      string        `json:"dir,omitempty"` // where commands start; "" leaves it to the image
 	Rules    netrule.Rules `json:"rules"`
+	Exclude  []string      `json:"exclude,omitempty"` // what a sync leaves out
 }
 
 // resolve checks c and fills in its defaults.
@@ -166,19 +175,15 @@ func resolve(c Config) (spec, error) {
 		shape:    shape{cmp.Or(c.CPUs, defaultCPUs), cmp.Or(c.Memory, defaultMemory)},
 		DiskSize: cmp.Or(c.Disk, defaultDisk),
 		Env:      slices.Clone(c.Env),
+		Exclude:  slices.Clone(c.Exclude),
 		Rules:    netrule.Rules{Egress: c.Egress, Allow: slices.Clone(c.EgressAllow), HostPorts: hostPorts},
 	}
 	if err := cmp.Or(s.check(), checkPorts(c.Ports), types.CheckDuration("TTL", c.TTL)); err != nil {
 		return spec{}, err
 	}
 	s.Memory, s.DiskSize = roundUp(s.Memory), roundUp(s.DiskSize)
-	for _, folder := range c.Copy {
-		if err := local.CheckCopy(folder); err != nil {
-			return spec{}, err
-		}
-		if copyTarget(folder) == guest.Workspace {
-			s.Dir = guest.Workspace
-		}
+	if slices.ContainsFunc(c.Copy, func(c Copy) bool { return copyTarget(c) == guest.Workspace }) {
+		s.Dir = guest.Workspace
 	}
 	return s, nil
 }
@@ -191,7 +196,7 @@ func (s spec) check() error {
 	return cmp.Or(
 		checkSize("memory", s.Memory, minMemory, maxMemory),
 		checkSize("disk", s.DiskSize, ext4.MinSize, ext4.MaxSize),
-		types.CheckEnv(s.Env), badRules)
+		types.CheckEnv(s.Env), folder.CheckExclude(s.Exclude), badRules)
 }
 
 func roundUp(size int64) int64 { return (size + hugePage - 1) / hugePage * hugePage }

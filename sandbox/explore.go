@@ -15,7 +15,7 @@ func (s *sandbox) Explore(ctx context.Context, candidates []Candidate, options E
 	}
 	host := explore.Host{
 		Parent: s.handle, GuestTimeout: guestTimeout,
-		Fork: s.forkBranches, Changes: branchChanges, Keep: keepBranch, Promote: s.promote,
+		Fork: s.forkBranches, Changes: branchChanges, Lines: s.branchLines, Keep: keepBranch, Promote: s.promote,
 		Remove: func(branch *Sandbox) { s.m.reap(inner(branch)) },
 	}
 	return within(ctx, s.m, func(ctx context.Context) (*ExploreResult, error) {

@@ -61,6 +61,7 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 		s.writeBack(ctx, len(names))
 		watch.lap("sync")
 	}
+	lineage := s.record().Fork(s.id, time.Now())
 	source, parent, err := s.capture(ctx, watch)
 	if err != nil {
 		return nil, err
@@ -80,6 +81,7 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 		r := record{
 			spec: parent.spec, Name: name, Hostname: parent.Hostname, Parent: s.id,
 			Generation: parent.Generation + 1, Ports: unbound(parent.Ports),
+			CopiedFrom: parent.CopiedFrom, Lineage: lineage,
 			Created: born.Add(time.Duration(i)), // keeps siblings in order
 			Expires: deadline(plan.ttl, parent.Expires), Provisional: plan.branches, State: Running,
 		}

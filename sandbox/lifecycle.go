@@ -184,6 +184,7 @@ func (s *sandbox) erase() error {
 		s.checkpoints.Clear()
 		if unlinked == nil {
 			m.removeParts(s.id)
+			m.forgetLine(s.line())
 		}
 	})
 	m.log.Info("remove", "sandbox", s.Name())

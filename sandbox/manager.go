@@ -22,6 +22,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/tasks"
 	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/internal/workspace/ledger"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/hostmem"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/images"
@@ -39,6 +40,7 @@ const (
 	chunksDir  = "snapshots"
 	imagesDir  = "images"
 	scratchDir = "scratch"
+	ledgersDir = "applied"
 )
 
 // Options configure a Manager. The zero value is valid.
@@ -63,6 +65,7 @@ type Manager struct {
 
 	sandboxes *registry.Registry[*sandbox]
 	records   *records.Store
+	ledgers   *ledger.Store
 	templates *templates.Cache[templateKey, *memSnapshot]
 	imagePool *images.Pool
 	pacer     pace.Pacer
@@ -109,6 +112,7 @@ func Open(options Options) (_ *Manager, err error) {
 		holdTimeout: holdTimeout,
 		sandboxes:   registry.New[*sandbox](),
 		records:     &records.Store{Dir: filepath.Join(options.Home, recordsDir)},
+		ledgers:     &ledger.Store{Dir: filepath.Join(options.Home, ledgersDir)},
 	}
 	m.templates = templates.New[templateKey, *memSnapshot](&m.calls)
 	if notice != "" {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
+	"github.com/kosa8-vmm/kosa8/internal/workspace/ledger"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
@@ -27,6 +28,9 @@ type record struct {
 	Generation int       `json:"generation"`
 	Created    time.Time `json:"created"`
 	Expires    time.Time `json:"expires,omitzero"`
+	// CopiedFrom is the host folder that a sync reads by default. A snapshot, which may be a stranger's, has no say in it.
+	CopiedFrom string `json:"copied_from,omitempty"`
+	ledger.Lineage
 	// Provisional marks a branch of an explore that has not ended. It does not outlive its process.
 	Provisional bool `json:"provisional,omitempty"`
 
@@ -114,6 +118,9 @@ func (m *Manager) recover() error {
 		owner := m.sandboxes.ByID(ownerOf(part))
 		return owner == nil || !owner.needs(part)
 	})
+	for _, line := range m.ledgers.Lines() {
+		m.forgetLine(line)
+	}
 	m.garbage.Store(true)
 	m.resumeSaved()
 	return nil

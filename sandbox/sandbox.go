@@ -304,6 +304,7 @@ func (s *sandbox) Inspect(ctx context.Context) (Details, error) {
 	d := Details{
 		Info: s.Info(), Env: append([]string{}, r.Env...), Checkpoints: checkpoints, Refusals: []Refusal{},
 		Egress: s.policy.Egress(), EgressAllow: append([]string{}, r.Rules.Allow...), HostPorts: []int{},
+		CopiedFrom: r.CopiedFrom, Exclude: slices.Clone(r.Exclude),
 	}
 	for _, port := range r.Rules.HostPorts {
 		d.HostPorts = append(d.HostPorts, int(port))

@@ -25,12 +25,16 @@ type Process = types.Process
 //	go doc github.com/kosa8-vmm/kosa8/internal/api/types.Config
 type (
 	ApplyOptions      = types.ApplyOptions      // configure Sandbox.Apply
+	ApplyRequest      = types.ApplyRequest      // configures Sandbox.ApplyWith
+	ApplyResult       = types.ApplyResult       // what Sandbox.ApplyWith did
 	Candidate         = types.Candidate         // one approach for Sandbox.Explore to try
 	Change            = types.Change            // a file that differs
 	Checkpoint        = types.Checkpoint        // a point that a sandbox can be rewound to
 	CheckpointOptions = types.CheckpointOptions // configure Sandbox.Checkpoint
 	Child             = types.Child             // a sandbox that a fork made
 	Command           = types.Command           // a program to run in a sandbox
+	CompareOptions    = types.CompareOptions    // configure Sandbox.Compare
+	Comparison        = types.Comparison        // what Sandbox.Compare found
 	Config            = types.Config            // describes a new sandbox; the zero value is valid
 	Container         = types.Container         // describes a container in a sandbox
 	Copy              = types.Copy              // a folder to put in a new sandbox
@@ -41,6 +45,7 @@ type (
 	ExploreOptions    = types.ExploreOptions    // configure Sandbox.Explore
 	ExploreResult     = types.ExploreResult     // what Sandbox.Explore found; see its Best and Table
 	File              = types.File              // a file that a Candidate writes
+	FileChange        = types.FileChange        // a file that differs, and by how much
 	FileInfo          = types.FileInfo          // describes a file in a sandbox
 	ForkOptions       = types.ForkOptions       // configure Sandbox.Fork
 	ForkResult        = types.ForkResult        // describes a fork
@@ -57,6 +62,8 @@ type (
 	RestoreOptions    = types.RestoreOptions    // configure Manager.Restore
 	Snapshot          = types.Snapshot          // describes a stored sandbox
 	State             = types.State             // where a sandbox is in its life
+	SyncOptions       = types.SyncOptions       // configure Sandbox.Sync
+	SyncResult        = types.SyncResult        // what Sandbox.Sync did
 	TerminalSize      = types.TerminalSize      // in characters
 	Usage             = types.Usage             // the host memory that a sandbox's RAM takes
 )

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -33,7 +32,7 @@ func seedWorkspace(slot int, user account) error {
 	r, w := io.Pipe()
 	defer r.Close()
 	go func() { w.CloseWithError(workspace.Pack(w, workspace.Contents(source))) }()
-	options := workspace.UnpackOptions{Owner: user.owner(), Baseline: baseline}
+	options := workspace.UnpackOptions{Owner: user.owner(), Baseline: baseline, Image: true}
 	if err := workspace.Unpack(r, workspaceDir, options); err != nil {
 		return fmt.Errorf("copying the image's %s: %w", agentproto.Workspace, err)
 	}
@@ -86,24 +85,6 @@ func (a *agent) copyOut(c *call, target *agentproto.Target) error {
 	defer a.heap.bulk()()
 	return a.at(*target, func(path string, _ account) error {
 		return buffered(c, func(w io.Writer) error { return workspace.Pack(w, path) })
-	})
-}
-
-func (a *agent) diff(c *call, request *agentproto.Diff) error {
-	defer a.heap.bulk()()
-	var baseline *os.Root // nil stands for an empty folder
-	dir, err := os.Readlink(baselineLink)
-	if err == nil {
-		if baseline, err = os.OpenRoot(baselineDir); err != nil {
-			return err
-		}
-		defer baseline.Close()
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	options := workspace.ChangeOptions{All: request.All, Contents: request.Contents}
-	return a.at(agentproto.Target{Path: dir}, func(path string, _ account) error {
-		return buffered(c, func(w io.Writer) error { return workspace.WriteChanges(w, path, baseline, options) })
 	})
 }
 

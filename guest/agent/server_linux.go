@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,7 @@ type agent struct {
 	registry registry
 	tracker  tracker
 	heap     heap
+	baseline sync.RWMutex // an update frees what a diff may be reading
 }
 
 // call is one connection from the host, and the request that it is making.
@@ -146,8 +148,12 @@ func (a *agent) dispatch(c *call) error {
 		return with(c, a.copyIn)
 	case agentproto.OpCopyOut:
 		return with(c, a.copyOut)
-	case agentproto.OpDiff:
+	case agentproto.OpDiff, agentproto.OpDiffWanted:
 		return with(c, a.diff)
+	case agentproto.OpSurvey:
+		return with(c, a.survey)
+	case agentproto.OpUpdate:
+		return with(c, a.update)
 	case agentproto.OpDialTCP:
 		return with(c, a.dialTCP)
 	case agentproto.OpChanges:

@@ -67,6 +67,21 @@ func (c *Client) Diff(ctx context.Context, o DiffOptions, w io.Writer) error {
 	return c.call(ctx, exchange{op: agentproto.OpDiff, request: &o, data: w})
 }
 
+// DiffWanted is Diff in detail, and with the files that a workspace.WriteWanted stream names.
+func (c *Client) DiffWanted(ctx context.Context, o DiffOptions, wanted io.Reader, w io.Writer) error {
+	return c.call(ctx, exchange{op: agentproto.OpDiffWanted, request: &o, upload: wanted, data: w})
+}
+
+// Survey writes a stream for workspace.ReadSurvey.
+func (c *Client) Survey(ctx context.Context, fingerprint string, w io.Writer) error {
+	return c.call(ctx, exchange{op: agentproto.OpSurvey, request: &agentproto.Survey{Fingerprint: fingerprint}, data: w})
+}
+
+// Update has the guest carry out workspace.Update.
+func (c *Client) Update(ctx context.Context, edition uint64, changes io.Reader) error {
+	return c.call(ctx, exchange{op: agentproto.OpUpdate, request: &agentproto.Update{Edition: edition}, upload: changes})
+}
+
 // Changes lists up to limit of the files in Workspace and the container's root that changed since a Wake with
 // TrackChanges. Those that git ignores come last. Its cost follows the number of changes, not of files.
 func (c *Client) Changes(ctx context.Context, container string, limit int) (_ []Change, truncated bool, err error) {

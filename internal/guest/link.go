@@ -135,7 +135,7 @@ func refusal(payload []byte) error {
 	code := fault.Code(failure.Code)
 	switch code {
 	case fault.Invalid, fault.NotFound, fault.Exists, fault.WrongState, fault.Forbidden, fault.Exhausted, fault.Corrupt,
-		fault.Incompatible, fault.Unavailable, fault.Internal:
+		fault.Incompatible, fault.Unavailable, fault.Internal, fault.Conflict:
 	default:
 		code = fault.GuestFailed
 	}

@@ -1,13 +1,13 @@
 package workspace
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
@@ -16,16 +16,41 @@ import (
 // ApplyOptions adjusts Apply.
 type ApplyOptions struct {
 	DryRun bool // check, but write nothing
+	// Merge, if set, is given each text file that both sides changed. It says whether lines clashed.
+	Merge   func(base, ours, theirs []byte) (merged []byte, clashed bool, _ error)
+	Markers bool // write a file whose lines clashed, with the marks that Merge put there
+
+	inGuest bool // modes are exact, and a .git may be written
+	owner   *Owner
 }
 
-// conflict names the files that changed on the host after they were copied.
-func conflict(paths ...string) error {
-	slices.Sort(paths)
-	for i, path := range paths {
-		paths[i] = termtext.Name(path)
+// A ConflictError names the files that are not as the changes expect. Nothing was written.
+type ConflictError struct {
+	Paths   []string
+	merging bool
+}
+
+func (e *ConflictError) Error() string {
+	remedy := "merge them with kosa8 apply --merge"
+	if e.merging {
+		remedy = "have clashing lines of text marked with kosa8 apply --markers"
 	}
-	return fault.New(fault.Conflict, "nothing was written, as these changed on the host after they were copied: %s; "+
-		"restore them, or merge the output of kosa8 diff --patch", strings.Join(paths, ", "))
+	return "nothing was written, as these changed on the host after they were copied: " + Names(e.Paths) + "; " +
+		remedy + ", restore them, or leave each out with -- ':!PATH'"
+}
+
+func conflict(merging bool, paths ...string) error {
+	slices.Sort(paths)
+	return fault.New(fault.Conflict, "%w", &ConflictError{paths, merging})
+}
+
+// Names lists paths for a message.
+func Names(paths []string) string {
+	names := make([]string, len(paths))
+	for i, path := range paths {
+		names[i] = termtext.Name(path)
+	}
+	return strings.Join(names, ", ")
 }
 
 // Apply makes all the changes in dir, or none. It returns those that it made,
@@ -34,15 +59,15 @@ func (s *ChangeSet) Apply(dir string, o ApplyOptions) (written []Change, err err
 	if err := s.CheckContents(); err != nil {
 		return nil, err
 	}
-	t, err := openTree(dir, true)
+	t, err := openTree(dir, !o.inGuest)
 	if err != nil {
 		return nil, userError(err)
 	}
 	defer t.closeFrom(0)
-	p := planner{set: s, tree: t, leaving: map[inode]string{}, buffer: make([]byte, bufferSize)}
-	steps, err := p.plan()
+	p := planner{ApplyOptions: o, tree: t, leaving: map[inode]string{}, buffer: make([]byte, bufferSize)}
+	steps, err := p.plan(s.Changes)
 	if err == nil && !o.DryRun && len(steps) > 0 {
-		err = (&transaction{set: s, tree: t}).run(steps)
+		err = (&transaction{ApplyOptions: o, tree: t}).run(steps)
 	}
 	if err != nil {
 		return nil, userError(err)
@@ -70,14 +95,50 @@ const (
 
 // planner compares the host's folder with a change set, and writes nothing.
 type planner struct {
+	ApplyOptions
 	set     *ChangeSet
 	tree    *tree
 	leaving map[inode]string // files to delete
 	buffer  []byte
 }
 
+// rebase makes each change start from what the host last had, unless the host's file is back as it was copied.
+func (p *planner) rebase(changes []Change) error {
+	p.set = &ChangeSet{}
+	for _, c := range changes {
+		if c.HostKnown && !p.inGuest {
+			remembered, err := p.hostHas(c.Path, c.Host)
+			asCopied := false
+			if err == nil && !remembered {
+				asCopied, err = p.hostHas(c.Path, c.Old)
+			}
+			if err != nil {
+				return err
+			}
+			if !asCopied {
+				c.Old = c.Host
+			}
+		}
+		if c.Kind = KindOf(c.Old, c.New); c.Old != c.New {
+			p.set.Changes = append(p.set.Changes, c)
+		}
+	}
+	return nil
+}
+
+func (p *planner) hostHas(path string, want *File) (bool, error) {
+	parent, name, found, err := p.tree.find(path)
+	if found == nil || found.IsDir() {
+		return want == nil, err
+	}
+	return p.holds(parent, name, found, want)
+}
+
 // plan puts deletions first, as they clear the way for the rest.
-func (p *planner) plan() (steps []step, err error) {
+func (p *planner) plan(changes []Change) (steps []step, err error) {
+	if err := p.rebase(changes); err != nil {
+		return nil, err
+	}
 	var conflicts []string
 	for _, deleting := range []bool{true, false} {
 		for _, c := range p.set.Changes {
@@ -96,7 +157,7 @@ func (p *planner) plan() (steps []step, err error) {
 		}
 	}
 	if conflicts != nil {
-		return nil, conflict(conflicts...)
+		return nil, conflict(p.Merge != nil, conflicts...)
 	}
 	return steps, nil
 }
@@ -190,10 +251,43 @@ func (p *planner) judgeFile(s *step, parent *folder, name string) (verdict, erro
 		return alreadyMade, nil
 	}
 	isOriginal, err := p.holds(parent, name, s.found, s.Old)
-	if isResult || isOriginal {
+	if isResult || isOriginal || err != nil {
 		return pending, err
 	}
-	return conflicting, err
+	return p.merge(s, parent, name)
+}
+
+// merge makes the step write both sides' changes, if all three versions are text.
+func (p *planner) merge(s *step, parent *folder, name string) (verdict, error) {
+	if p.Merge == nil || s.New == nil || !s.found.Mode().IsRegular() || s.found.Size() > MaxTextSize {
+		return conflicting, nil
+	}
+	file, err := parent.openContents(name, s.found.Mode())
+	if err != nil {
+		return conflicting, err
+	}
+	defer file.Close()
+	found, err := io.ReadAll(io.LimitReader(file, MaxTextSize+1))
+	if err != nil {
+		return conflicting, err
+	}
+	var texts [3][]byte
+	for i, f := range []*File{s.Old, FileOf(s.found.Mode(), found), s.New} {
+		var isText bool
+		if texts[i], isText, err = f.Text(); !isText || f != nil && !f.Mode.IsRegular() {
+			return conflicting, err
+		}
+	}
+	merged, clashed, err := p.Merge(texts[0], texts[1], texts[2])
+	if err != nil || clashed && !p.Markers {
+		return conflicting, err
+	}
+	s.Kind, s.Merged, s.Clashed = Modified, true, clashed
+	s.Old, s.New = cmp.Or(s.Old, s.New), FileOf(s.New.Mode, merged)
+	if bytes.Equal(merged, found) && s.found.Mode().Perm() == s.resultMode() {
+		return alreadyMade, nil
+	}
+	return pending, nil
 }
 
 // resultMode keeps the host's permissions unless the sandbox changed them.
@@ -210,20 +304,10 @@ func (p *planner) holds(parent *folder, name string, found fs.FileInfo, want *Fi
 	if want == nil || !isFileOrLink(have.Mode) || have.Size != want.Size || have.GitMode() != want.GitMode() {
 		return false, nil
 	}
-	var contents io.Reader
-	if found.Mode().IsRegular() {
-		file, err := parent.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-		if err != nil {
-			return false, err
-		}
-		defer file.Close()
-		contents = file
-	} else {
-		target, err := parent.Readlink(name)
-		if err != nil {
-			return false, err
-		}
-		contents = strings.NewReader(target)
+	contents, err := parent.openContents(name, found.Mode())
+	if err != nil {
+		return false, err
 	}
-	return sameContents(contents, p.set.Open(want), p.buffer)
+	defer contents.Close()
+	return sameContents(contents, want.Open(), p.buffer)
 }

@@ -8,14 +8,11 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // A baseline is two files, so that keeping one costs a sequential write and no
 // hashing: the contents of every file and link end to end, and an index.
 const (
-	baselineMagic    = "kosa8 baseline\n"
 	baselineIndex    = "index"
 	baselineContents = "contents"
 )
@@ -28,14 +25,20 @@ func stampOf(path string) (stamp, error) {
 	if err := unix.Lstat(path, &s); err != nil {
 		return stamp{}, &fs.PathError{Op: "lstat", Path: path, Err: err}
 	}
+	return stampFrom(&s), nil
+}
+
+func stampFrom(s *unix.Stat_t) stamp {
 	mode := widen(s.Mode) & (unix.S_IFMT | 0o777)
 	if mode&unix.S_IFMT == unix.S_IFLNK {
 		mode |= 0o777
 	}
-	return stamp{mode, uint64(s.Size), s.Ino, uint64(s.Mtim.Nano()), uint64(s.Ctim.Nano())}, nil
+	return stamp{mode, uint64(s.Size), s.Ino, uint64(s.Mtim.Nano()), uint64(s.Ctim.Nano())}
 }
 
 func (s stamp) is(kind uint64) bool { return s.mode&unix.S_IFMT == kind }
+
+func (s stamp) isFileOrLink() bool { return s.is(unix.S_IFREG) || s.is(unix.S_IFLNK) }
 
 // openContents reads a file, or the target of a link.
 func openContents(path string, s stamp) (io.ReadCloser, error) {
@@ -55,11 +58,13 @@ type baselineWriter struct {
 	contents    *bufio.Writer
 	start, end  uint64          // of the current file's contents
 	recorded    map[string]bool // nil if the folder held nothing beforehand
+	folders     map[string]bool // those that are in the index
+	token       Token           // of the current file
 	buffer      []byte
 }
 
 func newBaselineWriter(store *os.Root, dir, top string, occupied bool) (_ *baselineWriter, err error) {
-	b := &baselineWriter{dir: dir, buffer: make([]byte, bufferSize)}
+	b := &baselineWriter{dir: dir, folders: map[string]bool{"": true}, buffer: make([]byte, bufferSize)}
 	if top != "" {
 		b.prefix = top + "/"
 	}
@@ -72,7 +77,7 @@ func newBaselineWriter(store *os.Root, dir, top string, occupied bool) (_ *basel
 			return nil, err
 		}
 	}
-	b.index, b.contents = newEncoder(b.files[0], baselineMagic), bufio.NewWriterSize(b.files[1], 8*bufferSize)
+	b.index, b.contents = newIndexEncoder(b.files[0], about{}), bufio.NewWriterSize(b.files[1], 8*bufferSize)
 	return b, nil
 }
 
@@ -117,8 +122,14 @@ func (b *baselineWriter) addFromDisk(path string) error {
 }
 
 func (b *baselineWriter) record(path string, s stamp) {
-	b.index.numbers(tagEntry, b.start, s.mode, b.end-b.start, s.inode, s.modified, s.changed)
-	b.index.text(path)
+	for above, _ := split(path); !b.folders[above]; above, _ = split(above) {
+		b.folders[above] = true
+		if folder, err := stampOf(b.dir + "/" + above); err == nil {
+			b.index.original(above, &original{folderInode: folder.inode})
+		}
+	}
+	s.size = b.end - b.start
+	b.index.original(path, &original{stamp: s, offset: int64(b.start), token: b.token})
 	b.start = b.end
 	if b.recorded != nil {
 		b.recorded[path] = true
@@ -134,7 +145,7 @@ func (b *baselineWriter) adopt(path string) error {
 		return err
 	case s.is(unix.S_IFDIR):
 		return b.adoptChildren(path)
-	case !s.is(unix.S_IFREG) && !s.is(unix.S_IFLNK):
+	case !s.isFileOrLink():
 		return nil
 	}
 	contents, err := openContents(full, s)
@@ -161,7 +172,7 @@ func (b *baselineWriter) adoptChildren(path string) error {
 
 func (b *baselineWriter) finish() error {
 	// Files that the image had there are no changes.
-	if b.recorded != nil {
+	if b.token = notFromHost; b.recorded != nil {
 		if err := b.adoptChildren(""); err != nil {
 			return err
 		}
@@ -171,58 +182,4 @@ func (b *baselineWriter) finish() error {
 	}
 	b.index.numbers(tagEnd)
 	return b.index.Flush()
-}
-
-// original is a file or link in a baseline, or else a folder with children.
-type original struct {
-	stamp
-	offset   int64
-	children map[string]*original
-}
-
-func (o *original) child(name string) *original {
-	if o.children == nil {
-		o.children = map[string]*original{}
-	}
-	if o.children[name] == nil {
-		o.children[name] = &original{}
-	}
-	return o.children[name]
-}
-
-// readBaseline returns the recorded folder, and when the record ended.
-func readBaseline(store *os.Root) (top *original, ended uint64, err error) {
-	file, err := store.Open(baselineIndex)
-	if isMissing(err) {
-		return nil, 0, fault.New(fault.NotFound,
-			"there is no copied folder to compare with: create the sandbox with --copy")
-	}
-	if err != nil {
-		return nil, 0, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, 0, err
-	}
-	top, err = decodeBaseline(file)
-	return top, uint64(info.ModTime().UnixNano()), err
-}
-
-func decodeBaseline(r io.Reader) (*original, error) {
-	top := &original{}
-	d := newDecoder(r, baselineMagic, "the record of the copied folder")
-	for d.number() == tagEntry {
-		entry := original{offset: d.size(), stamp: stamp{d.number(), d.number(), d.number(), d.number(), d.number()}}
-		path := d.text()
-		if checkPath(path) != nil {
-			d.damaged("a path is invalid")
-		}
-		node := top
-		for name := range strings.SplitSeq(path, "/") {
-			node = node.child(name)
-		}
-		*node = entry
-	}
-	return top, d.err
 }

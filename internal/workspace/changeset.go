@@ -1,14 +1,14 @@
 package workspace
 
 import (
-	"cmp"
+	"bytes"
+	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
@@ -23,18 +23,70 @@ const (
 	Deleted  Kind = "deleted"
 )
 
+// KindOf returns "" for one and the same version.
+func KindOf(before, after *File) Kind {
+	switch {
+	case before == after:
+		return ""
+	case before == nil:
+		return Added
+	case after == nil:
+		return Deleted
+	}
+	return Modified
+}
+
 // Change is what happened to one file or link.
 type Change struct {
 	Path     string // relative to the copied folder
-	Kind     Kind
-	Old, New *File // nil when absent
+	Kind     Kind   // empty if Old is New, for a path that was asked for and has not changed
+	Old, New *File  // nil when absent
+
+	// Host, if HostKnown, is the version that the host has, or last had from the sandbox, where Old may not be.
+	Host      *File
+	HostKnown bool
+	Token     Token // of Host, on its way into a baseline
+
+	Edition uint64 // of the sync that last set Old
+	Written int64  // when New came to be, at the latest: Unix nanoseconds by the guest's clock
+
+	Merged, Clashed bool // set by Apply
 }
+
+// MaxTextSize bounds memory. A larger file counts as binary.
+const MaxTextSize = 8 << 20
 
 // File is one version of a file or link.
 type File struct {
 	Mode   fs.FileMode // permissions, and fs.ModeSymlink for a link
 	Size   int64
+	source io.ReaderAt
 	offset int64
+}
+
+func fileWithMode(mode fs.FileMode) *File {
+	if mode.Type() == fs.ModeSymlink {
+		return &File{Mode: fs.ModeSymlink | 0o777}
+	}
+	return &File{Mode: mode.Perm()}
+}
+
+// FileAt returns a file whose contents are read on demand.
+func FileAt(mode fs.FileMode, size int64, source io.ReaderAt) *File {
+	f := fileWithMode(mode)
+	f.Size, f.source = size, source
+	return f
+}
+
+// FileOf returns a file that is held in memory.
+func FileOf(mode fs.FileMode, data []byte) *File {
+	return FileAt(mode, int64(len(data)), bytes.NewReader(data))
+}
+
+// WithMode returns the same contents under another mode.
+func (f File) WithMode(mode fs.FileMode) *File {
+	f.Mode = mode
+	return &f
 }
 
 // GitMode is the mode as git sees it: a link, or a file that its owner can or cannot run.
@@ -48,50 +100,86 @@ func (f *File) GitMode() int {
 	return 0o100644
 }
 
-// ChangeSet is a checked list of changes. It must be closed.
-type ChangeSet struct {
-	Changes []Change // sorted by path
-	spool   *os.File // nil without contents
-	spooled int64
+// Open reads a file's contents or a link's target; for nil, nothing. Its set's CheckContents must have passed.
+func (f *File) Open() *io.SectionReader {
+	if f == nil {
+		f = FileOf(0, nil)
+	}
+	return io.NewSectionReader(f.source, f.offset, f.Size)
 }
 
-// ReadChanges reads a guest's WriteChanges stream to its end.
-func ReadChanges(r io.Reader, l Limits) (*ChangeSet, error) {
-	s := &ChangeSet{}
-	if err := s.read(newDecoder(r, changesMagic, "the list of changes"), newBudget(l)); err != nil {
-		s.Close()
-		return nil, userError(err)
+// Text returns the contents, unless they are binary.
+func (f *File) Text() (text []byte, isText bool, _ error) {
+	contents := f.Open()
+	if contents.Size() > MaxTextSize {
+		return nil, false, nil
 	}
-	return s, nil
+	text = make([]byte, contents.Size())
+	if _, err := io.ReadFull(contents, text); err != nil || bytes.IndexByte(text, 0) >= 0 {
+		return nil, false, err
+	}
+	return text, true, nil
+}
+
+// Same reports whether two versions are one to git, which knows only the owner's right to run a file.
+func Same(a, b *File) (bool, error) {
+	if a == b || a == nil || b == nil || a.Size != b.Size || a.GitMode() != b.GitMode() {
+		return a == b, nil
+	}
+	return sameContents(a.Open(), b.Open(), make([]byte, min(bufferSize, 2*a.Size+2)))
+}
+
+// Identical is Same, with all the permissions.
+func Identical(a, b *File) (bool, error) {
+	if a != nil && b != nil && a.Mode != b.Mode {
+		return false, nil
+	}
+	return Same(a, b)
+}
+
+// ChangeSet is a checked list of changes. One that was read must be closed.
+type ChangeSet struct {
+	Changes []Change // sorted by path
+	About
+
+	listOnly bool
+	spool    *os.File
+	spooled  int64
+	buffer   []byte
+	sources  []*ChangeSet // that hold its contents
+}
+
+// About describes the baseline that a set was compared with. It is zero for an agent too old to say.
+type About struct {
+	Dir         string // the copied folder, in the guest
+	Fingerprint string // of the host's folder at the last sync
+	Edition     uint64 // of the last sync
+	// Lag is how far the guest's clock may be behind the reader's.
+	Lag time.Duration
 }
 
 // Close releases the contents.
-func (s *ChangeSet) Close() error {
-	if s.spool == nil {
-		return nil
+func (s *ChangeSet) Close() (err error) {
+	if s.spool != nil {
+		err = s.spool.Close()
 	}
-	return s.spool.Close()
+	for _, source := range s.sources {
+		err = errors.Join(err, source.Close())
+	}
+	return err
 }
 
 // CheckContents fails if the changes were sent as a list only.
 func (s *ChangeSet) CheckContents() error {
-	if s.spool == nil {
+	if s.listOnly {
 		return fault.New(fault.Invalid, "the changes were sent without their contents")
 	}
 	return nil
 }
 
-// Open reads a file's contents or a link's target; for nil, nothing.
-// CheckContents must have passed.
-func (s *ChangeSet) Open(f *File) *io.SectionReader {
-	if f == nil {
-		f = &File{}
-	}
-	return io.NewSectionReader(s.spool, f.offset, f.Size)
-}
-
-func (s *ChangeSet) read(d *decoder, b *budget) (err error) {
-	if d.number() != 0 {
+// keep makes what r gives a file's contents, until the set is closed.
+func (s *ChangeSet) keep(f *File, r io.Reader) (err error) {
+	if s.spool == nil {
 		if s.spool, err = os.CreateTemp("", "kosa8-changes-"); err != nil {
 			return err
 		}
@@ -99,82 +187,61 @@ func (s *ChangeSet) read(d *decoder, b *budget) (err error) {
 			return err
 		}
 	}
-	buffer := make([]byte, bufferSize)
-	for d.err == nil {
-		switch d.number() {
-		case tagEntry:
-			d.fail(s.readEntry(d, b, buffer))
-		case tagFailure:
-			d.fail(guestFailure(fault.Code(d.text()), d.text()))
-		case tagEnd:
-			d.fail(s.sortAndCheck())
-			return d.err
-		default:
-			d.damaged("a record is of an unknown kind")
-		}
+	if s.buffer == nil {
+		s.buffer = make([]byte, bufferSize)
 	}
-	return d.err
+	f.source, f.offset = s.spool, s.spooled
+	f.Size, err = io.CopyBuffer(struct{ io.Writer }{s.spool}, r, s.buffer)
+	s.spooled += f.Size
+	return err
 }
 
-func guestFailure(code fault.Code, message string) error {
-	known := []fault.Code{fault.NotFound, fault.Forbidden, fault.Exhausted, fault.Corrupt, fault.Incompatible}
-	if !slices.Contains(known, code) {
-		code = fault.GuestFailed
+// Copy keeps a file of another set, which may be nil, with this one's contents.
+func (s *ChangeSet) Copy(f *File) (*File, error) {
+	if f == nil {
+		return nil, nil
 	}
-	return fault.New(code, "the sandbox could not list its changes: %s", message)
+	kept := fileWithMode(f.Mode)
+	return kept, s.keep(kept, f.Open())
 }
 
-func (s *ChangeSet) readEntry(d *decoder, b *budget, buffer []byte) error {
-	c := Change{Path: d.text(), Kind: Modified, Old: decodeFile(d), New: decodeFile(d)}
-	switch {
-	case c.Old == nil && c.New == nil:
-		d.damaged("a change is empty")
-	case c.Old == nil:
-		c.Kind = Added
-	case c.New == nil:
-		c.Kind = Deleted
+// Keep drops the other changes.
+func (s *ChangeSet) Keep(wanted func(Change) bool) {
+	s.Changes = slices.DeleteFunc(s.Changes, func(c Change) bool { return !wanted(c) })
+}
+
+// Find returns nil for a path that the set does not have.
+func (s *ChangeSet) Find(path string) *Change {
+	if i, found := s.search(path); found {
+		return &s.Changes[i]
 	}
-	if d.err != nil {
-		return d.err
-	}
-	if err := checkPath(c.Path); err != nil {
-		return err
-	}
-	if gitPrefix(c.Path) != "" {
-		return fault.New(fault.Forbidden, "the sandbox sent a change to %q, but may not write in a .git", c.Path)
-	}
-	var sent []*File
-	var sizes []int64
-	for _, f := range []*File{c.Old, c.New} {
-		if f != nil && s.spool != nil {
-			sent, sizes = append(sent, f), append(sizes, f.Size)
-		}
-	}
-	if err := b.charge(c.Path, sizes...); err != nil {
-		return err
-	}
-	for _, f := range sent {
-		n, err := io.CopyBuffer(struct{ io.Writer }{s.spool}, io.LimitReader(d, f.Size), buffer)
-		if err != nil || n < f.Size {
-			return cmp.Or(err, io.ErrUnexpectedEOF)
-		}
-		f.offset, s.spooled = s.spooled, s.spooled+n
-	}
-	s.Changes = append(s.Changes, c)
 	return nil
 }
 
-func decodeFile(d *decoder) *File {
-	mode, size := d.number(), d.size()
-	switch kind := mode &^ 0o777; {
-	case kind == unix.S_IFREG:
-		return &File{Mode: fs.FileMode(mode & 0o777), Size: size}
-	case kind == unix.S_IFLNK && size > 0 && size <= maxPathLength:
-		return &File{Mode: fs.ModeSymlink | 0o777, Size: size}
-	case mode != 0 || size != 0:
-		d.damaged("an entry is neither a file nor a link")
+// Between returns what turns one set's files into another's, and takes both sets over. A path that only one has must be
+// unchanged in the other, and so their baselines the same, unless whole says that it is absent there.
+func Between(from, to *ChangeSet, whole bool) (*ChangeSet, error) {
+	between := &ChangeSet{sources: []*ChangeSet{from, to}}
+	version := func(s *ChangeSet, c Change) *File {
+		if own := s.Find(c.Path); own != nil {
+			return own.New
+		} else if whole {
+			return nil
+		}
+		return c.Old
 	}
-	return nil
+	all := slices.Concat(from.Changes, to.Changes)
+	slices.SortFunc(all, byPath)
+	for _, c := range slices.CompactFunc(all, func(a, b Change) bool { return a.Path == b.Path }) {
+		before, after := version(from, c), version(to, c)
+		if same, err := Identical(before, after); err != nil {
+			return nil, errors.Join(err, between.Close())
+		} else if !same {
+			change := Change{Path: c.Path, Kind: KindOf(before, after), Old: before, New: after}
+			between.Changes = append(between.Changes, change)
+		}
+	}
+	return between, nil
 }
 
 // sortAndCheck refuses a set that no pair of real folders could give.
@@ -197,7 +264,9 @@ func (s *ChangeSet) sortAndCheck() error {
 func byPath(a, b Change) int { return strings.Compare(a.Path, b.Path) }
 
 func (s *ChangeSet) search(path string) (int, bool) {
-	return slices.BinarySearchFunc(s.Changes, Change{Path: path}, byPath)
+	return slices.BinarySearchFunc(s.Changes, path, func(c Change, path string) int {
+		return strings.Compare(c.Path, path)
+	})
 }
 
 func (s *ChangeSet) under(folder string) []Change {
@@ -208,8 +277,8 @@ func (s *ChangeSet) under(folder string) []Change {
 
 // kindAt returns "" for a path that did not change.
 func (s *ChangeSet) kindAt(path string) Kind {
-	if i, found := s.search(path); found {
-		return s.Changes[i].Kind
+	if c := s.Find(path); c != nil {
+		return c.Kind
 	}
 	return ""
 }

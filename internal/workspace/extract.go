@@ -37,6 +37,9 @@ func (u *unpacker) extract(header *tar.Header, contents io.Reader) error {
 		u.skip(git)
 		return nil
 	}
+	if u.baseline != nil {
+		u.baseline.token = u.options.tokenOf(header)
+	}
 	switch header.Typeflag {
 	case tar.TypeDir:
 		_, err := u.tree.folder(path, func(parent *folder, missing string) error {

@@ -3,6 +3,7 @@ package workspace
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/hex"
 	"io"
 	"os"
 	"path/filepath"
@@ -51,25 +52,56 @@ func pathFrom(dir, line string) string {
 }
 
 // trackedPaths lists, sorted and joined to folder, the paths in a repository's index.
-func trackedPaths(git, folder string) []string {
-	const sha1Size, sha256Size = 20, 32
-	index := readSmallFile(git + "/index")
-	paths := parseGitIndex(index, sha1Size)
-	if paths == nil {
-		paths = parseGitIndex(index, sha256Size)
+func trackedPaths(git, folder string) (paths []string) {
+	indexes := []string{"index"}
+	children, _ := os.ReadDir(git)
+	for _, child := range children {
+		// A split index keeps most names there. One that has since left it is merely never ignored.
+		if strings.HasPrefix(child.Name(), "sharedindex.") {
+			indexes = append(indexes, child.Name())
+		}
 	}
-	for i, path := range paths {
-		paths[i] = join(folder, path)
+	for _, name := range indexes {
+		entries, _ := ParseGitIndex(readSmallFile(git + "/" + name))
+		for _, entry := range entries {
+			paths = append(paths, join(folder, entry.Path))
+		}
 	}
 	slices.Sort(paths)
 	return paths
 }
 
-// parseGitIndex reads versions 2 to 4 of gitformat-index(5), and returns nil for anything else.
-func parseGitIndex(data []byte, hashSize int) (paths []string) {
-	const headerSize, statSize, extendedFlag, lengthMask = 12, 40, 0x4000, 0xfff
+// IndexEntry is a line of a git index.
+type IndexEntry struct {
+	Path, Object                  string
+	Mode                          uint32
+	Stage                         int
+	SkipWorktree, AssumeUnchanged bool
+}
+
+// ParseGitIndex returns nil for what is not an index. The entries are not whole in a split or sparse one.
+func ParseGitIndex(data []byte) (entries []IndexEntry, whole bool) {
+	const sha1Size, sha256Size, extensionHeader = 20, 32, 8
+	for _, hashSize := range []int{sha1Size, sha256Size} {
+		entries, rest, ok := parseGitIndex(data, hashSize)
+		if !ok {
+			continue
+		}
+		// An extension that does not start with a capital is one that a reader must understand.
+		for len(rest) >= extensionHeader+hashSize && rest[0] >= 'A' && rest[0] <= 'Z' {
+			rest = rest[min(extensionHeader+int(binary.BigEndian.Uint32(rest[4:])), len(rest)):]
+		}
+		return entries, len(rest) <= sha256Size
+	}
+	return nil, false
+}
+
+// parseGitIndex reads versions 2 to 4 of gitformat-index(5), up to the extensions.
+func parseGitIndex(data []byte, hashSize int) (entries []IndexEntry, rest []byte, ok bool) {
+	const headerSize, modeOffset, statSize = 12, 24, 40
+	const assumeFlag, extendedFlag, skipFlag, stageShift, lengthMask = 0x8000, 0x4000, 0x4000, 12, 0xfff
 	if len(data) < headerSize || string(data[:7]) != "DIRC\x00\x00\x00" || data[7] < 2 || data[7] > 4 {
-		return nil
+		return nil, nil, false
 	}
 	compressed, count := data[7] == 4, binary.BigEndian.Uint32(data[8:])
 	data = data[headerSize:]
@@ -77,10 +109,15 @@ func parseGitIndex(data []byte, hashSize int) (paths []string) {
 	for range count {
 		at := statSize + hashSize + 2
 		if len(data) < at+4 {
-			return nil
+			return nil, nil, false
 		}
 		flags := binary.BigEndian.Uint16(data[at-2:])
+		entry := IndexEntry{
+			Object: hex.EncodeToString(data[statSize:][:hashSize]), Mode: binary.BigEndian.Uint32(data[modeOffset:]),
+			Stage: int(flags >> stageShift & 3), AssumeUnchanged: flags&assumeFlag != 0,
+		}
 		if flags&extendedFlag != 0 {
+			entry.SkipWorktree = binary.BigEndian.Uint16(data[at:])&skipFlag != 0
 			at += 2
 		}
 		kept := 0
@@ -95,14 +132,15 @@ func parseGitIndex(data []byte, hashSize int) (paths []string) {
 		length := bytes.IndexByte(data[at:], 0)
 		whole := kept + length
 		if length < 0 || kept < 0 || whole > maxPathLength || min(whole, lengthMask) != int(flags&lengthMask) {
-			return nil
+			return nil, nil, false
 		}
 		previous = previous[:kept] + string(data[at:at+length])
-		paths = append(paths, previous)
+		entry.Path = previous
+		entries = append(entries, entry)
 		if at += length + 1; !compressed {
 			at = (at + 7) &^ 7
 		}
 		data = data[min(at, len(data)):]
 	}
-	return paths
+	return entries, data, true
 }

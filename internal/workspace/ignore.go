@@ -42,6 +42,52 @@ func Ignored(dir string, paths []string) []bool {
 	return ignored
 }
 
+// Unignored lists the files and links that the ignore files let through, in a folder that is in no repository. It does
+// not enter a folder that has a .git, but lists it with a final slash.
+func Unignored(dir string, skip func(path string, isFolder bool) bool) (paths []string, _ error) {
+	var walk func(folder string, rules ignoreRules) error
+	walk = func(folder string, rules ignoreRules) error {
+		children, err := os.ReadDir(dir + "/" + folder)
+		if isMissing(err) {
+			return nil
+		}
+		rules = rules.enter(dir, folder, true)
+		for _, child := range children {
+			switch path := join(folder, child.Name()); {
+			case err != nil, isOwnName(child.Name()), skip(path, child.IsDir()), rules.ignores(path, child.IsDir()):
+			case !child.IsDir():
+				paths = append(paths, path)
+			case gitFolder(dir+"/"+path) != "":
+				paths = append(paths, path+"/")
+			default:
+				err = walk(path, rules)
+			}
+		}
+		return err
+	}
+	err := walk("", ignoreRules{})
+	return paths, userError(err)
+}
+
+// Exclusions are patterns in git's syntax that apply from the top of a folder, to tracked files too.
+type Exclusions struct{ rules ignoreRules }
+
+// Exclude parses one pattern from each line.
+func Exclude(lines []string) Exclusions {
+	return Exclusions{ignoreRules{patterns: parsePatterns([]byte(strings.Join(lines, "\n")), "")}}
+}
+
+// Covers reports whether a path, or a folder above it, is excluded.
+func (e Exclusions) Covers(path string, isFolder bool) bool {
+	for ; path != "" && e.rules.patterns != nil; isFolder = true {
+		if e.rules.matches(path, isFolder) {
+			return true
+		}
+		path, _ = split(path)
+	}
+	return false
+}
+
 // ignoreRules are the rules in force in one folder. The zero value ignores nothing.
 type ignoreRules struct {
 	patterns []pattern // the last that matches decides

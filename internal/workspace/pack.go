@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -43,12 +44,11 @@ func Pack(w io.Writer, src string) error {
 		return userError(fault.New(fault.Invalid,
 			"%s is a device, pipe or socket: only files, folders and links can be copied", src))
 	}
-	out := bufio.NewWriterSize(w, bufferSize)
-	p := packer{tar.NewWriter(out), map[inode]string{}, make([]byte, bufferSize)}
-	if err := p.add(src, topName(src), info); err != nil {
+	p := NewPacker(w)
+	if err := p.addAll(src, topName(src), info); err != nil {
 		return userError(err)
 	}
-	return userError(cmp.Or(p.out.Close(), out.Flush()))
+	return p.Close()
 }
 
 func isFileOrLink(mode fs.FileMode) bool { return mode.IsRegular() || mode.Type() == fs.ModeSymlink }
@@ -63,25 +63,47 @@ func inodeOf(info fs.FileInfo) (id inode, shared bool) {
 // widen hides that the types of stat's fields differ between systems.
 func widen[T int32 | uint16 | uint32 | uint64](n T) uint64 { return uint64(n) }
 
-type packer struct {
+// A Packer writes a tar stream, one entry at a time.
+type Packer struct {
 	out    *tar.Writer
+	flush  func() error
 	linked map[inode]string // the first name of each file that has several
 	buffer []byte
 }
 
-func (p *packer) add(path, name string, info fs.FileInfo) (err error) {
+// NewPacker starts a stream.
+func NewPacker(w io.Writer) *Packer {
+	out := bufio.NewWriterSize(w, bufferSize)
+	return &Packer{tar.NewWriter(out), out.Flush, map[inode]string{}, make([]byte, bufferSize)}
+}
+
+// Close writes the end mark.
+func (p *Packer) Close() error { return userError(cmp.Or(p.out.Close(), p.flush())) }
+
+// Add writes a file, a link or an empty folder under a name, with its Token. It passes over one that has gone. If
+// the same file is added again with link set both times, that is a hard link.
+func (p *Packer) Add(path, name string, link bool) error {
+	token := tokenAt(path) // first, so that a write from here on leaves the file with another
+	info, err := os.Lstat(path)
+	if err == nil {
+		err = p.add(path, name, info, link, map[string]string{tokenRecord: strconv.FormatUint(uint64(token), 36)})
+	}
+	if isMissing(err) {
+		return nil
+	}
+	return userError(err)
+}
+
+func (p *Packer) add(path, name string, info fs.FileInfo, link bool, records map[string]string) (err error) {
 	header := &tar.Header{
-		Name: name, ModTime: info.ModTime(),
+		Name: name, ModTime: info.ModTime(), PAXRecords: records,
 		Mode:   int64(info.Sys().(*syscall.Stat_t).Mode & 0o7777),
 		Format: tar.FormatPAX, // keeps fractions of a second, which build tools compare
 	}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
 		header.Typeflag, header.Name = tar.TypeDir, name+"/"
-		if err := p.out.WriteHeader(header); err != nil {
-			return err
-		}
-		return p.addChildren(path, name)
+		return p.out.WriteHeader(header)
 	case fs.ModeSymlink:
 		header.Typeflag = tar.TypeSymlink
 		if header.Linkname, err = os.Readlink(path); err != nil {
@@ -89,12 +111,15 @@ func (p *packer) add(path, name string, info fs.FileInfo) (err error) {
 		}
 		return p.out.WriteHeader(header)
 	case 0:
-		return p.addFile(path, header, info)
+		return p.addFile(path, header, info, link)
 	}
 	return nil
 }
 
-func (p *packer) addChildren(path, name string) error {
+func (p *Packer) addAll(path, name string, info fs.FileInfo) error {
+	if err := p.add(path, name, info, false, nil); err != nil || !info.IsDir() {
+		return err
+	}
 	children, err := os.ReadDir(path)
 	if err != nil {
 		return err
@@ -107,26 +132,27 @@ func (p *packer) addChildren(path, name string) error {
 		if err != nil {
 			return err
 		}
-		if err := p.add(path+"/"+child.Name(), name+"/"+child.Name(), info); err != nil {
+		if err := p.addAll(path+"/"+child.Name(), name+"/"+child.Name(), info); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *packer) addFile(path string, header *tar.Header, info fs.FileInfo) error {
-	if id, shared := inodeOf(info); shared {
-		if first, seen := p.linked[id]; seen {
-			header.Typeflag, header.Linkname = tar.TypeLink, first
-			return p.out.WriteHeader(header)
-		}
-		p.linked[id] = header.Name
+func (p *Packer) addFile(path string, header *tar.Header, info fs.FileInfo, link bool) error {
+	id, shared := inodeOf(info)
+	if first, seen := p.linked[id]; seen && (shared || link) {
+		header.Typeflag, header.Linkname = tar.TypeLink, first
+		return p.out.WriteHeader(header)
 	}
 	file, err := openFile(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
+	if shared || link {
+		p.linked[id] = header.Name
+	}
 	header.Typeflag, header.Size = tar.TypeReg, info.Size()
 	if err := p.out.WriteHeader(header); err != nil {
 		return err

@@ -43,8 +43,9 @@ func FuzzGitIndex(f *testing.F) {
 		),
 	)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, path := range parseGitIndex(data, 20) {
-			if len(path) > maxPathLength || strings.ContainsRune(path, 0) {
+		entries, _ := ParseGitIndex(data)
+		for _, entry := range entries {
+			if path := entry.Path; len(path) > maxPathLength || strings.ContainsRune(path, 0) {
 				t.Fatalf("got %q", path)
 			}
 		}
@@ -52,9 +53,11 @@ func FuzzGitIndex(f *testing.F) {
 }
 
 func FuzzBaseline(f *testing.F) {
-	f.Add([]byte(baselineMagic + "\x01\x01\x00\x01\x02\x03\x04\x05\x03a/b\x00"))
+	f.Add([]byte(baselineFormat.magic + "\x01\x01\x00\x01\x02\x03\x04\x05\x03a/b\x00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		top, err := decodeBaseline(bytes.NewReader(data))
+		d := newDecoder(bytes.NewReader(data), baselineFormat)
+		d.about()
+		top, err := d.originals()
 		for name := range top.children {
 			if err == nil && checkPath(name) != nil {
 				t.Fatalf("took the name %q", name)

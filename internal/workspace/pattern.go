@@ -34,6 +34,45 @@ func parsePatterns(text []byte, folder string) (patterns []pattern) {
 	return patterns
 }
 
+// PatternsBelow rewrites a line of an ignore file, or the pattern of a line of attributes, for a file that lies in a
+// subfolder instead. It returns as many as are needed to match the same paths there.
+func PatternsBelow(line, subfolder string) (lines []string) {
+	for _, p := range parsePatterns([]byte(line), "") {
+		if !p.anchored || subfolder == "" {
+			return []string{line}
+		}
+		rests := [][]string{p.globs}
+		for name := range strings.SplitSeq(subfolder, "/") {
+			var next [][]string
+			for _, rest := range rests {
+				for ; len(rest) > 0 && spansFolders(rest[0]); rest = rest[1:] {
+					next = append(next, rest)
+				}
+				if len(rest) > 1 && matchName(rest[0], name) {
+					next = append(next, rest[1:])
+				}
+			}
+			slices.SortFunc(next, func(a, b []string) int { return len(a) - len(b) })
+			rests = slices.CompactFunc(next, func(a, b []string) bool { return len(a) == len(b) })
+		}
+		for _, rest := range rests {
+			// Take back the * that parsePatterns put before a final **.
+			if last := len(rest) - 1; spansFolders(rest[last]) && last > 0 {
+				rest = append(slices.Clip(rest[:last-1]), rest[last])
+			}
+			text := "/" + strings.Join(rest, "/")
+			if p.negated {
+				text = "!" + text
+			}
+			if p.foldersOnly {
+				text += "/"
+			}
+			lines = append(lines, text)
+		}
+	}
+	return lines
+}
+
 // splitGlobs cuts line at each slash that is not inside brackets.
 func splitGlobs(line string) (globs []string) {
 	start := 0

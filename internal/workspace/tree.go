@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -113,16 +114,50 @@ func (t *tree) folder(path string, create func(parent *folder, path string) erro
 	return t.open[depth], nil
 }
 
-// setTime sets the times of name itself, even if it is a link.
-func (f *folder) setTime(name string, when time.Time) (err error) {
+func (f *folder) descriptor() (_ int, err error) {
 	if f.handle == nil {
 		if f.handle, err = f.Open("."); err != nil {
-			return err
+			return 0, err
 		}
+	}
+	return int(f.handle.Fd()), nil
+}
+
+// setTime sets the times of name itself, even if it is a link.
+func (f *folder) setTime(name string, when time.Time) error {
+	fd, err := f.descriptor()
+	if err != nil {
+		return err
 	}
 	stamp := unix.Timespec{Sec: when.Unix(), Nsec: int64(when.Nanosecond())}
 	return os.NewSyscallError("set the time of "+name,
-		unix.UtimesNanoAt(int(f.handle.Fd()), name, []unix.Timespec{stamp, stamp}, unix.AT_SYMLINK_NOFOLLOW))
+		unix.UtimesNanoAt(fd, name, []unix.Timespec{stamp, stamp}, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// openContents reads a file, or the target of a link.
+func (f *folder) openContents(name string, mode fs.FileMode) (io.ReadCloser, error) {
+	if mode.IsRegular() {
+		return f.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	}
+	target, err := f.Readlink(name)
+	return io.NopCloser(strings.NewReader(target)), err
+}
+
+// find returns the folder that holds path, and nil if path is not there, or only by way of a link.
+func (t *tree) find(path string) (parent *folder, name string, found fs.FileInfo, err error) {
+	above, name := split(path)
+	if parent, err = t.folder(above, nil); err == nil {
+		found, err = parent.Lstat(name)
+	}
+	if isAbsent(err) {
+		return nil, name, nil, nil
+	}
+	return parent, name, found, err
+}
+
+func isAbsent(err error) bool {
+	_, blocked := errors.AsType[*blockedError](err)
+	return blocked || isMissing(err)
 }
 
 func temporaryName() string { return ".kosa8-" + strconv.FormatUint(rand.Uint64(), 36) }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -27,6 +28,15 @@ type UnpackOptions struct {
 	Owner    *Owner   // of all that is made; nil leaves it to the caller
 	Parents  bool     // create the destination's missing parents
 	Baseline *os.Root // an empty folder in which to record dst for WriteChanges
+	Image    bool     // the files are an image's, so a sync does not miss them on the host
+}
+
+func (o UnpackOptions) tokenOf(header *tar.Header) Token {
+	if o.Image {
+		return notFromHost
+	}
+	token, _ := strconv.ParseUint(header.PAXRecords[tokenRecord], 36, 64) // another program's archive has none
+	return max(Token(token), Unsure)
 }
 
 // Unpack writes a user's tar stream to dst, by the rules of docker cp.

@@ -10,24 +10,42 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
-// The baseline's index and the change stream both start with a magic text and
-// a version, and consist of unsigned varints and of texts led by their length.
-const formatVersion = 1
+// A format starts with a magic text and a version, and consists of unsigned varints and of texts led by their length.
+type format struct {
+	magic, what string
+	version     uint64 // the newest
+}
+
+var (
+	baselineFormat = format{"kosa8 baseline\n", "the record of the copied folder", 2}
+	changesFormat  = format{"kosa8 changes\n", "the list of changes", 1}
+	wantedFormat   = format{"kosa8 wanted\n", "the list of wanted files", 1}
+	surveyFormat   = format{"kosa8 survey\n", "the list of copied files", 1}
+)
 
 // Records start with one of these.
 const (
 	tagEnd = iota
 	tagEntry
 	tagFailure
+	tagAbout
+	tagDetailedEntry
 )
+
+func bit(b bool) uint64 {
+	if b {
+		return 1
+	}
+	return 0
+}
 
 // encoder leaves errors to Flush, as a bufio.Writer keeps its first.
 type encoder struct{ *bufio.Writer }
 
-func newEncoder(w io.Writer, magic string) encoder {
+func newEncoder(w io.Writer, f format) encoder {
 	e := encoder{bufio.NewWriterSize(w, bufferSize)}
-	_, _ = e.WriteString(magic)
-	e.numbers(formatVersion)
+	_, _ = e.WriteString(f.magic)
+	e.numbers(f.version)
 	return e
 }
 
@@ -45,18 +63,19 @@ func (e encoder) text(s string) {
 // decoder returns zeros after its first error.
 type decoder struct {
 	*bufio.Reader
-	what string
-	err  error
+	what    string
+	version uint64
+	err     error
 }
 
-func newDecoder(r io.Reader, magic, what string) *decoder {
-	d := &decoder{Reader: bufio.NewReaderSize(r, bufferSize), what: what}
-	if d.bytes(len(magic)) != magic {
+func newDecoder(r io.Reader, f format) *decoder {
+	d := &decoder{Reader: bufio.NewReaderSize(r, bufferSize), what: f.what}
+	if d.bytes(len(f.magic)) != f.magic {
 		d.damaged("it is in another format")
 	}
-	if version := d.number(); d.err == nil && version != formatVersion {
+	if d.version = d.number(); d.err == nil && (d.version == 0 || d.version > f.version) {
 		d.err = fault.New(fault.Incompatible,
-			"%s has version %d, and this kosa8 reads version %d: upgrade kosa8", what, version, formatVersion)
+			"%s has version %d, and this kosa8 reads up to version %d: upgrade kosa8", f.what, d.version, f.version)
 	}
 	return d
 }
@@ -76,7 +95,7 @@ func (d *decoder) fail(err error) {
 }
 
 func (d *decoder) number() uint64 {
-	var digits []byte
+	digits := make([]byte, 0, binary.MaxVarintLen64+1)
 	for d.err == nil {
 		digit, err := d.ReadByte()
 		d.fail(err)
@@ -98,6 +117,15 @@ func (d *decoder) text() string {
 		d.damaged("a name is too long")
 	}
 	return d.bytes(int(length))
+}
+
+// path reads a text that must be a clean relative path.
+func (d *decoder) path() string {
+	path := d.text()
+	if d.err == nil {
+		d.err = checkPath(path)
+	}
+	return path
 }
 
 func (d *decoder) bytes(length int) string {

@@ -1,10 +1,10 @@
 // Package workspace copies files between the host and a guest, and carries the
-// changes to a copied folder back. The guest agent uses Pack, Unpack,
-// WriteChanges and Ignored. The host uses Pack, Receive and ReadChanges, of
-// which the last two distrust their input.
+// changes to a copied folder both ways. The guest agent uses Pack, Unpack,
+// WriteChanges, WriteSurvey, Update and Ignored. The host uses Pack, Receive,
+// ReadChanges and ReadSurvey, of which the last three distrust their input.
 //
-// It holds no locks and starts no goroutines, so a caller may run it on a
-// thread that has entered a container's root.
+// It starts no goroutines, so a caller may run it on a thread that has entered
+// a container's root. Its only lock is a file lock on the folder that Apply writes.
 package workspace
 
 import (
@@ -12,6 +12,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -90,6 +91,14 @@ func isGitName(name string) bool {
 		}
 	}
 	return false
+}
+
+// isOwnName reports whether a name is git's or ours, and so no part of the user's work.
+func isOwnName(name string) bool { return isGitName(name) || strings.HasPrefix(name, StagingPrefix) }
+
+// IsWork reports whether a path is one that diff, apply and sync deal with.
+func IsWork(path string) bool {
+	return checkPath(path) == nil && !slices.ContainsFunc(strings.Split(path, "/"), isOwnName)
 }
 
 func dropZeroWidth(r rune) rune {

@@ -1,5 +1,5 @@
 // Package local is the part of a call that stays in the caller's process, whether the sandbox is there too or in a
-// daemon: the host's files, and the user's functions and logs. It holds no locks.
+// daemon: the home, the pipes to the host's files, and the user's functions and logs. It holds no locks.
 package local
 
 import (
@@ -9,9 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 
 // Home returns dir as an absolute path. If dir is empty, it returns $KOSA8_HOME, or else ~/.kosa8.
@@ -24,45 +22,6 @@ func Home(dir string) (string, error) {
 		return "", fault.New(fault.Unavailable, "set KOSA8_HOME to a folder for kosa8's state: %w", err)
 	}
 	return filepath.Join(user, ".kosa8"), nil
-}
-
-// CheckCopy refuses a copy that names no source, two, or one that is not a folder.
-func CheckCopy(c types.Copy) error {
-	if (c.Dir == "") == (c.Tar == nil) {
-		return fault.New(fault.Invalid, "a copy needs either a host folder or a tar stream")
-	}
-	if c.Dir == "" {
-		return nil
-	}
-	switch info, err := os.Stat(c.Dir); {
-	case err != nil:
-		return fault.New(fault.Invalid, "cannot copy the folder: %w", err)
-	case !info.IsDir():
-		return fault.New(fault.Invalid, "cannot copy %q: it is not a folder", c.Dir)
-	}
-	return nil
-}
-
-// ApplyChanges writes exported changes to dir, and returns those that it made. It does not trust them.
-func ApplyChanges(r io.Reader, dir string, dryRun bool) ([]types.Change, error) {
-	return UseChanges(r, func(set *workspace.ChangeSet) ([]workspace.Change, error) {
-		return set.Apply(dir, workspace.ApplyOptions{DryRun: dryRun})
-	})
-}
-
-// UseChanges reads exported changes whole, gives them to use, and returns those that use does.
-func UseChanges(r io.Reader, use func(*workspace.ChangeSet) ([]workspace.Change, error)) ([]types.Change, error) {
-	set, err := workspace.ReadChanges(r, workspace.Limits{})
-	if err != nil {
-		return nil, err
-	}
-	defer set.Close()
-	used, err := use(set)
-	list := make([]types.Change, len(used))
-	for i, c := range used {
-		list[i] = types.Change{Path: c.Path, Change: string(c.Kind)}
-	}
-	return list, err
 }
 
 // A Producer writes a stream.

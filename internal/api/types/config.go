@@ -23,8 +23,14 @@ type Config struct {
 	HostPorts   []int    `json:"host_ports,omitempty"`   // loopback ports that the guest reaches at host.kosa8.internal
 	Ports       []Port   `json:"ports,omitempty"`        // guest ports to publish
 
+	// Exclude has patterns, in the syntax of .gitignore, for what stays out of each Copy's Dir and of every Sync.
+	Exclude []string `json:"exclude,omitempty"`
+
 	TTL  time.Duration `json:"-"` // remove the sandbox after this long; 0 is never
-	Copy []Copy        `json:"-"` // read in order; Diff and Apply follow the first
+	Copy []Copy        `json:"-"` // read in order; Diff, Apply and Sync follow the first
+
+	CopyProgress func(Progress)       `json:"-"` // told how far each large Copy's Dir has come
+	CopyWarning  func(warning string) `json:"-"` // told, before a Dir is sent, of what its user may not expect
 }
 
 // Copy is a folder to put in a new sandbox. Set either Dir or Tar.
@@ -32,6 +38,8 @@ type Copy struct {
 	Dir   string    // a folder on the host
 	Tar   io.Reader // a tar archive of a folder's contents
 	Guest string    // where it goes; default /workspace
+	// Origin is the absolute path, without links, of the folder that Tar was made from. It may be empty.
+	Origin string
 }
 
 // Port leads from a TCP port on the host's loopback address to one in the guest.

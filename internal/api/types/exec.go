@@ -81,23 +81,5 @@ type FileInfo struct {
 	Modified time.Time   `json:"modified"`
 }
 
-// Change is a file that differs.
-type Change struct {
-	Path    string `json:"path"`
-	Change  string `json:"change"`            // added, modified or deleted
-	Ignored bool   `json:"ignored,omitempty"` // by git; set only in an Outcome
-}
-
-// DiffOptions configure Diff, Patch and ExportChanges.
-type DiffOptions struct {
-	All bool `json:"all,omitempty"` // include what .gitignore ignores
-}
-
-// ApplyOptions configure Apply.
-type ApplyOptions struct {
-	All    bool `json:"all,omitempty"`
-	DryRun bool `json:"dry_run,omitempty"` // check and list, but write nothing
-}
-
 // Shell returns the command sh -c script.
 func Shell(script string) Command { return Command{Args: []string{"sh", "-c", script}} }

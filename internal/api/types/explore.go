@@ -107,6 +107,10 @@ type Outcome struct {
 	// under /workspace are relative to it.
 	FilesChanged   []Change `json:"files_changed"`
 	FilesTruncated bool     `json:"files_truncated"`
+	// LinesAdded and LinesRemoved count the branch's own changes to the copied folder, without what git ignores.
+	// They are nil if that cannot be told: the parent is paused or has changed those files, or they exceed 64 MiB.
+	LinesAdded   *int `json:"lines_added"`
+	LinesRemoved *int `json:"lines_removed"`
 
 	Kept    bool     `json:"kept"`
 	Sandbox *Sandbox `json:"-"` // if kept

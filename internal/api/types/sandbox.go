@@ -64,14 +64,24 @@ type SandboxMethods interface {
 	// out: special files, and .git folders, whose hooks the host would run.
 	CopyOut(ctx context.Context, guestPath, hostPath string) (skipped []string, err error)
 
-	// Diff lists what has changed in the first folder that Create copied in, or else in /workspace.
+	// Diff lists what has changed in the first folder that Create copied in, or else in /workspace, since the copy or
+	// the last Sync.
 	Diff(ctx context.Context, options DiffOptions) ([]Change, error)
 	// Patch writes Diff's changes as a patch that git apply takes.
 	Patch(ctx context.Context, options DiffOptions, w io.Writer) error
-	// Apply writes Diff's changes to a folder on the host, and returns those that it made. If any of those files has
-	// also changed there, it fails with conflict, names them, and writes nothing.
+	// Compare is Diff and Patch from one reading, with counts of lines and a digest. It can also take part of the
+	// changes, or compare two sandboxes.
+	Compare(ctx context.Context, options CompareOptions) (Comparison, error)
+	// Apply writes Diff's changes to a folder on the host, and returns those that it made. It remembers them, so that
+	// a later Apply brings the next change or an undo. If any of those files has also changed on the host, it fails
+	// with conflict, names them, and writes nothing.
 	Apply(ctx context.Context, dir string, options ApplyOptions) ([]Change, error)
-	// ExportChanges is the first half of Apply, for a folder that another process must write.
+	// ApplyWith is Apply with all its options, and with its warnings.
+	ApplyWith(ctx context.Context, dir string, request ApplyRequest) (ApplyResult, error)
+	// Sync brings a host folder's changes and new commits into the sandbox; an empty dir is the folder that was copied.
+	// If a file has changed on both sides, it fails with conflict, names them, and writes nothing.
+	Sync(ctx context.Context, dir string, options SyncOptions) (SyncResult, error)
+	// ExportChanges writes Diff's changes for a folder that another process must write. Nothing is remembered.
 	ExportChanges(ctx context.Context, options DiffOptions, w io.Writer) error
 
 	// Publish opens a port on the host's loopback address that leads into the guest, and returns it with the host
@@ -161,6 +171,9 @@ type Details struct {
 	Usage       Usage        `json:"usage"`
 	Checkpoints []Checkpoint `json:"checkpoints"`
 	Console     string       `json:"console"` // the end of the guest kernel's output
+
+	CopiedFrom string   `json:"copied_from,omitempty"` // the host folder that Sync reads by default
+	Exclude    []string `json:"exclude,omitempty"`     // what Sync leaves out
 }
 
 // Usage is the host memory that a sandbox's RAM takes.

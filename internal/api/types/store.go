@@ -68,8 +68,8 @@ func (Login) String() string { return "[login]" }
 
 // Progress reports on one part of a transfer.
 type Progress struct {
-	ID    string `json:"id"`    // a layer's digest, or a snapshot's name
-	Stage string `json:"stage"` // downloading, converting, uploading or done
+	ID    string `json:"id"`    // a layer's digest, a snapshot's name, or a folder
+	Stage string `json:"stage"` // downloading, converting, uploading, copying or done
 	Done  int64  `json:"done"`
 	Total int64  `json:"total"` // bytes; 0 while unknown
 }

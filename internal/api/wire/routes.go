@@ -104,7 +104,21 @@ var (
 	Patch = sandbox[types.DiffOptions, None]("patch", Stream, "POST /patch",
 		"Send those changes as a patch for git apply")
 	Changes = sandbox[types.DiffOptions, None]("exportChanges", Stream, "POST /changes",
-		"Send those changes in the form that kosa8 apply reads")
+		"Send those changes in the form that Go's sandbox.ApplyChanges reads")
+	Compare = sandbox[CompareRequest, types.Comparison]("compare", Either, "POST /compare",
+		"Count the lines of those changes, or of the differences from another sandbox, and give their digest")
+)
+
+// The daemon's half of apply and sync. The client's half reads and writes its own folder.
+var (
+	Origin = sandbox[OriginRequest, types.Origin]("getOrigin", Plain, "POST /origin",
+		"Say where the copied folder came from")
+	Handover = sandbox[types.HandoverRequest, None]("handOver", Stream, "POST /handover",
+		"Send files with what a folder last had of them; the inputs are the wanted files, and whether they were applied")
+	Survey = sandbox[SurveyRequest, None]("survey", Stream, "POST /survey",
+		"Send the list of files that the sandbox has from the client's folder")
+	Update = sandbox[types.UpdateRequest, None]("update", Stream, "POST /update",
+		"Write the input, the client's changes, to the copied folder: all of them or none")
 )
 
 // Checkpoints, snapshots and images.

@@ -68,8 +68,28 @@ type CreateRequest struct {
 
 // CopyTarget is where one tar archive of the input goes.
 type CopyTarget struct {
-	Guest string `json:"guest,omitempty"` // default /workspace
+	Guest  string `json:"guest,omitempty"`  // default /workspace
+	Origin string `json:"origin,omitempty"` // the client's folder that it was made from: absolute, and without links
 }
+
+// CompareRequest asks how files differ.
+type CompareRequest struct {
+	types.CompareOptions
+	SendPatch bool `json:"patch,omitempty"` // streams only: the output is a patch for git apply
+}
+
+// OriginRequest names a folder of the client's.
+type OriginRequest struct {
+	Folder string `json:"folder,omitempty"` // whose applies are counted; default the one that was copied
+}
+
+// SurveyRequest describes the client's folder.
+type SurveyRequest struct {
+	Fingerprint string `json:"fingerprint,omitempty"` // no files are listed if the last sync had the same
+}
+
+// Applied is the second input of a handover whose files the client has written. Otherwise that input is empty.
+const Applied = "applied"
 
 // NameRequest gives a new name.
 type NameRequest struct {

@@ -13,7 +13,7 @@ import (
 // out if it has none. Nothing is expanded. Errors name the line but never quote
 // it, as it may hold a secret.
 func ParseEnv(name string, r io.Reader, lookup func(string) (string, bool)) ([]string, error) {
-	lines, err := readLines(name, r)
+	lines, err := ReadLines(name, r)
 	if err != nil {
 		return nil, err
 	}

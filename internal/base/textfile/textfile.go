@@ -20,7 +20,7 @@ const maxSize = 1 << 20
 // ParseVariants returns the commands in a file, one a line, without blank lines
 // and comment lines. All else in a line is the shell's to read.
 func ParseVariants(name string, r io.Reader) ([]string, error) {
-	lines, err := readLines(name, r)
+	lines, err := ReadLines(name, r)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,8 @@ func lineError(name string, index int, format string, args ...any) error {
 	return fault.New(fault.Invalid, "%s:%d: %s", termtext.Name(name), index+1, fmt.Sprintf(format, args...))
 }
 
-func readLines(name string, r io.Reader) ([]string, error) {
+// ReadLines returns a file's lines, without their ends.
+func ReadLines(name string, r io.Reader) ([]string, error) {
 	data, err := io.ReadAll(io.LimitReader(r, maxSize+1))
 	if err != nil {
 		return nil, fault.New(fault.Invalid, "read %s: %w", termtext.Name(name), err)

@@ -41,6 +41,7 @@ network. It reaches an allowed host port at host.kosa8.internal.`
 		"give the guest `SIZE` of disk, allocated as it is written (default 16G)", parseSize)
 	listFlag(flags, &c.config.Copy, "copy", "",
 		"copy the contents of `DIR[:GUEST]` to GUEST, or to /workspace", parseCopy)
+	excludeFlag(cmd, &c.config.Exclude, "keep `PATTERN` out of --copy and of every sync")
 	c.env.register(flags, "for every command")
 	valueFlag(flags, &c.config.Egress, "egress", "",
 		"open or close the public internet: `any|deny` (default any, or deny with --egress-allow)", parseEgress)
@@ -64,7 +65,7 @@ func (c *createCommand) run(ctx context.Context, daemon *client.Client, args []s
 		return err
 	}
 	start, bars := time.Now(), c.transfers()
-	c.config.Registry = bars.registry()
+	c.config.Registry, c.config.CopyProgress, c.config.CopyWarning = bars.registry(), bars.update, bars.warnAbove
 	s, err := daemon.Create(bars.phases(ctx), args[0], c.config)
 	bars.close()
 	if err != nil {

@@ -3,12 +3,10 @@ package cli
 import (
 	"context"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kosa8-vmm/kosa8/client"
-	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
@@ -58,83 +56,4 @@ func splitPath(text string) (sandbox, path string) {
 		return sandbox, "/workspace"
 	}
 	return sandbox, path
-}
-
-const allHelp = "include the files that git ignores"
-
-func (a *app) diffCommand() *cobra.Command {
-	var options client.DiffOptions
-	var patch bool
-	run := func(ctx context.Context, s *client.Sandbox, _ []string) error {
-		if patch {
-			return a.printPatch(ctx, s, options)
-		}
-		changes, err := s.Diff(ctx, options)
-		if err != nil {
-			return err
-		}
-		return a.printChanges(changes)
-	}
-	cmd := a.onSandbox("diff NAME", "List what a sandbox changed in the folder that was copied in", run)
-	cmd.Flags().BoolVar(&patch, "patch", false, "print a patch that git apply takes")
-	cmd.Flags().BoolVar(&options.All, "all", false, allHelp)
-	return cmd
-}
-
-// printPatch is exact for a file or a pipe, and escaped for a terminal.
-func (a *app) printPatch(ctx context.Context, s *client.Sandbox, options client.DiffOptions) error {
-	if _, isTerminal := terminalOf(a.Stdout); !isTerminal && !a.json {
-		return s.Patch(ctx, options, a.Stdout)
-	}
-	var patch boundedText
-	if err := s.Patch(ctx, options, &patch); err != nil {
-		return err
-	}
-	if a.json && !utf8.ValidString(patch.text.String()) {
-		return fault.New(fault.Invalid, "the patch is not UTF-8, which JSON needs; leave out --json")
-	}
-	// Block would drop an escape sequence, and whoever reviews a patch should see that it is there.
-	shown := termtext.Block(strings.ReplaceAll(patch.text.String(), "\x1b", `\x1b`))
-	return a.print(map[string]string{"patch": patch.text.String()}, shown)
-}
-
-type boundedText struct{ text strings.Builder }
-
-func (b *boundedText) Write(p []byte) (int, error) {
-	const limit = 64 << 20
-	if b.text.Len()+len(p) > limit {
-		return 0, fault.New(fault.Exhausted, "the patch is over %s; send it to a file, without --json", size(limit))
-	}
-	return b.text.Write(p)
-}
-
-func (a *app) applyCommand() *cobra.Command {
-	var options client.ApplyOptions
-	run := func(ctx context.Context, s *client.Sandbox, args []string) error {
-		if args[0] == "" {
-			return usagef("DIR is empty")
-		}
-		changes, err := s.Apply(ctx, args[0], options)
-		if err != nil {
-			return err
-		}
-		if options.DryRun {
-			a.notice("dry run: nothing was written")
-		}
-		return a.printChanges(changes)
-	}
-	cmd := a.onSandbox("apply NAME DIR", "Write a sandbox's changes to a folder on this machine", run)
-	cmd.Long = `Write the changes that 'kosa8 diff' lists to a folder on this machine: all of them or none.
-If one of those files has also changed here, the conflicts are named and nothing is written.`
-	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "check and list the changes, but write nothing")
-	cmd.Flags().BoolVar(&options.All, "all", false, allHelp)
-	return completing(cmd, sandboxNames, nil)
-}
-
-func (a *app) printChanges(changes []client.Change) error {
-	var text strings.Builder
-	for _, change := range changes {
-		text.WriteString(line("%-8s  %s", change.Change, termtext.Name(change.Path)))
-	}
-	return a.print(list(changes), text.String())
 }

@@ -118,6 +118,30 @@ func countSandboxes(count int) string {
 	return fmt.Sprintf("%d sandboxes", count)
 }
 
+func counted(count int, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", count, noun)
+}
+
+// A colour is a terminal's code for one. The empty one leaves text as it is.
+type colour string
+
+const bold, red, green, yellow, cyan colour = "1", "31", "32", "33", "36"
+
+// painter returns a function that colours safe text, if standard output is a terminal that wants that.
+func (a *app) painter() func(colour, string) string {
+	_, isTerminal := terminalOf(a.Stdout)
+	wanted := isTerminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return func(c colour, text string) string {
+		if !wanted || c == "" {
+			return text
+		}
+		return "\x1b[" + string(c) + "m" + text + "\x1b[m"
+	}
+}
+
 func age(since time.Time) string { return roughly(time.Since(since)) + " ago" }
 
 func roughly(d time.Duration) string {

@@ -127,6 +127,17 @@ func (t *transfers) phases(ctx context.Context) context.Context {
 	return ctx
 }
 
+// warnAbove keeps a warning from being drawn over.
+func (t *transfers) warnAbove(warning string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.progress == nil || t.closed {
+		t.warn(warning)
+	} else {
+		fmt.Fprint(t.progress, line("warning: %s", warning))
+	}
+}
+
 func (t *transfers) update(p client.Progress) {
 	name := shortDigest(p.ID)
 	if t.animated() {
@@ -137,7 +148,11 @@ func (t *transfers) update(p client.Progress) {
 			bar.SetTotal(p.Total, false)
 			bar.SetCurrent(p.Done)
 		}
-	} else if t.stages[p.ID] != p.Stage && p.Stage != "done" {
+		return
+	}
+	t.mu.Lock() // a copy reports from another goroutine than an image does
+	defer t.mu.Unlock()
+	if t.stages[p.ID] != p.Stage && p.Stage != "done" {
 		t.stages[p.ID] = p.Stage
 		t.notice("%s %s", p.Stage, name)
 	}

@@ -86,7 +86,7 @@ func (s *server) create(c *call, r wire.CreateRequest) (sandbox.Info, error) {
 		return sandbox.Info{}, errNeedsStream("copy")
 	}
 	for i, target := range r.Targets {
-		r.Copy = append(r.Copy, sandbox.Copy{Tar: c.stream.input.part(i), Guest: target.Guest})
+		r.Copy = append(r.Copy, sandbox.Copy{Tar: c.stream.input.part(i), Guest: target.Guest, Origin: target.Origin})
 	}
 	r.TTL = r.TTLMillis.Duration()
 	return describe(s.manager.Create(c.ctx, r.Name, r.Config))
@@ -107,15 +107,6 @@ func (s *server) fileRoutes() {
 	})
 	handle(s, wire.Download, func(c *call, r wire.PathRequest) (none, error) {
 		return c.produce(func(w io.Writer) error { return c.box.Download(c.ctx, r.Path, w) })
-	})
-	handle(s, wire.Diff, func(c *call, o sandbox.DiffOptions) ([]sandbox.Change, error) {
-		return c.box.Diff(c.ctx, o)
-	})
-	handle(s, wire.Patch, func(c *call, o sandbox.DiffOptions) (none, error) {
-		return c.produce(func(w io.Writer) error { return c.box.Patch(c.ctx, o, w) })
-	})
-	handle(s, wire.Changes, func(c *call, o sandbox.DiffOptions) (none, error) {
-		return c.produce(func(w io.Writer) error { return c.box.ExportChanges(c.ctx, o, w) })
 	})
 }
 

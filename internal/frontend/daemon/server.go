@@ -78,6 +78,7 @@ func newServer(options sandbox.Options) (_ *server, err error) {
 	s.daemonRoutes()
 	s.sandboxRoutes()
 	s.fileRoutes()
+	s.changeRoutes()
 	s.storeRoutes()
 	return s, nil
 }

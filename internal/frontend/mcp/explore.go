@@ -59,6 +59,8 @@ type branchOutput struct {
 
 	FilesChanged   []client.Change `json:"files_changed" jsonschema:"since the fork, with those that git ignores last"`
 	FilesTruncated bool            `json:"files_truncated"`
+	LinesAdded     *int            `json:"lines_added,omitempty" jsonschema:"since the fork, in the copied folder"`
+	LinesRemoved   *int            `json:"lines_removed,omitempty"`
 	Error          string          `json:"error,omitempty" jsonschema:"why it failed, other than by its exit code"`
 	Kept           bool            `json:"kept" jsonschema:"it is now a sandbox"`
 }
@@ -135,6 +137,7 @@ func summarize(o client.Outcome, branches int) branchOutput {
 		TimedOut: o.TimedOut, DurationMS: o.DurationMS, Error: shorten(o.Error, min(share, maxMessage)), Kept: o.Kept,
 		StdoutTail: stdout, StderrTail: stderr, OutputTruncated: stdoutCut || stderrCut || daemonCut,
 		FilesChanged: files, FilesTruncated: o.FilesTruncated || filesCut,
+		LinesAdded: o.LinesAdded, LinesRemoved: o.LinesRemoved,
 	}
 }
 

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
-	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/kosa8-vmm/kosa8/client"
@@ -93,69 +91,4 @@ func (s *server) writeFile(ctx context.Context, _ *reporter, in writeInput) (wri
 	}
 	box := s.client.Sandbox(in.Name)
 	return writeOutput{len(file.Data)}, box.WriteFile(ctx, file.Path, bytes.NewReader(file.Data), file.Mode)
-}
-
-type changesOutput struct {
-	Changes   []client.Change `json:"changes" jsonschema:"each is added, modified or deleted"`
-	Total     int             `json:"total"`
-	Truncated bool            `json:"truncated" jsonschema:"changes has only the first of the total"`
-}
-
-func listChanges(all []client.Change) changesOutput {
-	shown, cut := fitChanges(all, maxChanges)
-	return changesOutput{shown, len(all), cut}
-}
-
-type diffInput struct {
-	target
-	All      bool `json:"include_ignored,omitempty" jsonschema:"include what .gitignore ignores"`
-	Patch    bool `json:"patch,omitempty" jsonschema:"also return a patch that git apply takes"`
-	MaxBytes int  `json:"max_bytes,omitempty" jsonschema:"of the patch; default 16384, at most 262144"`
-}
-
-type diffOutput struct {
-	changesOutput
-	Patch          string `json:"patch,omitempty"`
-	PatchTruncated bool   `json:"patch_truncated,omitempty" jsonschema:"the end of the patch was cut"`
-}
-
-func (s *server) diff(ctx context.Context, _ *reporter, in diffInput) (diffOutput, error) {
-	limit, err := outputLimit(in.MaxBytes)
-	if err != nil {
-		return diffOutput{}, err
-	}
-	box, options := s.client.Sandbox(in.Name), client.DiffOptions{All: in.All}
-	changes, err := box.Diff(ctx, options)
-	if err != nil || !in.Patch {
-		return diffOutput{changesOutput: listChanges(changes)}, err
-	}
-	patch := &window{limit: limit}
-	if err := box.Patch(ctx, options, patch); err != nil && !patch.full {
-		return diffOutput{}, err
-	}
-	return diffOutput{listChanges(changes), string(wholeCharacters(patch.data)), patch.full}, nil
-}
-
-type applyInput struct {
-	target
-	Dir    string `json:"dir" jsonschema:"the host folder, usually the one that was copied in"`
-	All    bool   `json:"include_ignored,omitempty" jsonschema:"include what .gitignore ignores"`
-	DryRun bool   `json:"dry_run,omitempty" jsonschema:"check and list, but write nothing"`
-}
-
-func (s *server) apply(ctx context.Context, _ *reporter, in applyInput) (changesOutput, error) {
-	if err := s.pathLock.Acquire(ctx, 1); err != nil {
-		return changesOutput{}, err
-	}
-	defer s.pathLock.Release(1)
-	dir, err := s.hostPath(in.Dir)
-	if err != nil {
-		return changesOutput{}, err
-	}
-	if slices.Contains(strings.Split(strings.ToLower(dir), "/"), ".git") {
-		return changesOutput{}, fault.New(fault.Forbidden,
-			"%q is part of a .git folder, whose hooks the host would run", in.Dir)
-	}
-	changes, err := s.client.Sandbox(in.Name).Apply(ctx, dir, client.ApplyOptions{All: in.All, DryRun: in.DryRun})
-	return listChanges(changes), err
 }

@@ -40,6 +40,7 @@ type createInput struct {
 	Disk        string            `json:"disk,omitempty" jsonschema:"default 16G"`
 	Env         map[string]string `json:"env,omitempty" jsonschema:"variables for every command"`
 	Copy        string            `json:"copy,omitempty"`
+	Exclude     []string          `json:"exclude,omitempty" jsonschema:"what to keep out of copy and syncs, as in .gitignore"`
 	Egress      string            `json:"egress,omitempty"`
 	EgressAllow []string          `json:"egress_allow,omitempty"`
 	HostPorts   []int             `json:"host_ports,omitempty"`
@@ -58,23 +59,31 @@ func (createInput) descriptions() map[string]string {
 	}
 }
 
-func (s *server) create(ctx context.Context, progress *reporter, in createInput) (sandboxInfo, error) {
-	if err := cmp.Or(s.checkHostPorts(in.HostPorts), checkEgress(in.EgressAllow)); err != nil {
-		return sandboxInfo{}, err
-	}
-	start := s.fromImage
-	if in.Snapshot != "" {
-		start = s.fromSnapshot
-	}
-	box, err := start(ctx, progress, in)
-	if err != nil {
-		return sandboxInfo{}, err
-	}
-	info, err := box.Info(ctx)
-	return describe(info), err
+type createOutput struct {
+	sandboxInfo
+	Warnings []string `json:"warnings,omitempty"`
 }
 
-func (s *server) fromSnapshot(ctx context.Context, _ *reporter, in createInput) (*client.Sandbox, error) {
+func (s *server) create(ctx context.Context, progress *reporter, in createInput) (createOutput, error) {
+	if err := cmp.Or(s.checkHostPorts(in.HostPorts), checkEgress(in.EgressAllow)); err != nil {
+		return createOutput{}, err
+	}
+	var box *client.Sandbox
+	var warnings []string
+	var err error
+	if in.Snapshot != "" {
+		box, err = s.fromSnapshot(ctx, in)
+	} else {
+		box, err = s.fromImage(ctx, progress, in, func(warning string) { warnings = append(warnings, warning) })
+	}
+	if err != nil {
+		return createOutput{}, err
+	}
+	info, err := box.Info(ctx)
+	return createOutput{describe(info), fitWarnings(warnings)}, err
+}
+
+func (s *server) fromSnapshot(ctx context.Context, in createInput) (*client.Sandbox, error) {
 	if !reflect.DeepEqual(in, createInput{Name: in.Name, Snapshot: in.Snapshot, HostPorts: in.HostPorts, TTL: in.TTL}) {
 		return nil, fault.New(fault.Invalid,
 			"a snapshot has its own settings; give only name, host_ports and ttl_seconds with it")
@@ -83,7 +92,8 @@ func (s *server) fromSnapshot(ctx context.Context, _ *reporter, in createInput) 
 	return s.client.Restore(ctx, in.Snapshot, in.Name, options)
 }
 
-func (s *server) fromImage(ctx context.Context, progress *reporter, in createInput) (*client.Sandbox, error) {
+func (s *server) fromImage(ctx context.Context, progress *reporter, in createInput,
+	warn func(string)) (*client.Sandbox, error) {
 	memory, memoryErr := size(in.Memory)
 	disk, diskErr := size(in.Disk)
 	env, envErr := environment(in.Env)
@@ -94,6 +104,7 @@ func (s *server) fromImage(ctx context.Context, progress *reporter, in createInp
 		Image: in.Image, Registry: client.RegistryOptions{Progress: progress.transfer},
 		CPUs: in.CPUs, Memory: memory, Disk: disk, Env: env,
 		Egress: in.Egress, EgressAllow: in.EgressAllow, HostPorts: in.HostPorts, TTL: seconds(in.TTL),
+		Exclude: in.Exclude, CopyProgress: progress.transfer, CopyWarning: warn,
 	}
 	if in.Copy != "" || source.IsLocal(in.Image) {
 		if err := s.pathLock.Acquire(ctx, 1); err != nil {

@@ -54,13 +54,17 @@ func (r *reporter) say(format string, args ...any) {
 	})
 }
 
-// transfer reports on an image, at most once a second.
+// transfer reports on an image or a copy, at most once a second.
 func (r *reporter) transfer(p client.Progress) {
 	r.mu.Lock()
 	due := time.Since(r.lastSent) >= time.Second
 	r.mu.Unlock()
 	if due {
-		r.say("%s the image: %s", p.Stage, units.FormatSize(p.Done))
+		what := "image"
+		if p.Stage == "copying" {
+			what = "folder"
+		}
+		r.say("%s the %s: %s", p.Stage, what, units.FormatSize(p.Done))
 	}
 }
 

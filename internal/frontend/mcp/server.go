@@ -193,10 +193,16 @@ func (s *server) tools() []tool {
 		newTool("sandbox_write_file", destructive, s.writeFile,
 			"Write a file in a sandbox. It replaces the whole file, and creates the parent folders."),
 		newTool("sandbox_diff", readOnly, s.diff,
-			"List what has changed in a sandbox's /workspace since it was created. It can also return a patch."),
+			"List what has changed in a sandbox's /workspace since it was created or synced. It can also return a "+
+				"patch, or compare two sandboxes."),
 		newTool("sandbox_apply", destructive, s.apply,
-			"Write a sandbox's changes to a folder on the host. The server must have been given that folder. "+
-				"If one of the files has changed on the host too, nothing is written."),
+			"Write a sandbox's changes to a folder on the host. The server must have been given that folder. It "+
+				"remembers what it wrote, so call it again after more changes. If one of the files has changed on "+
+				"the host too, nothing is written, unless merge can join them."),
+		newTool("sandbox_sync", destructive, s.sync,
+			"Bring a host folder's edits, deletions and new commits into a sandbox. The server must have been given "+
+				"that folder. Ignored files and running servers stay. If a file has changed on both sides, "+
+				"nothing is written."),
 		newTool("sandbox_fork", 0, s.fork,
 			"Make independent copies of a sandbox. Each has its memory, "+
 				"running processes and disk, from the same instant."),

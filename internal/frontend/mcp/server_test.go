@@ -103,7 +103,7 @@ func TestToolsAreListedWithSchemasAndHints(t *testing.T) {
 	for hint, want := range map[string]string{
 		"reads":    "diff list read_file",
 		"adds":     "checkpoint create fork port snapshot",
-		"destroys": "apply delete exec explore rewind write_file",
+		"destroys": "apply delete exec explore rewind sync write_file",
 	} {
 		if slices.Sort(got[hint]); strings.Join(got[hint], " ") != want {
 			t.Errorf("%s: got %v, want %s", hint, got[hint], want)

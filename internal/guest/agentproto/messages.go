@@ -295,9 +295,21 @@ func (m *ChangeList) fields(c *codec) {
 type Diff struct {
 	All      bool // include what git ignores
 	Contents bool // include the old and new bytes, which a patch needs
+	Scope    int  // a workspace.Scope, for OpDiffWanted
 }
 
 func (m *Diff) fields(c *codec) {
 	c.flag(1, &m.All)
 	c.flag(2, &m.Contents)
+	number(c, 3, &m.Scope)
 }
+
+// Survey asks what the baseline has from the host, unless the last sync had this fingerprint.
+type Survey struct{ Fingerprint string }
+
+func (m *Survey) fields(c *codec) { c.text(1, &m.Fingerprint) }
+
+// Update brings the host's changes into the copied folder and its baseline.
+type Update struct{ Edition uint64 }
+
+func (m *Update) fields(c *codec) { number(c, 1, &m.Edition) }

@@ -85,8 +85,11 @@ const (
 	OpDialTCP         // Dial; after the Reply both ends send Data and End
 	OpChanges         // ListChanges; answered by ChangeList
 	OpStopTracking
-	OpDiff      // Diff; sends Data
-	OpSyncAbove // SyncAbove
+	OpDiff       // Diff; sends Data
+	OpSyncAbove  // SyncAbove
+	OpDiffWanted // Diff; takes Data, and then sends Data
+	OpSurvey     // Survey; sends Data
+	OpUpdate     // Update; takes Data
 )
 
 // ValidID reports whether id may name a container. Such a name is safe in a path and in a mount option.

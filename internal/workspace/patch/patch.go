@@ -1,6 +1,6 @@
-// Package patch prints a change set as a patch that git apply takes. It is apart
-// from workspace to keep hashing and compression out of the guest agent. It
-// holds no locks.
+// Package patch describes a change set: as a patch that git apply takes, as counts
+// of lines, and as a digest. It is apart from workspace to keep hashing and
+// compression out of the guest agent. It holds no locks.
 package patch
 
 import (
@@ -19,17 +19,17 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/workspace"
 )
 
-// maxTextSize bounds memory. A larger file is streamed as binary.
-const maxTextSize = 8 << 20
-
 // Write prints every change that git can express, which leaves out permissions
 // other than the owner's right to run a file.
 func Write(w io.Writer, s *workspace.ChangeSet) error {
 	if err := s.CheckContents(); err != nil {
 		return err
 	}
-	p := printer{bufio.NewWriter(w), s}
+	p := printer{bufio.NewWriter(w)}
 	for _, c := range s.Changes {
+		if c.Kind == "" {
+			continue
+		}
 		versions := [][2]*workspace.File{{c.Old, c.New}}
 		if c.Kind == workspace.Modified && c.Old.Mode.Type() != c.New.Mode.Type() {
 			versions = [][2]*workspace.File{{c.Old, nil}, {nil, c.New}}
@@ -44,10 +44,7 @@ func Write(w io.Writer, s *workspace.ChangeSet) error {
 }
 
 // printer leaves errors to Flush, as a bufio.Writer keeps its first.
-type printer struct {
-	out *bufio.Writer
-	set *workspace.ChangeSet
-}
+type printer struct{ out *bufio.Writer }
 
 func (p printer) printf(format string, args ...any) { fmt.Fprintf(p.out, format, args...) }
 
@@ -65,12 +62,12 @@ func (p printer) load(f *workspace.File) (version, error) {
 	hash := sha1.New()
 	fmt.Fprintf(hash, "blob %d\x00", f.Size)
 	var text strings.Builder
-	contents := io.Reader(p.set.Open(f))
-	if f.Size <= maxTextSize {
+	contents := io.Reader(f.Open())
+	if f.Size <= workspace.MaxTextSize {
 		contents = io.TeeReader(contents, &text)
 	}
 	_, err := io.Copy(hash, contents)
-	isBinary := f.Size > maxTextSize || strings.Contains(text.String(), "\x00")
+	isBinary := f.Size > workspace.MaxTextSize || strings.Contains(text.String(), "\x00")
 	return version{fmt.Sprintf("%x", hash.Sum(nil)), text.String(), isBinary}, err
 }
 
@@ -104,10 +101,10 @@ func (p printer) file(path string, oldFile, newFile *workspace.File) error {
 	p.printf("index %s..%s%s\n", before.id, after.id, sameMode)
 	if before.binary || after.binary {
 		p.printf("GIT binary patch\n")
-		if err := p.literal(p.set.Open(newFile)); err != nil {
+		if err := p.literal(newFile.Open()); err != nil {
 			return err
 		}
-		return p.literal(p.set.Open(oldFile)) // for git apply --reverse
+		return p.literal(oldFile.Open()) // for git apply --reverse
 	}
 	if before.text != after.text {
 		p.printf("--- %s\n+++ %s\n", endName(oldName), endName(newName))
@@ -151,8 +148,10 @@ const (
 	lengthDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 )
 
+func linesOf(text string) []string { return slices.Collect(strings.Lines(text)) }
+
 func (p printer) hunks(oldText, newText string) {
-	before, after := slices.Collect(strings.Lines(oldText)), slices.Collect(strings.Lines(newText))
+	before, after := linesOf(oldText), linesOf(newText)
 	for edits := lcs.DiffLines(before, after); len(edits) > 0; {
 		n := 1
 		for n < len(edits) && edits[n].Start-edits[n-1].End <= 2*contextLines {

@@ -148,9 +148,12 @@ func (b *branch) collectChanges(ctx context.Context) {
 		b.e.warn("the changed files of %s are unknown: %v", o.Name, err)
 		return
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, b.e.host.GuestTimeout, types.ErrNoAnswer)
+	defer cancel()
+	if added, removed, err := b.e.host.Lines(ctx, b.sandbox, found, truncated); err == nil {
+		o.LinesAdded, o.LinesRemoved = &added, &removed
+	}
 	if b.e.Log != nil {
-		ctx, cancel := context.WithTimeoutCause(ctx, b.e.host.GuestTimeout, types.ErrNoAnswer)
-		defer cancel()
 		log := local.OpenLog(b.e.Log, o.Name, "patch")
 		log.Close(b.sandbox.Patch(ctx, types.DiffOptions{}, log), b.e.warn)
 	}

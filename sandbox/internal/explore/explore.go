@@ -35,6 +35,8 @@ type Host struct {
 	StartContainer func(ctx context.Context, branch *types.Sandbox) (id string, _ error)
 	// Changes lists the files that changed since the fork, and says whether there were more than limit.
 	Changes func(ctx context.Context, branch *types.Sandbox, container string, limit int) ([]types.Change, bool, error)
+	// Lines counts the lines that were added and removed since the fork, given what Changes said.
+	Lines func(ctx context.Context, branch *types.Sandbox, changed []types.Change, more bool) (int, int, error)
 	// Keep makes a branch a sandbox like any other.
 	Keep    func(ctx context.Context, branch *types.Sandbox, expires time.Time) error
 	Promote func(ctx context.Context, winner *types.Sandbox) error

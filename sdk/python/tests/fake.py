@@ -43,6 +43,11 @@ class Case(unittest.TestCase):
         self.setenv(**{"KOSA8_HOME": os.path.join(folder.name, "h" * 110), "KOSA8_HOST": "", **env})
         return folder.name
 
+    def new_folder(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        return folder.name
+
     def setenv(self, **env):
         patch = mock.patch.dict(os.environ, env)
         patch.start()

@@ -53,6 +53,39 @@ class Guest(Case):
         self.assertEqual(self.sb.diff(), [Change("notes/a.txt", "added")])
         self.assertRegex(self.sb.patch(), rb"(?s)mode 100755.*\+new\n")
 
+    def test_changes_go_both_ways(self):
+        folder = Path(self.new_folder())
+        (folder / "a").write_text("1\n2\n3\n4\n")
+        (folder / "secret").write_text("")
+        (folder / ".env").write_text("")
+        (folder / ".gitignore").write_text(".env\n")
+        with self.assertWarnsRegex(RuntimeWarning, r"secrets.*\.env"):
+            sb = Sandbox.create(NAME + "-loop", copy=folder, exclude=["secret"])
+        self.addCleanup(sb.remove)
+        (folder / "b").write_text("host\n")
+        self.assertEqual(sb.sync().changes, [Change("b", "added")])
+        result = sb.explore(["! test -e secret && sed -i s/1/one/ a && echo >c", "false"], promote=True)
+        self.assertEqual([(o.lines_added, o.lines_removed) for o in result.outcomes], [(2, 1), (0, 0)])
+        seen = sb.compare(paths=["a"], patch=True)
+        self.assertEqual((seen.files[0].lines_added, seen.lines_removed, b"+one" in seen.patch), (1, 1, True))
+        (folder / "a").write_text("1\n2\n3\nfour\n")
+        self.fails("conflict", sb.sync)
+        self.fails("conflict", sb.apply, folder, merge=True, expect=seen.digest)
+        self.assertEqual(sb.apply(folder, paths=["a"], merge=True, expect=seen.digest).merged, ["a"])
+        self.assertEqual((folder / "a").read_text(), "one\n2\n3\nfour\n")
+        self.fails("invalid_argument", sb.apply, folder, branch="no-repository")
+        self.fails("invalid_argument", sb.apply, folder, paths="a")
+
+    def test_a_copy_needs_the_command_only_to_exclude(self):
+        folder = Path(self.new_folder())
+        (folder / ".git").mkdir()
+        (folder / ".git/config").write_text("a token")
+        (folder / ".git/HEAD").write_text("")
+        self.setenv(KOSA8_BIN=str(folder / "missing"))
+        self.fails("unavailable", Sandbox.create, NAME + "-plain", copy=folder, exclude=["x"])
+        with Sandbox.create(NAME + "-plain", copy=folder) as sb:
+            self.assertEqual(sb.exec("ls .git").stdout, "HEAD\n")
+
     def test_copies_keep_a_running_server(self):
         self.sb.filesystem.write("/tmp/www/page", "before")
         self.assertTrue(self.sb.exec("httpd -p 8080 -h /tmp/www").ok)

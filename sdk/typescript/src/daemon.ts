@@ -19,16 +19,16 @@ type Answer = { status: number; body: string } | { socket: Socket; head: Buffer 
 
 /** A group of calls that one signal cancels. */
 export class Daemon {
-  readonly #endpoint: Endpoint;
+  readonly endpoint: Endpoint;
   readonly #signal: AbortSignal | undefined;
 
   constructor(endpoint = new Endpoint(process.env), signal?: AbortSignal) {
-    this.#endpoint = endpoint;
+    this.endpoint = endpoint;
     this.#signal = signal;
   }
 
   until(signal: AbortSignal): Daemon {
-    return new Daemon(this.#endpoint, signal);
+    return new Daemon(this.endpoint, signal);
   }
 
   async call<T>(method: string, path: string, body: object = {}): Promise<T> {
@@ -69,6 +69,11 @@ export class Daemon {
     }
   }
 
+  /** Has the kosa8 command do a call's part on this machine's files. */
+  async command<T>(args: readonly string[]): Promise<T> {
+    return decode<T>(await this.endpoint.command(args, this.#signal));
+  }
+
   /** Has the kosa8 command fetch what the daemon cannot: local files, and images that need Docker's logins. */
   async withImage<T>(
     ref: string | undefined,
@@ -83,19 +88,19 @@ export class Daemon {
         if (!(error instanceof Kosa8Error && error.code === "unauthorized")) throw error;
       }
     }
-    return call(decode<{ digest: string }>(await this.#endpoint.command(["image", "pull", "--", ref], signal)).digest);
+    return call(decode<{ digest: string }>(await this.endpoint.command(["image", "pull", "--", ref], signal)).digest);
   }
 
   async #request(method: string, path: string, headers: Record<string, string>, body?: Buffer): Promise<Answer> {
     const signal = this.#signal;
     if (signal?.aborted) throw aborted(signal);
-    const socket = await this.#endpoint.connect();
+    const socket = await this.endpoint.connect();
     const abort = (): void => void socket.destroy();
     signal?.addEventListener("abort", abort);
     try {
       signal?.throwIfAborted();
       return await new Promise<Answer>((resolve, reject) => {
-        const options = { method, path, headers: { ...this.#endpoint.headers(), ...headers } };
+        const options = { method, path, headers: { ...this.endpoint.headers(), ...headers } };
         http
           .request({ ...options, createConnection: () => socket })
           .on("error", reject)

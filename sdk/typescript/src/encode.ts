@@ -57,6 +57,11 @@ export function environment(env: Record<string, string> | undefined): string[] |
   });
 }
 
+export function texts(name: string, items: readonly string[] = []): readonly string[] {
+  if (Array.isArray(items) && items.every((item) => typeof item === "string")) return items;
+  throw invalid(`${name} must be an array of strings`);
+}
+
 export function contents(data: string | Uint8Array): Uint8Array {
   if (typeof data === "string") return Buffer.from(data);
   if (data instanceof Uint8Array) return data;

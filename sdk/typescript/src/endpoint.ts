@@ -1,10 +1,11 @@
 // Finds the daemon, starts it if need be, and connects to it.
-import { execFile } from "node:child_process";
+import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtemp, readFile, rm, symlink } from "node:fs/promises";
 import net from "node:net";
 import { homedir } from "node:os";
 import path from "node:path";
+import { text } from "node:stream/consumers";
 import tls from "node:tls";
 
 import { Kosa8Error, invalid, parseError, systemCode } from "./errors.js";
@@ -54,24 +55,32 @@ export class Endpoint {
     }
   }
 
-  /** Runs the kosa8 command, for what only it can do, and returns its output. */
-  command(args: string[], signal?: AbortSignal): Promise<string> {
+  /** Starts the kosa8 command, for what only it can do. */
+  async start(args: readonly string[]): Promise<ChildProcessWithoutNullStreams> {
     const program = this.#env.KOSA8_BIN || "kosa8";
-    return new Promise((resolve, reject) => {
-      if (args.some((arg) => arg.includes("\0"))) throw invalid("an argument holds a NUL");
-      execFile(program, ["--json", ...args], { env: this.#env, signal }, (error, stdout, stderr) => {
-        if (!error) {
-          resolve(stdout);
-        } else if (signal?.aborted) {
-          reject(new Kosa8Error("canceled", "the call was aborted", { cause: signal.reason }));
-        } else if (typeof error.code === "string") {
-          const message = `cannot run ${program}: ${error.code}; put kosa8 on PATH, or set KOSA8_BIN`;
-          reject(new Kosa8Error("unavailable", message, { cause: error }));
-        } else {
-          reject(parseError(stdout, `${program} ${args[0]} failed: ${stderr.trim().slice(-2000)}`));
-        }
-      }).stdin?.end();
-    });
+    if (args.some((arg) => arg.includes("\0"))) throw invalid("an argument holds a NUL");
+    try {
+      const child = spawn(program, args, { env: this.#env });
+      await once(child, "spawn");
+      child.stdin.destroy();
+      return child;
+    } catch (cause) {
+      const message = `cannot run ${program}: ${systemCode(cause)}; put kosa8 on PATH, or set KOSA8_BIN`;
+      throw new Kosa8Error("unavailable", message, { cause });
+    }
+  }
+
+  /** Runs the kosa8 command, and returns its output. */
+  async command(args: readonly string[], signal?: AbortSignal): Promise<string> {
+    const child = await this.start(["--json", ...args]);
+    const abort = (): void => void child.kill();
+    signal?.addEventListener("abort", abort);
+    if (signal?.aborted) abort();
+    const [stdout, stderr] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
+    signal?.removeEventListener("abort", abort);
+    if (child.exitCode === 0) return stdout;
+    if (signal?.aborted) throw new Kosa8Error("canceled", "the call was aborted", { cause: signal.reason });
+    throw parseError(stdout, `kosa8 ${args[0]} failed: ${stderr.trim().slice(-2000)}`);
   }
 }
 

@@ -55,6 +55,9 @@ export interface Outcome<Branch, Value> {
   /** Up to 200 of the files changed since the fork, with those that git ignores last. */
   filesChanged: Change[];
   filesTruncated: boolean;
+  /** By the branch itself, in the copied folder. Null if that cannot be told. */
+  linesAdded?: number | null;
+  linesRemoved?: number | null;
   /** What a function returned. */
   value: Value | undefined;
   /** Why the body or the scorer failed, other than by an exit code. */

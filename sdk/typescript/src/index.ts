@@ -1,4 +1,6 @@
 // The daemon is found through KOSA8_HOME, or KOSA8_HOST and KOSA8_TOKEN. A local one is started when it is needed.
+export type { ApplyOptions, ApplyResult, CompareOptions, Comparison, FileChange } from "./changes.js";
+export type { SyncOptions, SyncResult } from "./changes.js";
 export { Kosa8Error, type ErrorCode } from "./errors.js";
 export type { Filesystem } from "./filesystem.js";
 export type { Candidate, ExploreOptions, ExploreResult, Outcome } from "./sandbox.js";

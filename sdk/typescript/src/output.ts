@@ -48,7 +48,13 @@ export class Output {
   }
 }
 
-export async function download(daemon: Daemon, path: string, body: object, maxBytes = 256 << 20): Promise<Buffer> {
+/** Makes a streamed call, and keeps all its output. */
+export async function collect<T>(
+  daemon: Daemon,
+  path: string,
+  body: object,
+  maxBytes = 256 << 20,
+): Promise<{ result: T; output: Buffer }> {
   const chunks: Buffer[] = [];
   let size = 0;
   const add = (data: Buffer): void => {
@@ -57,6 +63,10 @@ export async function download(daemon: Daemon, path: string, body: object, maxBy
       throw new Kosa8Error("resource_exhausted", `there are more than ${maxBytes} bytes to read; raise maxBytes`);
     }
   };
-  await daemon.stream(path, body, { handlers: { O: add } });
-  return Buffer.concat(chunks);
+  const result = await daemon.stream<T>(path, body, { handlers: { O: add } });
+  return { result, output: Buffer.concat(chunks) };
+}
+
+export async function download(daemon: Daemon, path: string, body: object, maxBytes?: number): Promise<Buffer> {
+  return (await collect(daemon, path, body, maxBytes)).output;
 }

@@ -1,20 +1,46 @@
 // Sends a folder's contents as a POSIX tar archive. Paths are Buffers, since a file's name need not be UTF-8.
-import { type BigIntStats, constants } from "node:fs";
+import { once } from "node:events";
+import { type BigIntStats, constants, existsSync } from "node:fs";
 import { lstat, open, readdir, readlink, realpath, stat } from "node:fs/promises";
+import { text } from "node:stream/consumers";
 
-import { Kosa8Error, hostError, invalid } from "./errors.js";
+import type { Endpoint } from "./endpoint.js";
+import { Kosa8Error, hostError, invalid, parseError } from "./errors.js";
 import type { Stream } from "./stream.js";
 
 const block = 512;
 const slash = Buffer.from("/");
 
-export async function checkFolder(folder: string): Promise<void> {
+/** Returns the folder's path without links. */
+export async function checkFolder(folder: string): Promise<string> {
   const stats = await stat(folder).catch(() => undefined);
   if (!stats?.isDirectory()) throw invalid(`cannot copy ${JSON.stringify(folder)}: it is not a folder`);
+  return realpath(folder);
 }
 
-/** Links inside the folder are not followed. Sockets, pipes and devices are left out. */
-export async function sendFolder(stream: Stream, folder: string): Promise<void> {
+/** Has the kosa8 command pack it, which asks git. A folder with nothing to exclude can do without. */
+export async function sendFolder(
+  endpoint: Endpoint,
+  stream: Stream,
+  folder: string,
+  exclude: readonly string[],
+): Promise<void> {
+  const args = ["pack", ...exclude.map((pattern) => `--exclude=${pattern}`), "--", folder];
+  const packer = await endpoint.start(args).catch((error: unknown) => {
+    if (exclude.length > 0 || existsSync(`${folder}/.kosa8ignore`)) throw error;
+  });
+  if (!packer) return sendPlainly(stream, folder);
+  const ended = Promise.all([text(packer.stderr), once(packer, "close")]);
+  for await (const part of packer.stdout) {
+    if (!(await stream.write(part as Buffer))) return void packer.kill();
+  }
+  const lines = (await ended)[0].split("\n").filter(Boolean);
+  if (packer.exitCode !== 0) throw parseError(lines.at(-1) ?? "", `kosa8 pack failed: ${lines.join(" ").slice(-2000)}`);
+  for (const line of lines) process.emitWarning((JSON.parse(line) as { warning: string }).warning, "Kosa8Warning");
+}
+
+/** Links inside the folder are not followed. Sockets, pipes, devices, and git's settings and logs are left out. */
+async function sendPlainly(stream: Stream, folder: string): Promise<void> {
   try {
     for await (const part of entries(await realpath(folder, "buffer"), Buffer.from("."))) {
       if (!(await stream.write(part))) return;
@@ -26,6 +52,7 @@ export async function sendFolder(stream: Stream, folder: string): Promise<void> 
 }
 
 async function* entries(path: Buffer, name: Buffer): AsyncGenerator<Buffer> {
+  if (/\/\.git\/(.*\/)?(config|config\.worktree|logs)$/.test(name.toString())) return;
   const stats = await lstat(path, { bigint: true });
   if (stats.isDirectory()) {
     yield entry("5", stats, { path: Buffer.concat([name, slash]) });

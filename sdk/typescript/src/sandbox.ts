@@ -1,6 +1,7 @@
 /// <reference lib="esnext.disposable" preserve="true" />
+import * as changes from "./changes.js";
 import { Daemon } from "./daemon.js";
-import { contents, environment, milliseconds, refuseUnknown, segment } from "./encode.js";
+import { contents, environment, milliseconds, refuseUnknown, segment, texts } from "./encode.js";
 import { Kosa8Error, invalid } from "./errors.js";
 import * as exploring from "./explore.js";
 import { type Filesystem, filesystem } from "./filesystem.js";
@@ -44,24 +45,26 @@ export class Sandbox {
 
   /** Creates a running sandbox. */
   static async create(options: CreateOptions = {}): Promise<Sandbox> {
-    const { name, image, cpus, memoryBytes, diskBytes, env, copy, ...others } = options;
+    const { name, image, cpus, memoryBytes, diskBytes, env, copy, exclude, ...others } = options;
     const { egress, egressAllow, hostPorts, ttlSeconds, signal, ...rest } = others;
     refuseUnknown(rest);
-    if (copy !== undefined) await checkFolder(copy);
+    const patterns = texts("exclude", exclude);
+    const origin = copy === undefined ? undefined : await checkFolder(copy);
     const request = {
       name,
       cpus,
       memory_bytes: memoryBytes,
       disk_bytes: diskBytes,
       env: environment(env),
-      copy: copy ? [{}] : undefined,
+      copy: copy ? [{ origin }] : undefined,
+      exclude: patterns.length > 0 ? patterns : undefined,
       egress,
       egress_allow: egressAllow,
       host_ports: hostPorts,
       ttl_ms: milliseconds(ttlSeconds),
     };
-    const input = copy ? (stream: Stream) => sendFolder(stream, copy) : undefined;
     const daemon = new Daemon();
+    const input = copy ? (stream: Stream) => sendFolder(daemon.endpoint, stream, copy, patterns) : undefined;
     const info = await daemon.withImage(image, signal, (ref) =>
       daemon.stream<SandboxInfo>("/v1/sandboxes", { ...request, image: ref }, { input, signal }),
     );
@@ -176,7 +179,7 @@ export class Sandbox {
     return this.#post("snapshot", { name });
   }
 
-  /** Lists what has changed in /workspace since the sandbox was created. */
+  /** Lists what has changed in /workspace since the sandbox was created or last synced. */
   async diff({ includeIgnored, ...rest }: { includeIgnored?: boolean } = {}): Promise<Change[]> {
     refuseUnknown(rest);
     return this.#post("diff", { all: includeIgnored });
@@ -187,6 +190,24 @@ export class Sandbox {
     const { includeIgnored, maxBytes, ...rest } = options;
     refuseUnknown(rest);
     return download(this.#daemon, `${this.#route}/patch`, { all: includeIgnored }, maxBytes);
+  }
+
+  /** Counts the lines of diff's changes, or of the differences from another sandbox, and gives their digest. */
+  compare(options: changes.CompareOptions = {}): Promise<changes.Comparison> {
+    return changes.compare(this.#daemon, this.#route, options);
+  }
+
+  /**
+   * Writes diff's changes to a folder on this machine, all of them or none, and remembers that it has them. A file
+   * that changed there too is a conflict, unless merge can join the two.
+   */
+  apply(folder: string, options: changes.ApplyOptions = {}): Promise<changes.ApplyResult> {
+    return changes.apply(this.#daemon, this.name, folder, options);
+  }
+
+  /** Brings in the changes and new commits of a folder, by default the one that was copied: all or none. */
+  sync(folder?: string, options: changes.SyncOptions = {}): Promise<changes.SyncResult> {
+    return changes.sync(this.#daemon, folder === undefined ? [this.name] : [this.name, folder], options);
   }
 
   /** Opens a port on the host's loopback address, by default any free one, that leads to a guest's port. */

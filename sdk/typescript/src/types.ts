@@ -8,6 +8,8 @@ export interface CreateOptions {
   env?: Record<string, string>;
   /** A folder whose contents become /workspace. */
   copy?: string;
+  /** Patterns, as in .gitignore, for what stays out of the copy and of every sync. */
+  exclude?: readonly string[];
   egress?: "any" | "deny";
   egressAllow?: readonly string[];
   /** Loopback ports that the guest may reach at host.kosa8.internal. */

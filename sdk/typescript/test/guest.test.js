@@ -1,7 +1,8 @@
 // These need a daemon that can run guests, and take KOSA8_TEST_NAME, KOSA8_TEST_IMAGE and KOSA8_TEST_PORT.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { after, before, describe, it } from "node:test";
 
@@ -61,6 +62,43 @@ describe("a guest", () => {
     await sb.filesystem.write("notes/a.txt", "new\n", { mode: 0o755 });
     assert.deepEqual(await sb.diff(), [{ path: "notes/a.txt", change: "added" }]);
     assert.match(Buffer.from(await sb.patch()).toString(), /mode 100755.*\+new\n/s);
+  });
+
+  it("carries changes both ways", async (t) => {
+    const host = `${folder}/loop`;
+    mkdirSync(host);
+    const files = { a: "1\n2\n3\n4\n", secret: "", ".env": "", ".gitignore": ".env\n" };
+    for (const [file, text] of Object.entries(files)) writeFileSync(`${host}/${file}`, text);
+    const warned = once(process, "warning");
+    const box = await Sandbox.create({ name: `${name}-loop`, copy: host, exclude: ["secret"] });
+    t.after(() => box.remove());
+    assert.match((await warned)[0].message, /secrets.*\.env/);
+    writeFileSync(`${host}/b`, "host\n");
+    assert.deepEqual((await box.sync()).changes, [{ path: "b", change: "added" }]);
+    const result = await box.explore(["! test -e secret && sed -i s/1/one/ a && echo >c", "false"], { promote: true });
+    assert.deepEqual(result.outcomes.flatMap((o) => [o.linesAdded, o.linesRemoved]), [2, 1, 0, 0]);
+    const { digest, patch, linesRemoved } = await box.compare({ paths: ["a"], patch: true });
+    assert.deepEqual([linesRemoved, Buffer.from(patch).includes("+one")], [1, true]);
+    writeFileSync(`${host}/a`, "1\n2\n3\nfour\n");
+    await fails("conflict", box.sync());
+    await fails("conflict", box.apply(host, { merge: true, expect: digest }));
+    assert.deepEqual((await box.apply(host, { paths: ["a"], merge: true, expect: digest })).merged, ["a"]);
+    assert.equal(readFileSync(`${host}/a`, "utf8"), "one\n2\n3\nfour\n");
+    await fails("invalid_argument", box.apply(host, { branch: "no-repository" }));
+    await fails("invalid_argument", box.apply(host, { paths: "a" }));
+  });
+
+  it("needs the command for a copy only to exclude", async (t) => {
+    const host = `${folder}/plain`;
+    mkdirSync(`${host}/.git`, { recursive: true });
+    for (const file of ["config", "HEAD"]) writeFileSync(`${host}/.git/${file}`, "");
+    const program = process.env.KOSA8_BIN ?? "";
+    t.after(() => (process.env.KOSA8_BIN = program));
+    process.env.KOSA8_BIN = `${host}/missing`;
+    await fails("unavailable", Sandbox.create({ name: `${name}-plain`, copy: host, exclude: ["x"] }));
+    const box = await Sandbox.create({ name: `${name}-plain`, copy: host });
+    t.after(() => box.remove());
+    assert.equal((await box.exec("ls .git")).stdout, "HEAD\n");
   });
 
   it("keeps a running server in its copies", async () => {

@@ -6,15 +6,29 @@ The daemon is found through KOSA8_HOME, or KOSA8_HOST and KOSA8_TOKEN. A local o
 from ._errors import ErrorCode, Kosa8Error
 from ._filesystem import Filesystem
 from ._sandbox import Candidate, ExploreResult, Outcome, Sandbox, list_sandboxes, list_snapshots, remove_snapshot
-from ._types import Change, Checkpoint, ExecResult, Port, SandboxInfo, Snapshot
+from ._types import (
+    ApplyResult,
+    Change,
+    Checkpoint,
+    Comparison,
+    ExecResult,
+    FileChange,
+    Port,
+    SandboxInfo,
+    Snapshot,
+    SyncResult,
+)
 
 __all__ = [
+    "ApplyResult",
     "Candidate",
     "Change",
     "Checkpoint",
+    "Comparison",
     "ErrorCode",
     "ExecResult",
     "ExploreResult",
+    "FileChange",
     "Filesystem",
     "Kosa8Error",
     "Outcome",
@@ -22,6 +36,7 @@ __all__ = [
     "Sandbox",
     "SandboxInfo",
     "Snapshot",
+    "SyncResult",
     "list_sandboxes",
     "list_snapshots",
     "remove_snapshot",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._errors import ErrorCode, Kosa8Error
@@ -48,6 +48,13 @@ def environment(env: Mapping[str, str] | None) -> list[str] | None:
         if not isinstance(key, str) or "=" in key or not isinstance(value, str):
             raise Kosa8Error("invalid_argument", f"the variable {key!r} needs a name without = and a str as its value")
     return [f"{key}={value}" for key, value in env.items()]
+
+
+def texts(name: str, items: Sequence[str]) -> list[str]:
+    """Refuses one str, which would pass for a list of its letters."""
+    if not isinstance(items, (list, tuple)) or not all(isinstance(item, str) for item in items):
+        raise Kosa8Error("invalid_argument", f"{name} must be a list of str")
+    return list(items)
 
 
 def contents(data: str | bytes) -> bytes:

@@ -11,8 +11,8 @@ import ssl
 import subprocess
 import tempfile
 import urllib.parse
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
 
 from ._errors import Kosa8Error, parse_error
 
@@ -89,12 +89,12 @@ class Endpoint:
         except OSError as error:
             raise Kosa8Error("invalid_argument", f"cannot read KOSA8_CA_CERT: {error}") from error
 
-    def command(self, *args: str) -> Any:
-        """Runs the kosa8 command, for what only it can do, and returns its JSON."""
+    def start(self, args: Sequence[str], stderr: IO[bytes] | int) -> subprocess.Popen[bytes]:
+        """Starts the kosa8 command, for what only it can do."""
         program = self._environ.get("KOSA8_BIN") or "kosa8"
         try:
-            done = subprocess.run(
-                [program, "--json", *args], env=self._environ, stdin=subprocess.DEVNULL, capture_output=True
+            return subprocess.Popen(
+                [program, *args], env=self._environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
             )
         except ValueError as error:
             raise Kosa8Error("invalid_argument", str(error)) from None
@@ -102,11 +102,19 @@ class Endpoint:
             raise Kosa8Error(
                 "unavailable", f"cannot run {program}: {error.strerror}; put kosa8 on PATH, or set KOSA8_BIN"
             ) from error
-        trouble = f"{program} {args[0]} failed: {done.stderr.decode(errors='replace').strip()[-2000:]}"
-        if done.returncode != 0:
-            raise parse_error(done.stdout, trouble)
+
+    def command(self, *args: str) -> Any:
+        """Runs the kosa8 command, and returns its JSON."""
+        with self.start(["--json", *args], subprocess.PIPE) as process:
+            try:
+                stdout, stderr = process.communicate()
+            finally:
+                process.terminate()  # unlike a kill, it lets an apply end in good order
+        trouble = f"kosa8 {args[0]} failed: {stderr.decode(errors='replace').strip()[-2000:]}"
+        if process.returncode != 0:
+            raise parse_error(stdout, trouble)
         try:
-            return json.loads(done.stdout)
+            return json.loads(stdout)
         except ValueError:
             raise Kosa8Error("unavailable", trouble) from None
 

@@ -39,14 +39,25 @@ class Output:
             self._listener(text)
 
 
+class Download:
+    """Keeps all of a stream, up to a limit."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._data = bytearray()
+        self._max_bytes = max_bytes
+
+    def add(self, part: bytes) -> None:
+        self._data += part
+        if len(self._data) > self._max_bytes:
+            message = f"there are more than {self._max_bytes} bytes to read; raise max_bytes"
+            raise Kosa8Error("resource_exhausted", message)
+
+    def finish(self) -> bytes:
+        return bytes(self._data)
+
+
 def download(daemon: Daemon, path: str, body: Mapping[str, Any], max_bytes: int) -> bytes:
-    data = bytearray()
-
-    def add(part: bytes) -> None:
-        data.extend(part)
-        if len(data) > max_bytes:
-            raise Kosa8Error("resource_exhausted", f"there are more than {max_bytes} bytes to read; raise max_bytes")
-
-    with daemon.stream(path, body, {b"O": add}) as stream:
+    output = Download(max_bytes)
+    with daemon.stream(path, body, {b"O": output.add}) as stream:
         stream.result()
-    return bytes(data)
+    return output.finish()

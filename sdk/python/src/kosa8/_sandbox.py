@@ -8,13 +8,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from . import _encode, _pack, _table
+from . import _changes, _encode, _pack, _table
 from ._daemon import Daemon
 from ._errors import Kosa8Error
 from ._explore import Exploration
 from ._filesystem import Filesystem
 from ._output import DEFAULT_MAX_BYTES, Output, download
-from ._types import Change, Checkpoint, ExecResult, Port, SandboxInfo, Snapshot, build
+from ._types import (
+    ApplyResult,
+    Change,
+    Checkpoint,
+    Comparison,
+    ExecResult,
+    Port,
+    SandboxInfo,
+    Snapshot,
+    SyncResult,
+    build,
+)
 
 
 class Sandbox:
@@ -41,12 +52,17 @@ class Sandbox:
         disk_bytes: int | None = None,
         env: Mapping[str, str] | None = None,
         copy: str | os.PathLike[str] | None = None,
+        exclude: Sequence[str] = (),
         egress: Literal["any", "deny"] | None = None,
         egress_allow: Sequence[str] | None = None,
         host_ports: Sequence[int] | None = None,
         ttl_seconds: float | None = None,
     ) -> Sandbox:
-        """Creates a running sandbox, by default of the built-in image. The folder copy becomes /workspace."""
+        """Creates a running sandbox, by default of the built-in image. The folder copy becomes /workspace.
+
+        exclude has patterns, as in .gitignore, for what stays out of the copy and of every sync.
+        """
+        patterns = _encode.texts("exclude", exclude)
         daemon = Daemon()
         folder = None if copy is None else os.fspath(copy)
         if folder is not None:
@@ -57,7 +73,8 @@ class Sandbox:
             "memory_bytes": memory_bytes,
             "disk_bytes": disk_bytes,
             "env": _encode.environment(env),
-            "copy": None if folder is None else [{}],
+            "copy": None if folder is None else [{"origin": _pack.origin(folder)}],
+            "exclude": patterns or None,
             "egress": egress,
             "egress_allow": egress_allow,
             "host_ports": host_ports,
@@ -67,7 +84,7 @@ class Sandbox:
         def create(ref: str | None) -> Sandbox:
             with daemon.stream("/v1/sandboxes", {**request, "image": ref}) as stream:
                 if folder is not None:
-                    _pack.send_folder(stream, folder)
+                    _pack.send_folder(daemon.endpoint, stream, folder, patterns)
                 return Sandbox(daemon, stream.result()["name"])
 
         return daemon.with_image(image, create)
@@ -216,7 +233,7 @@ class Sandbox:
         return build(Snapshot, self._post("/snapshot", {"name": name}))
 
     def diff(self, *, include_ignored: bool = False) -> list[Change]:
-        """Lists what has changed in /workspace since the sandbox was created."""
+        """Lists what has changed in /workspace since the sandbox was created or last synced."""
         return [
             build(Change, data) for data in self._daemon.call("POST", self._route + "/diff", {"all": include_ignored})
         ]
@@ -224,6 +241,58 @@ class Sandbox:
     def patch(self, *, include_ignored: bool = False, max_bytes: int = DEFAULT_MAX_BYTES) -> bytes:
         """Returns diff's changes as a patch that git apply takes."""
         return download(self._daemon, self._route + "/patch", {"all": include_ignored}, max_bytes)
+
+    def compare(
+        self,
+        *,
+        paths: Sequence[str] = (),
+        from_sandbox: Sandbox | None = None,
+        include_ignored: bool = False,
+        patch: bool = False,
+        max_bytes: int = DEFAULT_MAX_BYTES,
+    ) -> Comparison:
+        """Counts the lines of diff's changes, or of the differences from another sandbox, and gives their digest.
+
+        paths limits that as the arguments after git's -- do.
+        """
+        request = {
+            "all": include_ignored,
+            "paths": _encode.texts("paths", paths),
+            "from": None if from_sandbox is None else from_sandbox.name,
+        }
+        return _changes.compare(self._daemon, self._route, request, patch, max_bytes)
+
+    def apply(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        paths: Sequence[str] = (),
+        include_ignored: bool = False,
+        dry_run: bool = False,
+        expect: str | None = None,
+        merge: bool = False,
+        markers: bool = False,
+        branch: str | None = None,
+        message: str | None = None,
+    ) -> ApplyResult:
+        """Writes diff's changes to a folder on this machine, all of them or none, and remembers that it has them.
+
+        A file that changed there too is a conflict, unless merge can join the two; markers also writes lines that
+        clash. expect is a Comparison's digest, which the changes must still have. With branch, no file is written:
+        the sandbox's commits, and the rest under message, go on that new git branch.
+        """
+        flags = {"all": include_ignored, "dry-run": dry_run, "merge": merge, "markers": markers}
+        values = {"expect": expect, "branch": branch, "message": message}
+        args = [self.name, os.fspath(folder), *_encode.texts("paths", paths)]
+        return _changes.apply(self._daemon, {**flags, **values}, args)
+
+    def sync(self, folder: str | os.PathLike[str] | None = None, *, exclude: Sequence[str] = ()) -> SyncResult:
+        """Brings in the changes and new commits of a folder, by default the one that was copied: all or none.
+
+        exclude adds to the patterns of create, for this sync and every later one.
+        """
+        args = [self.name] if folder is None else [self.name, os.fspath(folder)]
+        return _changes.sync(self._daemon, _encode.texts("exclude", exclude), args)
 
     def publish(self, guest: int, host: int = 0) -> Port:
         """Opens a port on the host's loopback address, by default any free one, that leads to a guest's port."""
@@ -286,6 +355,9 @@ class Outcome:
     """Why the body or the scorer failed, other than by an exit code."""
     sandbox: Sandbox | None = field(repr=False)
     """The branch, if it was kept."""
+    lines_added: int | None = None
+    """By the branch itself, in the copied folder. None if that cannot be told."""
+    lines_removed: int | None = None
 
 
 @dataclass(frozen=True)

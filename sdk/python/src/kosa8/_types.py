@@ -66,6 +66,49 @@ class Change:
 
 
 @dataclass(frozen=True)
+class FileChange:
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    lines_added: int
+    lines_removed: int
+    binary: bool
+    """Or over 8 MiB. Its lines are not counted."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    files: list[FileChange]
+    lines_added: int
+    lines_removed: int
+    digest: str
+    """Of exactly these changes, for apply's expect."""
+    patch: bytes | None
+    """From the same reading, if it was asked for."""
+
+
+@dataclass(frozen=True)
+class ApplyResult:
+    changes: list[Change]
+    merged: list[str]
+    """The changed files that join both sides."""
+    clashed: list[str]
+    """The merged files that hold conflict markers."""
+    warnings: list[str]
+    commit: str | None = None
+    """The new branch's newest."""
+    commits: int = 0
+    """How many of the branch's commits are new to the repository."""
+
+
+@dataclass(frozen=True)
+class SyncResult:
+    changes: list[Change]
+    warnings: list[str]
+    commit: str | None = None
+    """The host's commit, if the sandbox's HEAD moved to it."""
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     id: str
     label: str
