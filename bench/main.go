@@ -104,6 +104,9 @@ func run(ctx context.Context) error {
 			err = errors.Join(err, runQEMUClones(ctx, o, here))
 		}
 	}
+	if *guests != "bare" && !*raw && err == nil {
+		err = runSync(ctx, o, here)
+	}
 	if *raw {
 		return errors.Join(err, json.NewEncoder(os.Stdout).Encode(here))
 	}

@@ -39,6 +39,10 @@ func targets() []target {
 		theirs, ours := figure{suiteRival, caseCommands, measure}, figure{suiteCommand, caseCommands, measure}
 		return target{measure + ": microsandbox / kosa8", theirs, ours, atLeast, bound}
 	}
+	sync := func(measure, rule string) target {
+		ours, theirs := figure{suiteSync, caseUnchanged, measure}, figure{suiteSync, caseStatus, measure}
+		return target{measure + ": sync with nothing changed / git status", ours, theirs, rule, 3}
+	}
 	list := []target{
 		{"bare, 1 GiB dirty: child runs / the limit", runs(suiteBare, fresh), runs(suiteLimit, fresh), atMost, 1.5},
 		{"bare, aged: child runs / the limit", runs(suiteBare, aged), runs(suiteLimit, aged), atMost, 1.5},
@@ -70,6 +74,8 @@ func targets() []target {
 		rival(measureExec, 2.5),
 		{"CPU time: kosa8 version / an empty program", startup(caseVersion), startup(caseEmpty), atMost, 2.5},
 		{"CPU time: kosa8 sandbox ls / an empty program", startup(caseList), startup(caseEmpty), atMost, 2.5},
+		sync(measureSpent, atMost),
+		sync(measureElapsed, ""),
 	}
 	for _, dirty := range idleSizes {
 		name := idleCase(dirty)

@@ -46,7 +46,9 @@ func (s *sandbox) changes(ctx context.Context, q query) (*workspace.ChangeSet, e
 	if fault.CodeOf(err) != fault.Incompatible || q.scope != workspace.Changed {
 		return set, err
 	}
-	return read(func(ctx context.Context, agent *guest.Client, w io.Writer) error { return agent.Diff(ctx, options, w) })
+	return read(
+		func(ctx context.Context, agent *guest.Client, w io.Writer) error { return agent.Diff(ctx, options, w) },
+	)
 }
 
 func (s *sandbox) Diff(ctx context.Context, options DiffOptions) ([]Change, error) {
@@ -163,7 +165,12 @@ func count(ctx context.Context, changes []workspace.Change) (Comparison, error) 
 const maxCounted = 64 << 20
 
 // branchLines counts what a branch of s has changed since its fork. Changed has its files, or if more only some.
-func (s *sandbox) branchLines(ctx context.Context, b *Sandbox, changed []Change, more bool) (added, removed int, _ error) {
+func (s *sandbox) branchLines(
+	ctx context.Context,
+	b *Sandbox,
+	changed []Change,
+	more bool,
+) (added, removed int, _ error) {
 	branch, limits := inner(b), workspace.Limits{Bytes: maxCounted}
 	wanted := workspace.Wanted{}
 	for _, c := range changed {

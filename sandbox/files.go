@@ -61,6 +61,10 @@ func (s *sandbox) CopyOut(ctx context.Context, guestPath, hostPath string) (skip
 
 // send unpacks in the guest the archive that pack writes.
 func send(ctx context.Context, agent *guest.Client, pack local.Producer, path string, options guest.CopyOptions) error {
-	_, err := local.Pipe(ctx, pack, func(r io.Reader) (any, error) { return nil, agent.CopyIn(ctx, "", path, r, options) })
+	_, err := local.Pipe(
+		ctx,
+		pack,
+		func(r io.Reader) (any, error) { return nil, agent.CopyIn(ctx, "", path, r, options) },
+	)
 	return err
 }

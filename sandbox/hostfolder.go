@@ -62,7 +62,10 @@ func (s *sandbox) Origin(ctx context.Context, dir string) (types.Origin, error) 
 }
 
 func (s *sandbox) Survey(ctx context.Context, fingerprint string, w io.Writer) error {
-	return s.stream(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Survey(ctx, fingerprint, w) })
+	return s.stream(
+		ctx,
+		func(ctx context.Context, agent *guest.Client) error { return agent.Survey(ctx, fingerprint, w) },
+	)
 }
 
 func (s *sandbox) Update(ctx context.Context, request types.UpdateRequest, changes io.Reader) error {
@@ -89,8 +92,13 @@ func (s *sandbox) Update(ctx context.Context, request types.UpdateRequest, chang
 func (s *sandbox) Handover(ctx context.Context, r types.HandoverRequest, wanted workspace.Wanted,
 	use func(*workspace.ChangeSet) (applied bool, _ error)) error {
 	return s.withLedger(ctx, r.Folder, func(ctx context.Context, l *ledger.Ledger) error {
-		return l.Handover(r, wanted, func(scope workspace.Scope, wanted workspace.Wanted) (*workspace.ChangeSet, error) {
-			return s.changes(ctx, query{all: r.All, scope: scope, wanted: wanted})
-		}, use)
+		return l.Handover(
+			r,
+			wanted,
+			func(scope workspace.Scope, wanted workspace.Wanted) (*workspace.ChangeSet, error) {
+				return s.changes(ctx, query{all: r.All, scope: scope, wanted: wanted})
+			},
+			use,
+		)
 	})
 }

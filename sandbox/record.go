@@ -28,7 +28,8 @@ type record struct {
 	Generation int       `json:"generation"`
 	Created    time.Time `json:"created"`
 	Expires    time.Time `json:"expires,omitzero"`
-	// CopiedFrom is the host folder that a sync reads by default. A snapshot, which may be a stranger's, has no say in it.
+	// CopiedFrom is the host folder that a sync reads by default. A snapshot, which may be a stranger's, has no say in
+	// it.
 	CopiedFrom string `json:"copied_from,omitempty"`
 	ledger.Lineage
 	// Provisional marks a branch of an explore that has not ended. It does not outlive its process.

@@ -74,12 +74,18 @@ func (c *Client) DiffWanted(ctx context.Context, o DiffOptions, wanted io.Reader
 
 // Survey writes a stream for workspace.ReadSurvey.
 func (c *Client) Survey(ctx context.Context, fingerprint string, w io.Writer) error {
-	return c.call(ctx, exchange{op: agentproto.OpSurvey, request: &agentproto.Survey{Fingerprint: fingerprint}, data: w})
+	return c.call(
+		ctx,
+		exchange{op: agentproto.OpSurvey, request: &agentproto.Survey{Fingerprint: fingerprint}, data: w},
+	)
 }
 
 // Update has the guest carry out workspace.Update.
 func (c *Client) Update(ctx context.Context, edition uint64, changes io.Reader) error {
-	return c.call(ctx, exchange{op: agentproto.OpUpdate, request: &agentproto.Update{Edition: edition}, upload: changes})
+	return c.call(
+		ctx,
+		exchange{op: agentproto.OpUpdate, request: &agentproto.Update{Edition: edition}, upload: changes},
+	)
 }
 
 // Changes lists up to limit of the files in Workspace and the container's root that changed since a Wake with

@@ -134,7 +134,17 @@ func (e encoder) original(path string, o *original) {
 		e.text(path)
 	}
 	if o.mode != 0 || o.edition != 0 {
-		e.numbers(tagEntry, uint64(o.offset), o.mode, o.size, o.inode, o.modified, o.changed, uint64(o.token), o.edition)
+		e.numbers(
+			tagEntry,
+			uint64(o.offset),
+			o.mode,
+			o.size,
+			o.inode,
+			o.modified,
+			o.changed,
+			uint64(o.token),
+			o.edition,
+		)
 		e.text(path)
 	}
 }

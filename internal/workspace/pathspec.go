@@ -36,8 +36,11 @@ func ParsePathspec(args []string) (spec Pathspec, _ error) {
 			text = strings.TrimPrefix(text, ":")
 		}
 		if item.path = path.Clean(text); given == "" || item.path != "." && checkPath(item.path) != nil {
-			return nil, fault.New(fault.Invalid,
-				"the path %.200q is not inside the copied folder; write it from that folder's top, as diff lists it", given)
+			return nil, fault.New(
+				fault.Invalid,
+				"the path %.200q is not inside the copied folder; write it from that folder's top, as diff lists it",
+				given,
+			)
 		}
 		if strings.HasSuffix(text, "/") && item.path != "." {
 			item.path += "/"

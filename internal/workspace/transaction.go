@@ -132,7 +132,8 @@ func (t *transaction) swap(s step, i int) error {
 		return conflict(false, s.Path)
 	}
 	// A second name keeps the old file, so that the new one can take its place in one step.
-	if root := t.tree.root(); now != nil && !now.IsDir() && s.New != nil && root.Link(s.Path, t.staged("old", i)) == nil {
+	if root := t.tree.root(); now != nil && !now.IsDir() && s.New != nil &&
+		root.Link(s.Path, t.staged("old", i)) == nil {
 		t.undo = append(t.undo, func() error { return root.Rename(t.staged("old", i), s.Path) })
 		return root.Rename(t.staged("new", i), s.Path)
 	}

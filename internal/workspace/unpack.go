@@ -53,7 +53,7 @@ func Receive(r io.Reader, src, dst string, l Limits) (skipped []string, err erro
 	u := unpacker{fromGuest: true, top: topName(src), budget: newBudget(l)}
 	if isGitName(u.top) {
 		return nil, userError(fault.New(fault.Forbidden,
-			"%s is not copied out of a sandbox, as git would run its hooks: use git bundle", src))
+			"%s is not copied out of a sandbox, as git would run its hooks: use kosa8 apply --branch", src))
 	}
 	err = u.run(r, dst)
 	return u.skipped, userError(err)

@@ -13,7 +13,7 @@ type Wanted map[string]uint64
 // Always is the edition of a file that is wanted in any case. It needs the scope NoOthers.
 const Always = math.MaxUint64
 
-// WriteWanted writes the list for ChangeOptions.
+// WriteWanted writes the list for ChangeOptions: for each file tagEntry, the edition and the path, and then tagEnd.
 func WriteWanted(w io.Writer, wanted Wanted) error {
 	out := newEncoder(w, wantedFormat)
 	for path, edition := range wanted {

@@ -93,6 +93,19 @@ func (home storedHome) open(t *testing.T, h *host, u *user) {
 		if _, err := os.Stat(filepath.Join(project, "notes.txt")); err == nil {
 			t.Error("the deleted file is still there")
 		}
+		// The released agent can be asked for no more than a diff.
+		u.json(t, "fork", "running", "--prefix", "next")
+		shell(t, u, "next1", "echo next >>marks")
+		u.json(t, "apply", "next1", project)
+		expectFile(t, project, "marks", "first\nsecond\nsnapshot\nrunning\nnext\n")
+		if said, _ := u.command(t, "kosa8", "sync", "next1", project).
+			CombinedOutput(); !strings.Contains(
+			string(said),
+			"stop and start",
+		) {
+			t.Errorf("a sync said %q", said)
+		}
+		u.json(t, "sandbox rm", "next1")
 	})
 	t.Run("checkpoints", func(t *testing.T) {
 		for _, label := range []string{"first", "second"} {
@@ -135,6 +148,12 @@ func (home storedHome) open(t *testing.T, h *host, u *user) {
 		u.json(t, "sandbox start", "stopped")
 		want := home.views["stopped"]
 		want.machine, want.Memory = newMachine, ""
+		expectWhole(t, u, "stopped", want)
+		// Its record of the copied folder is of version 1.
+		project := newProject(t)
+		must(t, os.WriteFile(filepath.Join(project, "synced"), nil, 0o644))
+		u.json(t, "sync", "stopped", project)
+		shell(t, u, "stopped", "test -e synced")
 		expectWhole(t, u, "stopped", want)
 	})
 	u.json(t, "sandbox rm", "running", "stopped")

@@ -102,13 +102,10 @@ func TestCLIGuide(t *testing.T) {
 	if r.code != 0 {
 		t.Fatalf("status %d\n%s%s", r.code, r.stdout, r.stderr)
 	}
-	expectMatch(
-		t,
-		r.stdout,
-		`(?s)got Hello-World\nit fails there too\n.*winner: slug-explore-\d+2\n.*\+echo .* tr A-Z a-z\n.*it `+
-			`passes here\n`+
-			`.*winner: slug\npromoted.*\necho "\$1" \| tr "A-Z " a-z-\n.*it is back\n.*name=try1\n.*└─ try2 `,
-	)
+	expectMatch(t, r.stdout,
+		`(?s)got Hello-World\nit fails there too\n.*winner: slug\n.*\+echo .* tr A-Z a-z\n.*it passes here\n`+
+			`modified  test.sh\nHEAD is now at .*promoted.*\necho "\$1" \| tr "A-Z " a-z- \| tr -d !\nmodified  slug.sh\n`+
+			`.* \+1  -1  in 1 file\n.*└─ try2 .*\n# Run with sh.\npassed\n.*\nSay when the test passes\n.*it is back\n`)
 	if left := append(sandboxNames(t, "slug"), sandboxNames(t, "try")...); left != nil {
 		t.Errorf("the guide left %q", left)
 	}

@@ -86,6 +86,8 @@ func TestARealJob(t *testing.T) {
 
 	u.expect(u.onTerminal("kosa8", "snapshot", "create", "shop", "seeded"), "storing image", "created snapshot")
 
+	u.playTenRounds(image)
+
 	u.killLab(qemu)
 	u.labUp()
 	u.expect(u.run("kosa8", "sandbox", "ls"), "shop")

@@ -113,8 +113,12 @@ var (
 var (
 	Origin = sandbox[OriginRequest, types.Origin]("getOrigin", Plain, "POST /origin",
 		"Say where the copied folder came from")
-	Handover = sandbox[types.HandoverRequest, None]("handOver", Stream, "POST /handover",
-		"Send files with what a folder last had of them; the inputs are the wanted files, and whether they were applied")
+	Handover = sandbox[types.HandoverRequest, None](
+		"handOver",
+		Stream,
+		"POST /handover",
+		"Send files with what a folder last had of them; the inputs are the wanted files, and whether they were applied",
+	)
 	Survey = sandbox[SurveyRequest, None]("survey", Stream, "POST /survey",
 		"Send the list of files that the sandbox has from the client's folder")
 	Update = sandbox[types.UpdateRequest, None]("update", Stream, "POST /update",

@@ -35,7 +35,12 @@ Paths after -- are as in git, from the top of DIR. The status is 1 if markers we
 	valueFlag(flags, &c.request.Branch, "branch", "",
 		"leave the files alone, and put the sandbox's commits and the rest on a new `BRANCH`", parseText)
 	valueFlag(flags, &c.request.Message, "message", "m", "with --branch, commit that rest with `TEXT`", parseText)
-	flags.BoolVar(&c.report, "report", false, "with --json, print the whole result, and leave it to that to tell of markers")
+	flags.BoolVar(
+		&c.report,
+		"report",
+		false,
+		"with --json, print the whole result, and leave it to that to tell of markers",
+	)
 	return withPaths(completing(cmd, sandboxNames, nil), 2, &c.request.Paths)
 }
 
@@ -50,7 +55,12 @@ func (c *applyCommand) run(ctx context.Context, s *client.Sandbox, args []string
 	var value any = result.Changes
 	text := c.changeList(result.Changes)
 	if result.Branch != "" {
-		text += line("branch %s is at %.12s, with %s", result.Branch, result.Commit, counted(result.Commits, "new commit"))
+		text += line(
+			"branch %s is at %.12s, with %s",
+			result.Branch,
+			result.Commit,
+			counted(result.Commits, "new commit"),
+		)
 	}
 	if c.report || result.Branch != "" {
 		value = result

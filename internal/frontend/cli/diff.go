@@ -74,7 +74,8 @@ func (d *diffCommand) run(ctx context.Context, c *client.Client, args []string) 
 	_, onTerminal := terminalOf(d.Stdout)
 	onTerminal = onTerminal && !d.json
 	// A bare list needs no contents, which for ignored files could be a great deal.
-	if !d.patch && !d.stat && !d.digest && len(args) == 1 && len(d.options.Paths) == 0 && (!onTerminal || d.options.All) {
+	if !d.patch && !d.stat && !d.digest && len(args) == 1 && len(d.options.Paths) == 0 &&
+		(!onTerminal || d.options.All) {
 		changes, err := s.Diff(ctx, client.DiffOptions{All: d.options.All})
 		if err != nil {
 			return err
@@ -152,7 +153,13 @@ func (a *app) statTable(found client.Comparison) string {
 		}
 		text.WriteString(shown + line("  %s", termtext.Name(f.Path)))
 	}
-	return text.String() + counts(found.LinesAdded, found.LinesRemoved) + line("  in %s", counted(len(found.Files), "file"))
+	return text.String() + counts(
+		found.LinesAdded,
+		found.LinesRemoved,
+	) + line(
+		"  in %s",
+		counted(len(found.Files), "file"),
+	)
 }
 
 func (a *app) colouredPatch(patch string) string {

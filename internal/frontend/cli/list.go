@@ -108,6 +108,8 @@ func describe(d client.Details) string {
 	field("disk", size(d.Disk))
 	field("ip", d.IP)
 	field("ports", mapped(d.Ports, portText)...)
+	field("copied from", d.CopiedFrom)
+	field("exclude", d.Exclude...)
 	field("egress", d.Egress)
 	field("egress allow", d.EgressAllow...)
 	field("host ports", mapped(d.HostPorts, strconv.Itoa)...)

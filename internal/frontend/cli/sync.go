@@ -81,7 +81,10 @@ func (c *syncCommand) keepUp(ctx context.Context, s *client.Sandbox, dir string)
 		case err != nil:
 			return err
 		}
-		result.Warnings = slices.DeleteFunc(slices.Clone(warnings), func(w string) bool { return slices.Contains(said, w) })
+		result.Warnings = slices.DeleteFunc(
+			slices.Clone(warnings),
+			func(w string) bool { return slices.Contains(said, w) },
+		)
 		if said = warnings; err != nil || len(result.Changes) == 0 && result.Commit == "" {
 			c.warn(result.Warnings...)
 		} else if err := c.show(result); err != nil {
@@ -100,15 +103,19 @@ func (c *syncCommand) keepUp(ctx context.Context, s *client.Sandbox, dir string)
 // packCommand is for the Python and TypeScript SDKs. Each line of standard error is JSON: a warning, or the failure.
 func (a *app) packCommand() *cobra.Command {
 	var config client.Config
-	cmd := command("pack DIR", "Write the tar archive that --copy sends", func(ctx context.Context, args []string) error {
-		say := json.NewEncoder(a.Stderr).Encode
-		config.CopyWarning = func(warning string) { _ = say(map[string]string{"warning": warning}) }
-		if err := folder.Pack(ctx, a.Stdout, args[0], config); err != nil {
-			_ = say(wire.Fail(err)) // the status says it too
-			return exitStatus(statusFailure)
-		}
-		return nil
-	})
+	cmd := command(
+		"pack DIR",
+		"Write the tar archive that --copy sends",
+		func(ctx context.Context, args []string) error {
+			say := json.NewEncoder(a.Stderr).Encode
+			config.CopyWarning = func(warning string) { _ = say(map[string]string{"warning": warning}) }
+			if err := folder.Pack(ctx, a.Stdout, args[0], config); err != nil {
+				_ = say(wire.Fail(err)) // the status says it too
+				return exitStatus(statusFailure)
+			}
+			return nil
+		},
+	)
 	cmd.Hidden = true
 	excludeFlag(cmd, &config.Exclude, "leave `PATTERN` out")
 	return cmd

@@ -149,7 +149,12 @@ func TestPathsPickAsGitDoes(t *testing.T) {
 		result, err := b.apply(h, types.ApplyRequest{Paths: paths, DryRun: true})
 		must(t, err)
 		byGit := b.sh(t, "git ls-files -o -- '"+strings.Join(paths, "' '")+"'")
-		want(t, fmt.Sprint(paths), strings.ReplaceAll(listed(result.Changes), "added ", ""), strings.ReplaceAll(byGit, "\n", ", "))
+		want(
+			t,
+			fmt.Sprint(paths),
+			strings.ReplaceAll(listed(result.Changes), "added ", ""),
+			strings.ReplaceAll(byGit, "\n", ", "),
+		)
 		want(t, fmt.Sprint("a warning for ", paths), len(result.Warnings) > 0, byGit == "")
 	}
 	for _, path := range []string{"", "../a", "/a", ":(icase)a"} {

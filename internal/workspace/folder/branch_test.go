@@ -69,5 +69,10 @@ func TestABranchOfARepositoryWithoutCommits(t *testing.T) {
 	h := newHost(t, "git init -q; echo >a")
 	made, err := newBox(t, h).apply(h, types.ApplyRequest{Branch: "work"})
 	must(t, err)
-	want(t, "the branch", h.sh(t, "git ls-tree --name-only "+made.Commit+"; git log --format=%s work"), "a\nWork from sandbox box")
+	want(
+		t,
+		"the branch",
+		h.sh(t, "git ls-tree --name-only "+made.Commit+"; git log --format=%s work"),
+		"a\nWork from sandbox box",
+	)
 }

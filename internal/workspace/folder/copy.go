@@ -88,7 +88,9 @@ func (p *packing) plan(ctx context.Context) error {
 			return nil
 		case err != nil || ctx.Err() != nil:
 			return errors.Join(err, fault.Cause(ctx))
-		case p.excluded.Covers(name, entry.IsDir()), entry.Name() == ".git" && remade[filepath.Dir(file)], holdsLogins(name):
+		case p.excluded.Covers(name, entry.IsDir()),
+			entry.Name() == ".git" && remade[filepath.Dir(file)],
+			holdsLogins(name):
 			if entry.IsDir() {
 				return fs.SkipDir
 			}
@@ -135,7 +137,10 @@ func (p *packing) write(ctx context.Context, w io.Writer, report func(types.Prog
 	for _, part := range p.parts {
 		// Work trees of one repository share its objects, in the sandbox too.
 		shared := strings.Contains("/"+part.Name, "/.git/objects/")
-		if err := errors.Join(fault.Cause(ctx), out.Add(part.Path, strings.TrimSuffix("./"+part.Name, "/"), shared)); err != nil {
+		if err := errors.Join(
+			fault.Cause(ctx),
+			out.Add(part.Path, strings.TrimSuffix("./"+part.Name, "/"), shared),
+		); err != nil {
 			return err
 		}
 	}

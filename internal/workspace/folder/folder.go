@@ -88,7 +88,11 @@ func CheckExclude(patterns []string) error {
 	const maxBytes = 64 << 10 // they are kept in each fork's record
 	for _, pattern := range patterns {
 		if strings.TrimSpace(pattern) == "" || pattern[0] == '#' || strings.ContainsAny(pattern, "\r\n\x00") {
-			return fault.New(fault.Invalid, `cannot exclude %.200q: give one pattern, and write a leading # as \#`, pattern)
+			return fault.New(
+				fault.Invalid,
+				`cannot exclude %.200q: give one pattern, and write a leading # as \#`,
+				pattern,
+			)
 		}
 		if strings.HasPrefix(pattern, "./") || strings.HasPrefix(pattern, "../") {
 			return fault.New(fault.Invalid, "cannot exclude %.200q: in git's syntax that matches nothing; "+
@@ -170,8 +174,14 @@ func (g guestRepository) Git(ctx context.Context, in io.Reader, out io.Writer, a
 		Args: append([]string{"git"}, args...), Dir: g.dir, Stdin: in, Stdout: out, Stderr: stderr,
 	})
 	if err == nil && exit.Code != 0 {
-		return fault.New(fault.GuestFailed, "to hand over its commits, the sandbox's main container needs a working git, "+
-			"and git %s ended with %d: %s", args[0], exit.Code, termtext.Line(stderr.String()))
+		return fault.New(
+			fault.GuestFailed,
+			"to hand over its commits, the sandbox's main container needs a working git, "+
+				"and git %s ended with %d: %s",
+			args[0],
+			exit.Code,
+			termtext.Line(stderr.String()),
+		)
 	}
 	return err
 }

@@ -159,7 +159,10 @@ func playRounds(t *rapid.T, scratch string, h host, within []string) {
 		want(t, "warnings", fmt.Sprint(synced.Warnings), "[]")
 		agree(t, "after sync", h, b)
 		b.wantDiff(t, "")
-		b.sh(t, "git fsck --no-dangling --no-progress --connectivity-only 2>&1 || test -n \"$(git config remote.origin.promisor)\"")
+		b.sh(
+			t,
+			"git fsck --no-dangling --no-progress --connectivity-only 2>&1 || test -n \"$(git config remote.origin.promisor)\"",
+		)
 	}
 }
 
@@ -180,8 +183,18 @@ func TestNoCredentialReachesTheSandbox(t *testing.T) {
 	}
 	want(t, "the remotes", b.sh(t, "git remote get-url origin; git remote get-url work"),
 		"https://example.com/a.git\nssh://git@example.com/a.git")
-	want(t, "the author", b.sh(t, "git commit -qm b --allow-empty && git log -1 --format='%an %ae'"), "Ada ada@example.com")
-	want(t, "warnings", len(b.warnings) == 1 && strings.Contains(b.warnings[0], "broken is taken as a plain folder"), true)
+	want(
+		t,
+		"the author",
+		b.sh(t, "git commit -qm b --allow-empty && git log -1 --format='%an %ae'"),
+		"Ada ada@example.com",
+	)
+	want(
+		t,
+		"warnings",
+		len(b.warnings) == 1 && strings.Contains(b.warnings[0], "broken is taken as a plain folder"),
+		true,
+	)
 }
 
 func TestASubfolderTakesNothingElseOfItsRepository(t *testing.T) {
@@ -200,10 +213,13 @@ func TestAFolderThatItsRepositoryIgnoresIsPlain(t *testing.T) {
 }
 
 func TestNothingFromASandboxRunsOnTheHost(t *testing.T) {
-	h := newHost(t, `git init -q && printf '1\n2\n3\n' >a && mkdir hooks && echo >hooks/keep && git add . && git commit -qm a
+	h := newHost(
+		t,
+		`git init -q && printf '1\n2\n3\n' >a && mkdir hooks && echo >hooks/keep && git add . && git commit -qm a
 		ran="touch $PWD/../ran"
 		git config core.hooksPath hooks && git config core.fsmonitor hooks/monitor && git config include.path ../settings
-		git config filter.f.clean "$ran" && git config merge.m.driver "$ran" && git config diff.d.textconv "$ran"`)
+		git config filter.f.clean "$ran" && git config merge.m.driver "$ran" && git config diff.d.textconv "$ran"`,
+	)
 	b := newBox(t, h)
 	ran := string(h) + "/../ran"
 	b.sh(t, `git config core.hooksPath /dev/null

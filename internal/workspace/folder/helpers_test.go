@@ -69,7 +69,8 @@ func want[T comparable](t failer, what string, got, want T) {
 
 func wantError(t failer, err error, code fault.Code, words ...string) {
 	t.Helper()
-	if fault.CodeOf(err) != code || slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(err.Error(), w) }) {
+	if fault.CodeOf(err) != code ||
+		slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(err.Error(), w) }) {
 		t.Fatalf("got %v (%s), want %s with %q", err, fault.CodeOf(err), code, words)
 	}
 }
@@ -142,7 +143,11 @@ func (b *box) sibling(t *testing.T) *box {
 
 // env has nothing of the user's.
 func (b *box) env() []string {
-	return []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_CEILING_DIRECTORIES=" + filepath.Dir(b.dir)}
+	return []string{
+		"PATH=" + os.Getenv("PATH"),
+		"GIT_CONFIG_NOSYSTEM=1",
+		"GIT_CEILING_DIRECTORIES=" + filepath.Dir(b.dir),
+	}
 }
 
 func (b *box) sh(t failer, script string) string {
@@ -195,7 +200,10 @@ func (b *box) Update(_ context.Context, request types.UpdateRequest, changes io.
 func (b *box) changes(all bool, scope workspace.Scope, wanted workspace.Wanted) (*workspace.ChangeSet, error) {
 	var list, stream bytes.Buffer
 	options := workspace.ChangeOptions{All: all, Contents: true, Wanted: &list, Scope: scope}
-	if err := errors.Join(workspace.WriteWanted(&list, wanted), workspace.WriteChanges(&stream, b.dir, b.store, options)); err != nil {
+	if err := errors.Join(
+		workspace.WriteWanted(&list, wanted),
+		workspace.WriteChanges(&stream, b.dir, b.store, options),
+	); err != nil {
 		return nil, err
 	}
 	return workspace.ReadChanges(&stream, workspace.Limits{})

@@ -44,7 +44,13 @@ func list(ctx context.Context, dir string, excluded workspace.Exclusions) (*list
 func open(ctx context.Context, dir string, untracked bool, warn func(string)) (*hostgit.Repo, error) {
 	repo, err := hostgit.Open(ctx, dir, untracked)
 	if err != nil && ctx.Err() == nil {
-		warn(fmt.Sprintf("%s is taken as a plain folder, without git's settings or new commits: %v", termtext.Name(dir), err))
+		warn(
+			fmt.Sprintf(
+				"%s is taken as a plain folder, without git's settings or new commits: %v",
+				termtext.Name(dir),
+				err,
+			),
+		)
 	}
 	return repo, fault.Cause(ctx)
 }

@@ -49,8 +49,11 @@ func source(ctx context.Context, box Sandbox, dir string) (_ string, origin type
 	}
 	// Through a link that has taken its place, another folder would be sent unasked.
 	if !isPlainFolder(origin.Dir) {
-		return "", origin, fault.New(fault.NotFound,
-			"the copy came from %s, which is no longer a folder here: name the folder to sync", termtext.Name(origin.Dir))
+		return "", origin, fault.New(
+			fault.NotFound,
+			"the copy came from %s, which is no longer a folder here: name the folder to sync",
+			termtext.Name(origin.Dir),
+		)
 	}
 	return origin.Dir, origin, nil
 }
@@ -98,7 +101,9 @@ func (s *syncing) run(ctx context.Context, dir string, o types.SyncOptions) erro
 
 // AddPatterns puts the added patterns last, where they decide, and keeps each once.
 func AddPatterns(patterns, added []string) []string {
-	return append(slices.DeleteFunc(slices.Clone(patterns), func(p string) bool { return slices.Contains(added, p) }), added...)
+	return append(
+		slices.DeleteFunc(slices.Clone(patterns), func(p string) bool { return slices.Contains(added, p) }),
+		added...)
 }
 
 // planFiles looks at each file that has changed on the host since the baseline, or that was applied to it.
@@ -174,7 +179,8 @@ func (s *syncing) planFile(c workspace.Change, host *workspace.File, token works
 	switch {
 	case is(workspace.Identical, base, sandbox), is(workspace.Identical, host, sandbox):
 	case is(workspace.Same, base, host):
-		// The sandbox's change stays. Permissions that only the host has changed, or its umask, must not count as another.
+		// The sandbox's change stays. Permissions that only the host has changed, or its umask, must not count as
+		// another.
 		if result = sandbox; sandbox != nil && base != nil && sandbox.Mode == base.Mode {
 			result = sandbox.WithMode(host.Mode)
 		}
@@ -192,7 +198,10 @@ func (s *syncing) planFile(c workspace.Change, host *workspace.File, token works
 			result = change.Old.WithMode(result.Mode)
 		}
 		change.New, failure = result, cmp.Or(failure, err)
-		s.result.Changes = append(s.result.Changes, types.Change{Path: c.Path, Change: string(workspace.KindOf(sandbox, result))})
+		s.result.Changes = append(
+			s.result.Changes,
+			types.Change{Path: c.Path, Change: string(workspace.KindOf(sandbox, result))},
+		)
 	}
 	s.update.Changes = append(s.update.Changes, change)
 	return true, failure

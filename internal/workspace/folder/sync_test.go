@@ -25,7 +25,10 @@ func settle(t *testing.T, h host, path string) {
 }
 
 func TestSyncSendsOnlyWhatChanged(t *testing.T) {
-	h := newHost(t, fiveLines+"printf 'out/\\n' >.gitignore; mkdir out; echo >out/old; head -c 1000000 /dev/zero >large")
+	h := newHost(
+		t,
+		fiveLines+"printf 'out/\\n' >.gitignore; mkdir out; echo >out/old; head -c 1000000 /dev/zero >large",
+	)
 	settle(t, h, "large")
 	b := newBox(t, h)
 	b.sh(t, "echo built >out/new; echo mine >a")
@@ -33,7 +36,12 @@ func TestSyncSendsOnlyWhatChanged(t *testing.T) {
 	settle(t, h, "new/deep/f")
 	b.wantSync(t, "modified b, added d, deleted d/f, added link, added new/deep/f")
 	want(t, "the large file was sent", b.sent > 100000, false)
-	want(t, "what differs", fmt.Sprint(differing(tree(t, string(h), false), tree(t, b.dir, false))), "[a out/new out/old]")
+	want(
+		t,
+		"what differs",
+		fmt.Sprint(differing(tree(t, string(h), false), tree(t, b.dir, false))),
+		"[a out/new out/old]",
+	)
 	b.wantDiff(t, "modified a")
 	b.wantSync(t, "")
 	want(t, "bytes sent with nothing changed", b.sent, 0)
@@ -132,7 +140,12 @@ func TestSyncKeepsTheSandboxsCommitsAndStagedFiles(t *testing.T) {
 		h.sh(t, "git commit -qm two")
 		result := b.wantSync(t, "")
 		want(t, "the warning", strings.Contains(fmt.Sprint(result.Warnings), "commits of its own"), true)
-		want(t, "HEAD", b.sh(t, "git rev-parse HEAD; git status -s; git diff --name-only kosa8/host"), own+"\nA  two\nforced.o")
+		want(
+			t,
+			"HEAD",
+			b.sh(t, "git rev-parse HEAD; git status -s; git diff --name-only kosa8/host"),
+			own+"\nA  two\nforced.o",
+		)
 
 		h.sh(t, "git merge -q --no-edit work")
 		want(t, "once merged", fmt.Sprint(b.wantSync(t, "").Warnings, b.sh(t, "git status -s; git rev-parse HEAD:./")),
@@ -148,7 +161,10 @@ func TestSyncBringsASubmodulesCommitsAndANewRepository(t *testing.T) {
 	h := newHost(t, `git init -q ../lib; git -C ../lib commit -qm a --allow-empty
 		git init -q; git submodule -q add ../lib lib; git commit -qm a`)
 	b := newBox(t, h)
-	h.sh(t, `cd lib; echo >f; git add f; git commit -qm f; cd ..; git submodule -q add ../lib second; git commit -qam b`)
+	h.sh(
+		t,
+		`cd lib; echo >f; git add f; git commit -qm f; cd ..; git submodule -q add ../lib second; git commit -qam b`,
+	)
 	b.wantSync(t, "modified .gitmodules, added lib/f")
 	const state = "git status -s; git submodule status | cut -c1-50"
 	want(t, "the submodules", b.sh(t, "git submodule -q init; "+state), h.sh(t, state))
@@ -191,5 +207,10 @@ func TestOnlyALargeCopyShowsProgress(t *testing.T) {
 	h.sh(t, "head -c 40000000 /dev/zero >large")
 	must(t, folder.Pack(ctx, io.Discard, string(h), config))
 	middle, last := seen[len(seen)/2], seen[len(seen)-1]
-	want(t, fmt.Sprint(middle, last), middle.Stage == "copying" && middle.Done < middle.Total && last.Stage == "done", true)
+	want(
+		t,
+		fmt.Sprint(middle, last),
+		middle.Stage == "copying" && middle.Done < middle.Total && last.Stage == "done",
+		true,
+	)
 }

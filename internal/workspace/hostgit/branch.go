@@ -49,14 +49,18 @@ func (r *Repo) CheckBranch(ctx context.Context, name string) error {
 	return fault.New(fault.Exists, "the branch %.200q exists already: choose another name, or delete it first", name)
 }
 
-// Branch puts a sandbox's commits, and any uncommitted rest, on a new branch. Only objects and that one ref are written.
+// Branch puts a sandbox's commits, and any uncommitted rest, on a new branch. Only objects and that one ref are
+// written.
 func (r *Repo) Branch(ctx context.Context, temp string, g Guest, o BranchOptions) (b Branch, _ error) {
 	v := newVisit(g)
 	n := v.note(ctx)
 	_, head := v.head(ctx)
 	index, _ := workspace.ParseGitIndex(v.file(ctx, "index"))
 	if v.file(ctx, "HEAD") == nil && (v.err == nil || fault.CodeOf(v.err) == fault.Invalid) {
-		return b, fault.New(fault.NotFound, "the sandbox's folder has no git repository; kosa8 sync gives it the host's")
+		return b, fault.New(
+			fault.NotFound,
+			"the sandbox's folder has no git repository; kosa8 sync gives it the host's",
+		)
 	}
 	s, err := r.newScratch(temp)
 	if err := cmp.Or(v.err, err); err != nil {
@@ -170,7 +174,13 @@ func (s *scratch) stage(ctx context.Context, index []workspace.IndexEntry, o Bra
 				leftOut = append(leftOut, c.Path)
 			}
 		} else if c.New != nil {
-			files.Changes, present = append(files.Changes, workspace.Change{Path: c.Path, New: c.New}), append(present, c.Path)
+			files.Changes, present = append(
+				files.Changes,
+				workspace.Change{Path: c.Path, New: c.New},
+			), append(
+				present,
+				c.Path,
+			)
 		}
 	}
 	for _, e := range committed {
@@ -195,8 +205,11 @@ func (s *scratch) stage(ctx context.Context, index []workspace.IndexEntry, o Bra
 		}
 	}
 	if leftOut != nil {
-		b.Warnings = append(b.Warnings, fmt.Sprintf("uncommitted changes to %s are not on the branch, as they are in a "+
-			"submodule or need a git filter; bring them with kosa8 apply", workspace.Names(leftOut)))
+		b.Warnings = append(
+			b.Warnings,
+			fmt.Sprintf("uncommitted changes to %s are not on the branch, as they are in a "+
+				"submodule or need a git filter; bring them with kosa8 apply", workspace.Names(leftOut)),
+		)
 	}
 	if _, err := s.output(ctx, ended(gone, "\x00"), "update-index", "-z", "--force-remove", "--stdin"); err != nil {
 		return err

@@ -68,7 +68,8 @@ func withoutLogin(text string) string {
 func (r *Repo) configFile(forSandbox bool) []byte {
 	var settings []setting
 	for _, s := range r.config {
-		own := r.prefix == "" && (s.scope == "local" || s.scope == "worktree") && slices.Contains(repositoryKeys, s.key())
+		own := r.prefix == "" && (s.scope == "local" || s.scope == "worktree") &&
+			slices.Contains(repositoryKeys, s.key())
 		if slices.Contains(contentKeys, s.key()) || forSandbox && (own || slices.Contains(identityKeys, s.key())) {
 			settings = append(settings, s)
 		}

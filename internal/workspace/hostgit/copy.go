@@ -141,7 +141,8 @@ func (r *Repo) history(ctx context.Context, files map[string][]byte) (parts []Pa
 		objects, failure := partsOf(store, "objects")
 		// These describe one store, and the sandbox's is all of them together.
 		parts, err = append(parts, slices.DeleteFunc(objects, func(p Part) bool {
-			return strings.HasPrefix(p.Name, "objects/info/") || strings.HasPrefix(p.Name, "objects/pack/multi-pack-index")
+			return strings.HasPrefix(p.Name, "objects/info/") ||
+				strings.HasPrefix(p.Name, "objects/pack/multi-pack-index")
 		})...), cmp.Or(err, failure)
 	}
 	for _, name := range slices.Concat(sharedParts, ownParts) {

@@ -50,7 +50,14 @@ func (g runner) with(env ...string) runner { return runner{g.dir, slices.Concat(
 
 // stream returns an *exec.ExitError, wrapped, if git ran and failed.
 func (g runner) stream(ctx context.Context, in io.Reader, out io.Writer, args ...string) error {
-	guards := []string{"-c", "core.fsmonitor=", "-c", "core.hooksPath=" + os.DevNull, "-c", "safe.bareRepository=explicit"}
+	guards := []string{
+		"-c",
+		"core.fsmonitor=",
+		"-c",
+		"core.hooksPath=" + os.DevNull,
+		"-c",
+		"safe.bareRepository=explicit",
+	}
 	cmd := exec.CommandContext(ctx, "git", append(guards, args...)...)
 	stderr := termtext.NewTail(maxErrorText)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = g.dir, in, out, stderr

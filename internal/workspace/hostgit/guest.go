@@ -102,9 +102,24 @@ func (s *scratch) fetch(ctx context.Context, g Guest, commit string, known []str
 	defer os.Remove(pack.Name())
 	defer pack.Close()
 	objects := NewBuffer()
-	err = g.Git(ctx, strings.NewReader(walk(commit, known)), objects, "rev-list", "--objects", "--ignore-missing", "--stdin")
+	err = g.Git(
+		ctx,
+		strings.NewReader(walk(commit, known)),
+		objects,
+		"rev-list",
+		"--objects",
+		"--ignore-missing",
+		"--stdin",
+	)
 	if err == nil {
-		err = g.Git(ctx, bytes.NewReader(objects.Bytes()), &limitedWriter{pack, maxPack}, "pack-objects", "-q", "--stdout")
+		err = g.Git(
+			ctx,
+			bytes.NewReader(objects.Bytes()),
+			&limitedWriter{pack, maxPack},
+			"pack-objects",
+			"-q",
+			"--stdout",
+		)
 	}
 	if err != nil {
 		return err
@@ -141,8 +156,12 @@ type limitedWriter struct {
 
 func (w *limitedWriter) Write(p []byte) (int, error) {
 	if w.room -= int64(len(p)); w.room < 0 {
-		return 0, fault.New(fault.Exhausted,
-			"the sandbox's repository has over %d GiB of new commits, or a list of over %d MiB", maxPack>>30, maxGitFile>>20)
+		return 0, fault.New(
+			fault.Exhausted,
+			"the sandbox's repository has over %d GiB of new commits, or a list of over %d MiB",
+			maxPack>>30,
+			maxGitFile>>20,
+		)
 	}
 	return w.Writer.Write(p)
 }

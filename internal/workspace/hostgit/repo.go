@@ -152,8 +152,12 @@ func parseEntries(out string) []workspace.IndexEntry {
 		about, path, _ := strings.Cut(line, "\t")
 		mode, _ := strconv.ParseUint(about[modeStart:objectStart-1], 8, 32)
 		entries[i] = workspace.IndexEntry{
-			Path: path, Object: about[objectStart : len(about)-2], Mode: uint32(mode), Stage: int(about[len(about)-1] - '0'),
-			SkipWorktree: about[0] == 'S' || about[0] == 's', AssumeUnchanged: about[0] >= 'a',
+			Path:            path,
+			Object:          about[objectStart : len(about)-2],
+			Mode:            uint32(mode),
+			Stage:           int(about[len(about)-1] - '0'),
+			SkipWorktree:    about[0] == 'S' || about[0] == 's',
+			AssumeUnchanged: about[0] >= 'a',
 		}
 	}
 	return entries

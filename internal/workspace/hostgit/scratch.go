@@ -95,7 +95,10 @@ func (s *scratch) inSandbox(ctx context.Context, commit string) (string, error) 
 	}
 	when, _, _ := strings.Cut(dated, " ")
 	who := "kosa8 <kosa8@localhost> " + when + " +0000"
-	return s.writeCommit(ctx, fmt.Sprintf("tree %s\nauthor %s\ncommitter %[2]s\n\n%s as of %s\n", tree, who, s.prefix, commit))
+	return s.writeCommit(
+		ctx,
+		fmt.Sprintf("tree %s\nauthor %s\ncommitter %[2]s\n\n%s as of %s\n", tree, who, s.prefix, commit),
+	)
 }
 
 func (s *scratch) writeCommit(ctx context.Context, text string) (string, error) {

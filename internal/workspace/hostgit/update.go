@@ -26,7 +26,9 @@ func (r *Repo) Update(ctx context.Context, temp string, g Guest, excluded Exclud
 	n := v.note(ctx)
 	switch {
 	case fault.CodeOf(v.err) == fault.Invalid:
-		return Update{Warning: "its .git in the sandbox is not a folder, so it gets no commits; remove that .git there"}, nil
+		return Update{
+			Warning: "its .git in the sandbox is not a folder, so it gets no commits; remove that .git there",
+		}, nil
 	case v.err != nil || n.Digest == r.Digest:
 		return u, v.err
 	case v.file(ctx, "HEAD") == nil:
@@ -151,7 +153,10 @@ func (s *scratch) cameHome(ctx context.Context, g Guest, commit string, n note, 
 
 // mergeIndexes takes the host's entries at the paths where it has changed them since they were sent, and otherwise
 // keeps what the sandbox has staged.
-func mergeIndexes(sentIndex, guestIndex []byte, host []workspace.IndexEntry) (merged, staged []workspace.IndexEntry, changed bool) {
+func mergeIndexes(
+	sentIndex, guestIndex []byte,
+	host []workspace.IndexEntry,
+) (merged, staged []workspace.IndexEntry, changed bool) {
 	byPath := func(entries []workspace.IndexEntry) map[string][]workspace.IndexEntry {
 		paths := map[string][]workspace.IndexEntry{}
 		for _, e := range entries {

@@ -60,7 +60,11 @@ func (l *Ledger) Handover(r types.HandoverRequest, wanted workspace.Wanted,
 
 func checkDigest(digest string) error {
 	if digest != "" && (len(digest) != 2*sha256.Size || strings.Trim(digest, "0123456789abcdef") != "") {
-		return fault.New(fault.Invalid, "%.100q is not a digest: give all 64 digits that kosa8 diff --digest prints", digest)
+		return fault.New(
+			fault.Invalid,
+			"%.100q is not a digest: give all 64 digits that kosa8 diff --digest prints",
+			digest,
+		)
 	}
 	return nil
 }

@@ -52,5 +52,8 @@ func (p past) attribute(when int64) authorship {
 }
 
 func (p past) includes(a authorship) bool {
-	return slices.ContainsFunc(p, func(ancestor Ancestor) bool { return ancestor.ID == a.Author && a.Time < ancestor.Until })
+	return slices.ContainsFunc(
+		p,
+		func(ancestor Ancestor) bool { return ancestor.ID == a.Author && a.Time < ancestor.Until },
+	)
 }

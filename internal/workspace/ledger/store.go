@@ -101,7 +101,12 @@ func (l *Ledger) read() error {
 		return fault.New(fault.Incompatible,
 			"%s has version %d, and this kosa8 reads up to version %d: upgrade kosa8", path, l.Version, formatVersion)
 	case err != nil:
-		return fault.New(fault.Corrupt, "%s is damaged (%w); delete it, and apply forgets what it wrote before", path, err)
+		return fault.New(
+			fault.Corrupt,
+			"%s is damaged (%w); delete it, and apply forgets what it wrote before",
+			path,
+			err,
+		)
 	}
 	return nil
 }
@@ -113,7 +118,10 @@ func (l *Ledger) write() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll(l.dir, 0o700), atomicfile.Write(filepath.Join(l.dir, bookName), data)); err != nil {
+	if err := errors.Join(
+		os.MkdirAll(l.dir, 0o700),
+		atomicfile.Write(filepath.Join(l.dir, bookName), data),
+	); err != nil {
 		return err
 	}
 	needed := map[string]bool{bookName: true}
