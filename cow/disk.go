@@ -49,6 +49,9 @@ func (d *Disk) freeze() {
 		d.head.frozen = true
 		d.routes = routeCache{}
 		d.store.scheduleCleanup(d.head.parent)
+		if d.store.fillsHoles {
+			d.store.schedule(filledLayer{d.head})
+		}
 	}
 }
 

@@ -110,7 +110,7 @@ func (n *diskName) run(s *DiskStore) error { return s.saveName(n, nil) }
 func (s *DiskStore) saveName(n *diskName, head *layer) error {
 	n.saving.Lock()
 	defer n.saving.Unlock()
-	if n.removed {
+	if n.removed || n.damage != nil {
 		return nil
 	}
 	if head == nil || n.recorded != nil && n.recorded.depth > head.depth {
@@ -138,6 +138,27 @@ func (s *DiskStore) saveName(n *diskName, head *layer) error {
 		return fmt.Errorf("flush the disk %q: %w", n.name, err)
 	}
 	return nil
+}
+
+// SyncName waits until a name would survive power loss. Unlike Flush, it writes none of the disk's data.
+func (s *DiskStore) SyncName(name string) error {
+	n, err := s.useName(name)
+	if err != nil {
+		return err
+	}
+	defer s.calls.Done()
+	return n.run(s)
+}
+
+// useName looks a name up, and counts a call if it succeeds.
+func (s *DiskStore) useName(name string) (*diskName, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n, err := s.findName(name)
+	if err == nil {
+		s.calls.Add(1)
+	}
+	return n, err
 }
 
 // Names lists the named disks in order, damaged ones included.
@@ -182,14 +203,10 @@ func (s *DiskStore) Open(name string) (*Disk, error) {
 
 // Remove deletes a named disk. If the disk is open it lives on, anonymous, until it is closed.
 func (s *DiskStore) Remove(name string) error {
-	s.mu.Lock()
-	n, err := s.findName(name)
+	n, err := s.useName(name)
 	if err != nil {
-		s.mu.Unlock()
 		return err
 	}
-	s.calls.Add(1)
-	s.mu.Unlock()
 	defer s.calls.Done()
 
 	n.saving.Lock()

@@ -6,7 +6,9 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
+	"github.com/kosa8-vmm/kosa8/internal/base/diskroom"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
@@ -21,6 +23,10 @@ type DiskStore struct {
 	folder *diskFolder
 	files  layerFiles
 	calls  sync.WaitGroup // calls that use the folder and that closing a disk does not wait for
+
+	dir        string
+	room       atomic.Pointer[diskroom.Guard]
+	fillsHoles bool // the host allocates more than is written, so frozen layers are punched
 
 	mu         sync.Mutex
 	idle       sync.Cond // the worker has ended
@@ -42,8 +48,16 @@ func OpenDiskStore(dir string) (*DiskStore, error) {
 	if err != nil {
 		return nil, err
 	}
-	return openDiskStore(host)
+	s, err := openDiskStore(host)
+	if err == nil {
+		s.dir, s.fillsHoles = host.path, diskroom.FillsHoles
+	}
+	return s, err
 }
+
+// KeepFree has writes fail as on a full disk once they would leave the host's file system less than so many bytes.
+// The store's own records, and the caller's, can then still be written.
+func (s *DiskStore) KeepFree(bytes int64) { s.room.Store(&diskroom.Guard{Dir: s.dir, Keep: bytes}) }
 
 func openDiskStore(host hostFolder) (*DiskStore, error) {
 	s := &DiskStore{

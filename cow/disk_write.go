@@ -24,11 +24,7 @@ func (d *Disk) write(p []byte, off int64) error {
 
 // writeWithinCluster copies the rest of the cluster up, unless the writable layer has it already.
 func (d *Disk) writeWithinCluster(p []byte, off int64) error {
-	d.store.mu.Lock()
-	top := d.topChunk(off / chunkSize)
-	present := top != nil && top.data.has(off)
-	d.store.mu.Unlock()
-	if present {
+	if d.owns(off, off+1) {
 		return d.writeThrough(p, off)
 	}
 	start := clusterFloor(off)
@@ -40,9 +36,26 @@ func (d *Disk) writeWithinCluster(p []byte, off int64) error {
 	return d.writeThrough(cluster, start)
 }
 
+// owns reports whether the writable layer has all the clusters of a range, so that writing there takes no room.
+func (d *Disk) owns(off, end int64) bool {
+	d.store.mu.Lock()
+	defer d.store.mu.Unlock()
+	for ; off < end; off = chunkEnd(off) {
+		top := d.topChunk(off / chunkSize)
+		if top == nil || !clustersBetween(off, min(chunkEnd(off), end)).without(top.data).empty() {
+			return false
+		}
+	}
+	return true
+}
+
 // writeThrough writes to the layer's file, and only then maps the clusters,
 // so that neither a failure nor a concurrent flush exposes one that was never written.
 func (d *Disk) writeThrough(p []byte, off int64) error {
+	end := off + int64(len(p))
+	if err := d.store.room.Load().Take(end - off); err != nil && !d.owns(off, end) {
+		return err
+	}
 	top, err := d.writableLayer()
 	if err != nil {
 		return err
@@ -56,7 +69,7 @@ func (d *Disk) writeThrough(p []byte, off int64) error {
 	if err != nil {
 		return err
 	}
-	for end := off + int64(len(p)); off < end; off = chunkEnd(off) {
+	for ; off < end; off = chunkEnd(off) {
 		top.mark(off/chunkSize, chunkMap{data: clustersBetween(off, min(chunkEnd(off), end))})
 	}
 	if top.growth >= trimInterval {

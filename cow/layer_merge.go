@@ -1,6 +1,7 @@
 package cow
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -126,8 +127,8 @@ func (s *DiskStore) merge(lower, upper *layer) error {
 	if !done {
 		return errors.Join(err, target.freeUnmapped())
 	}
-	if target == lower {
-		return upper.freeUnmapped() // what upper had discarded
+	if target == lower || s.fillsHoles {
+		return upper.freeUnmapped() // what upper had discarded, or the host has filled
 	}
 	return nil
 }
@@ -145,7 +146,7 @@ func (s *DiskStore) copyClusters(lower, upper *layer, from, to *layerFile, exten
 			}
 			n := int(min(end-off, 256<<10))
 			buffer = slices.Grow(buffer[:0], n)[:n]
-			if err := from.read(buffer, off); err != nil {
+			if err := cmp.Or(s.room.Load().Take(int64(n)), from.read(buffer, off)); err != nil {
 				return false, err
 			}
 			if err := to.write(buffer, off); err != nil {
@@ -207,6 +208,16 @@ func (s *DiskStore) commitMerge(lower, upper *layer, from, to *layerFile, merged
 	s.scheduleCleanup(upper)
 	s.scheduleCleanup(upper.parent)
 	return true, nil
+}
+
+// A filledLayer is a frozen one whose small holes the host may have filled with zeros.
+type filledLayer struct{ *layer }
+
+func (l filledLayer) run(*DiskStore) error {
+	if l.gone {
+		return nil
+	}
+	return l.freeUnmapped()
 }
 
 // freeUnmapped punches out whatever a frozen layer's file has beyond its map, if that is worth the system calls.

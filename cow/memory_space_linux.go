@@ -32,7 +32,8 @@ func newSpaceMemory(config MemoryConfig) (memoryBacking, error) {
 	b.Call(fmt.Sprintf("map %d MiB of memory", config.Size>>20), unix.SYS_MMAP, address, size,
 		space.Int(unix.PROT_READ|unix.PROT_WRITE), space.Int(flags), space.Int(math.MaxUint64))
 	b.Call("keep memory out of core dumps", unix.SYS_MADVISE, address, size, space.Int(unix.MADV_DONTDUMP))
-	b.Try("ask for huge pages", unix.SYS_MADVISE, address, size, space.Int(unix.MADV_HUGEPAGE)) // only for speed
+	b.Try("advise on huge pages", unix.SYS_MADVISE, address, size,
+		space.Int(space.HugePageAdvice(space.HugePageSize()))) // only for speed
 	if err := s.Run(&b); err != nil {
 		s.Close()
 		return nil, err

@@ -58,7 +58,7 @@ func TestFilesStandInWhereSpacesAreNotAllowed(t *testing.T) {
 		return
 	}
 	refusePidfdGetfd(t)
-	if strategy, notice, err := DefaultStrategy(); strategy != Files || !strings.Contains(notice, "seccomp") ||
+	if strategy, notice, err := DefaultStrategy(); strategy != Files || !strings.Contains(notice, "SYS_PTRACE") ||
 		err != nil {
 		t.Errorf("got %q, %q, %v", strategy, notice, err)
 	}

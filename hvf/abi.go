@@ -44,6 +44,7 @@ var (
 	gicRedistributorsSize      = declare("hv_gic_get_redistributor_region_size")
 	gicRedistributorOf         = declare("hv_gic_get_redistributor_base")
 	gicSetLine                 = declare("hv_gic_set_spi")
+	gicSetRedistributor        = declare("hv_gic_set_redistributor_reg")
 	gicStateCreate             = declare("hv_gic_state_create")
 	gicStateSize               = declare("hv_gic_state_get_size")
 	gicStateData               = declare("hv_gic_state_get_data")
@@ -109,6 +110,7 @@ const (
 	exitCanceled = iota
 	exitException
 	exitTimer
+	exitUnknown
 )
 
 // Values of hv_reg_t. X0 to X30 come first.

@@ -2,6 +2,7 @@ package hvf
 
 import (
 	"encoding/binary"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
@@ -39,13 +40,32 @@ func (c *vcpu) handleExit() (park bool) {
 	switch c.last.reason {
 	case exitCanceled: // perhaps by the kick of an earlier pause
 	case exitTimer:
-		c.timerMasked = true
+		c.raiseTimer()
+	case exitUnknown:
+		c.retryRun()
 	case exitException:
 		return c.handleException(c.last.syndrome, c.last.address)
 	default:
 		c.note(fault.New(fault.GuestFailed, "macOS stopped a vCPU with exit reason %d", c.last.reason))
 	}
 	return false
+}
+
+// A burst counts events since a moment.
+type burst struct {
+	since time.Time
+	count int
+}
+
+// retryRun passes over a signal to the thread, such as Go's preemption. No signal comes as often as a real failure.
+func (c *vcpu) retryRun() {
+	const hopeless = 2000 // within a second
+	if now := time.Now(); now.Sub(c.unknown.since) > time.Second {
+		c.unknown = burst{since: now}
+	}
+	if c.unknown.count++; c.unknown.count > hopeless {
+		c.note(fault.New(fault.GuestFailed, "macOS keeps stopping a vCPU with exit reason %d", exitUnknown))
+	}
 }
 
 func (c *vcpu) handleException(s syndrome, address uint64) (park bool) {
@@ -70,6 +90,9 @@ func (c *vcpu) handleException(s syndrome, address uint64) (park bool) {
 			c.setOperand(s.field(5, 5), 0)
 		}
 	case classWait: // may end at any time
+		if isForInterrupt := s&1 == 0; isForInterrupt {
+			c.nap()
+		}
 	default:
 		c.cannotHandle("an exception that has no handler", s, address)
 	}

@@ -3,6 +3,7 @@ package hvf
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
@@ -104,7 +105,8 @@ func TestTrappedRegistersReadAsZeroAndWaitsEnd(t *testing.T) {
 	}
 }
 
-func TestStrayTimerExitIsUnmaskedOnceServed(t *testing.T) {
+// The guest serves the timer and then idles inside its run, so nothing that it does is an exit.
+func TestAReportedTimerIsDeliveredAndUnmaskedOnceServed(t *testing.T) {
 	g := boot(t, 1)
 	g.do(0, func(_ *fakeVM, c *fakeCPU) *fakeExit {
 		if c.timerMasked {
@@ -113,13 +115,40 @@ func TestStrayTimerExitIsUnmaskedOnceServed(t *testing.T) {
 		c.system[0xdf19], c.timerMasked = 5, true
 		return &fakeExit{reason: 2}
 	})
-	g.with(0, func(c *fakeCPU) { c.system[0xdf19] = 1 })
-	g.do(0, trap(0x07e00000, 0))
 	g.with(0, func(c *fakeCPU) {
-		if c.timerMasked {
-			t.Error("the timer is still masked")
+		if c.system[0xdf19] = 1; c.pending != 1<<27 {
+			t.Errorf("the pending interrupts are %#x", c.pending)
 		}
 	})
+	for masked, start := true, time.Now(); masked; {
+		if g.with(0, func(c *fakeCPU) { masked = c.timerMasked }); time.Since(start) > testTimeout {
+			t.Fatal("the timer is still masked")
+		}
+	}
+}
+
+func TestAGuestThatWaitsByExitsDoesNotSpin(t *testing.T) {
+	const waits = 20
+	g, start := boot(t, 1), time.Now()
+	for range waits {
+		g.do(0, trap(0x07e00000, 0))
+	}
+	if took := time.Since(start); took < waits*lookInterval {
+		t.Errorf("%d waits took only %v", waits, took)
+	}
+}
+
+func TestASignalToTheThreadDoesNotEndTheGuest(t *testing.T) {
+	g, signals := boot(t, 1), 0
+	exits := g.do(0, func(*fakeVM, *fakeCPU) *fakeExit {
+		if signals++; signals > 100 {
+			return nil
+		}
+		return &fakeExit{reason: 3}
+	})
+	if exits != 100 {
+		t.Errorf("got %d exits", exits)
+	}
 }
 
 func TestGuestsEndIsExplained(t *testing.T) {

@@ -26,15 +26,16 @@ type fakeMac struct {
 	narrow   bool                 // vectors lose their upper half, as they would without the stub
 	code     func(pc uint64) step // if set, the guest runs this in place of the test's instructions
 
-	mu      sync.Mutex
-	names   []string // by address, less one
-	now     uint64
-	objects map[uintptr]*fakeObject
-	handles uintptr
-	vm      *fakeVM
-	flushed int
-	calls   int
-	failAt  int // the call that finds no resources, counted from 1
+	mu       sync.Mutex
+	names    []string // by address, less one
+	now      uint64
+	objects  map[uintptr]*fakeObject
+	handles  uintptr
+	vm       *fakeVM
+	flushed  int
+	unmapped uintptr // bytes
+	calls    int
+	failAt   int // the call that finds no resources, counted from 1
 }
 
 type fakeObject struct {
@@ -142,6 +143,7 @@ var fakeArguments = map[string]int{
 	"hv_gic_get_redistributor_region_size": 1,
 	"hv_gic_get_redistributor_base":        2,
 	"hv_gic_set_spi":                       2,
+	"hv_gic_set_redistributor_reg":         3,
 	"hv_gic_state_create":                  0,
 	"hv_gic_state_get_size":                2,
 	"hv_gic_state_get_data":                2,
@@ -323,6 +325,7 @@ func (m *fakeMac) memoryCall(name string, args []uintptr) (known bool) {
 	case "hv_vm_unmap":
 		i := slices.IndexFunc(v.mappings, func(r fakeMapping) bool { return r.guest == args[0] && r.size == args[1] })
 		demand(i >= 0 && !v.isRunning(), "needs exactly a range that was mapped, and all vCPUs stopped")
+		m.unmapped += args[1]
 		v.mappings = slices.Delete(v.mappings, i, i+1)
 	case "hv_vm_protect":
 		demand((args[0]|args[1])%fakePage == 0, "not whole 16 KiB pages")

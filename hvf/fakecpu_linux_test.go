@@ -28,6 +28,7 @@ type fakeCPU struct {
 	interfaceWrites    int
 	timerOffset        uint64
 	timerMasked        bool
+	pending            uintptr // private interrupts
 	running, destroyed bool
 	exit               [4]uint64
 
@@ -143,6 +144,9 @@ func (m *fakeMac) cpuCall(name string, args []uintptr) {
 		c.timerOffset = uint64(args[1])
 	case "hv_vcpu_set_vtimer_mask":
 		c.timerMasked = args[1] != 0
+	case "hv_gic_set_redistributor_reg":
+		demand(v.gic != nil && args[1] == 0x10200, "not GICR_ISPENDR0")
+		c.pending |= args[2]
 	case "hv_gic_get_redistributor_base":
 		demand(v.gic != nil && c.hasAffinity, "needs a GIC and an MPIDR")
 		*at[uint64](args[1]) = uint64(v.gic.redistributor) + uint64(c.index)<<17

@@ -33,6 +33,10 @@ func failure(fn function, result uintptr) error {
 	case 0:
 		return nil
 	case statusNoResources:
+		if fn == vmCreate {
+			return fault.New(fault.Exhausted, "%s: %w; macOS allows about 128 virtual machines in all, "+
+				"so remove or stop some sandboxes, or ask for fewer", functionNames[fn], code)
+		}
 		return fault.New(fault.Exhausted, "%s: %w; close some machines", functionNames[fn], code)
 	default:
 		return fmt.Errorf("%s: %w", functionNames[fn], code)

@@ -8,7 +8,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
 
-// The framework holds the whole GICv3. It delivers the timer, and lets an idle vCPU sleep in its run.
+// The framework holds the whole GICv3.
 
 const maxGICState = 4 << 20
 
@@ -49,6 +49,9 @@ func (v *vm) Interrupt(line int) {
 	v.openMu.RLock()
 	if id := uintptr(hv.GICFirstShared + line); !v.closed {
 		err = cmp.Or(v.call(gicSetLine, id, 1), v.call(gicSetLine, id, 0))
+		for _, c := range v.vcpus {
+			c.wake()
+		}
 	}
 	v.openMu.RUnlock()
 	if err != nil {

@@ -36,7 +36,7 @@ type hypervisor struct {
 }
 
 const (
-	oldestMacOS = 15 // the first with an interrupt controller
+	oldestMacOS = 15 // the first with an interrupt controller; to a program from an old SDK, 26 reads as 16
 	noNesting   = "this Mac offers no hypervisor, as happens inside a virtual machine; run kosa8 on the Mac itself"
 )
 
@@ -78,6 +78,8 @@ func open(on host) (*hypervisor, error) {
 		return nil, errUnsigned()
 	case errors.Is(err, statusUnsupported):
 		return nil, fault.New(fault.Unavailable, noNesting)
+	case errors.Is(err, statusNoResources):
+		return nil, err
 	case err != nil:
 		return nil, fault.New(fault.Unavailable, "Hypervisor.framework is unusable: %w", err)
 	}

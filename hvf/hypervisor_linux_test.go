@@ -85,3 +85,18 @@ func TestFailureOfAnyCallInLoadOrSaveIsReportedAndLeavesNothing(t *testing.T) {
 		wantError(t, err, fault.Exhausted, "HV_NO_RESOURCES")
 	}
 }
+
+func TestTheLimitOnVMsIsNamed(t *testing.T) {
+	mac := newFakeMac(t)
+	h := must(open(mac.host()))(t)
+	mac.refuse = map[string]uintptr{"hv_vm_create": hvNoResources}
+	_, err := h.Boot(boardOf(1, newMemory(t)), hv.Entry{})
+	wantError(t, err, fault.Exhausted, "about 128")
+	_, err = open(mac.host()) // as each new worker does
+	wantError(t, err, fault.Exhausted, "about 128")
+}
+
+func TestMacOS26IsKnownByBothItsNumbers(t *testing.T) {
+	state := bootOn(macOf(t, "26.0"), boardOf(1, newMemory(t))).pauseAndSave()
+	check(t, must(open(macOf(t, "16.0").host()))(t).CheckState(state, 1))
+}

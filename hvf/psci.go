@@ -109,10 +109,7 @@ func (v *vm) turnOn(affinity, entry, context uint64) int64 {
 		return psciOnPending
 	}
 	target.power = power{powerPending, entry, context}
-	select {
-	case target.woken <- struct{}{}:
-	default:
-	}
+	target.wake()
 	return psciSuccess
 }
 

@@ -1,6 +1,10 @@
 package hvf
 
 import (
+	"cmp"
+	"math"
+	"slices"
+	"sort"
 	"sync"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -42,42 +46,67 @@ func attachRAM(f *framework, board hv.Board) (*ram, error) {
 
 func (r *ram) hostAddress(offset int64) uintptr { return uintptr(r.view.Address()) + uintptr(offset) }
 
+// maxMapping bounds what is unmapped for the sake of one page, which takes time by the byte.
+const maxMapping = 4 << 20
+
 // Map implements filemem.Mapper.
 func (r *ram) Map(pieces []filemem.Extent) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	kept := slices.SortedFunc(slices.Values(r.mapped), func(a, b hv.Region) int { return cmp.Compare(a.Offset, b.Offset) })
+	var at int64
 	for _, piece := range pieces {
-		for _, region := range r.regions {
-			start, end := max(piece.Offset, region.Offset), min(piece.Offset+piece.Length, region.Offset+region.Size)
-			if start >= end {
+		for at < piece.Offset+piece.Length {
+			end := min(piece.Offset+piece.Length, (at/maxMapping+1)*maxMapping)
+			if len(kept) > 0 && kept[0].Offset <= at {
+				at, kept = max(at, kept[0].Offset+kept[0].Size), kept[1:]
 				continue
+			} else if len(kept) > 0 {
+				end = min(end, kept[0].Offset)
 			}
-			part := hv.Region{Address: region.Address + uint64(start-region.Offset), Offset: start, Size: end - start}
-			err := r.call(vmMap, r.hostAddress(start), uintptr(part.Address), uintptr(part.Size), mayRead|mayExecute)
-			if err != nil {
+			if err := r.show(at, end); err != nil {
 				return err
 			}
-			r.mapped = append(r.mapped, part)
+			at = end
 		}
+	}
+	return nil
+}
+
+func (r *ram) show(from, to int64) error {
+	for _, region := range r.regions {
+		start, end := max(from, region.Offset), min(to, region.Offset+region.Size)
+		if start >= end {
+			continue
+		}
+		part := hv.Region{Address: region.Address + uint64(start-region.Offset), Offset: start, Size: end - start}
+		err := r.call(vmMap, r.hostAddress(start), uintptr(part.Address), uintptr(part.Size), mayRead|mayExecute)
+		if err != nil {
+			return err
+		}
+		r.mapped = append(r.mapped, part)
 	}
 	return nil
 }
 
 // Unmap implements filemem.Mapper.
-func (r *ram) Unmap() error {
+func (r *ram) Unmap(changing []filemem.Extent) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for ; len(r.mapped) > 0; r.mapped = r.mapped[1:] {
-		if err := r.call(vmUnmap, uintptr(r.mapped[0].Address), uintptr(r.mapped[0].Size)); err != nil {
-			return err
+	r.mapped = slices.DeleteFunc(r.mapped, func(part hv.Region) bool {
+		next := sort.Search(len(changing), func(n int) bool { return changing[n].Offset+changing[n].Length > part.Offset })
+		if err != nil || next == len(changing) || changing[next].Offset >= part.Offset+part.Size {
+			return false
 		}
-	}
-	return nil
+		err = r.call(vmUnmap, uintptr(part.Address), uintptr(part.Size))
+		return err == nil
+	})
+	return err
 }
 
 func (r *ram) detach() {
 	r.view.Detach()
-	_ = r.Unmap() // the VM is destroyed next, which unmaps the rest
+	_ = r.Unmap([]filemem.Extent{{Length: math.MaxInt64}}) // the VM is destroyed next, which unmaps the rest
 }
 
 // offsetOf says where a guest physical address is in the memory.

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 )
@@ -132,6 +133,42 @@ func TestEveryKindOfWriteToRAMIsTracked(t *testing.T) {
 	for i, syndrome := range syndromes {
 		if child.load(ramBase+uintptr(i)*fakePage+9) != 7 {
 			t.Errorf("the write behind syndrome %#x was lost", syndrome)
+		}
+	}
+}
+
+func TestAWriteThatProtectionMissedIsForkedToo(t *testing.T) {
+	const address = ramBase + 9*fakePage
+	g := boot(t, 1)
+	for value := range byte(2) { // to zeros, and then to a file's page
+		g.do(0, func(v *fakeVM, c *fakeCPU) *fakeExit {
+			v.writable[address] = true
+			return store(address, 5+value)(v, c)
+		})
+		if got := g.fork(newFakeMac(t)).load(address); got != 5+value {
+			t.Errorf("the fork has %d, want %d", got, 5+value)
+		}
+	}
+}
+
+func TestAForkRemapsOnlyWhatChanged(t *testing.T) {
+	const size = 16 * maxMapping
+	memory := must(cow.NewMemory(cow.MemoryConfig{Size: size, Strategy: cow.Files, Dir: t.TempDir()}))(t)
+	t.Cleanup(func() { memory.Close() })
+	board := boardOf(1, memory)
+	board.RAM[0].Size = size
+	g := bootOn(newFakeMac(t), board)
+	g.do(0, store(ramBase, 1))
+	g.do(0, store(ramBase+size-1, 0)) // which leaves the long run of zeros one
+	check(t, g.Pause())
+	must(memory.Fork())(t).Close()
+	if g.mac.unmapped != 2*maxMapping {
+		t.Errorf("%d bytes were unmapped", g.mac.unmapped)
+	}
+	check(t, g.Resume(nil))
+	for address := uintptr(ramBase); address < ramBase+size; address += maxMapping - fakePage {
+		if exits := g.do(0, store(address, 2)); exits != 1 {
+			t.Errorf("a write at %#x took %d exits", address, exits)
 		}
 	}
 }

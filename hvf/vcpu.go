@@ -15,12 +15,13 @@ type vcpu struct {
 	jobs  chan func()
 
 	power power         // guarded by vm.powerMu
-	woken chan struct{} // holds a token after power has changed
+	woken chan struct{} // holds a token after power has changed, or an interrupt was raised
 
 	last         *exit
 	resetControl uint64 // sysControl of a new CPU, whose MMU is off
 	timerMasked  bool
 	repeated     repeatedFault
+	unknown      burst // of exits without a reason
 	err          error // the first failed call, which spares each register access its own check
 	failure      error // why the last run ended, unless it was paused
 }
@@ -104,20 +105,9 @@ func (c *vcpu) skipInstruction() { c.write(setRegister, regPC, c.read(getRegiste
 func (c *vcpu) serve(stop <-chan struct{}) error {
 	c.repeated = repeatedFault{}
 	for c.awaitPower(stop) && c.err == nil {
-		c.unmaskTimer()
-		if c.note(c.vm.call(vcpuRun, c.id)); c.err == nil && c.handleExit() {
+		if c.run(); c.err == nil && c.handleExit() {
 			<-stop
 		}
 	}
 	return c.takeError()
-}
-
-// unmaskTimer undoes what the framework does when it reports the timer, once that has been served.
-// With its own GIC it is not expected to report it at all.
-func (c *vcpu) unmaskTimer() {
-	const controlBits, enabledAndFired = 7, 5
-	if c.timerMasked && c.read(getSystemRegister, sysTimerControl)&controlBits != enabledAndFired {
-		c.timerMasked = false
-		c.note(c.vm.call(setTimerMask, c.id, 0))
-	}
 }

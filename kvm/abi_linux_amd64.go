@@ -32,6 +32,8 @@ var (
 const (
 	capTSCControl   = 60
 	capSplitIRQChip = 121
+	capPMU          = 212
+	pmuDisable      = 1
 	routeMSI        = 2 // KVM_IRQ_ROUTING_MSI
 
 	cpuidEntrySize = 40 // struct kvm_cpuid_entry2

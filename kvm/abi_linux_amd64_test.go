@@ -5,6 +5,8 @@ import "testing"
 var amd64Names = map[string]string{
 	"capTSCControl":         "KVM_CAP_TSC_CONTROL",
 	"capSplitIRQChip":       "KVM_CAP_SPLIT_IRQCHIP",
+	"capPMU":                "KVM_CAP_PMU_CAPABILITY",
+	"pmuDisable":            "KVM_PMU_CAP_DISABLE",
 	"routeMSI":              "KVM_IRQ_ROUTING_MSI",
 	"cpuidEntrySize":        "sizeof(struct kvm_cpuid_entry2)",
 	"msrEntrySize":          "sizeof(struct kvm_msr_entry)",

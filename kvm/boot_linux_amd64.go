@@ -14,6 +14,11 @@ type archVM struct {
 
 func beforeVCPUs(b *space.Batch, vm space.Result) {
 	enableCap.write(b, vm, capSplitIRQChip, ioapicPins)
+	// AMD's oldest counters need no CPUID bit. This fails where KVM has none to give, and before Linux 5.18.
+	noCounters := b.Reserve(enableCap.size())
+	le.PutUint64(b.Bytes(noCounters), capPMU)
+	le.PutUint64(b.Bytes(noCounters)[8:], pmuDisable)
+	enableCap.try(b, vm, noCounters)
 }
 
 // identify appends the calls that must precede all other state, as they decide what is legal.

@@ -60,10 +60,15 @@ func holdsState(index uint32) bool {
 	case index == 0x4b564d00: // writing it asks for the wall clock once; nothing reads it back
 	case index >= 0x480 && index <= 0x493: // VMX capabilities, and VMX is hidden
 	case index>>16 == 0x4000: // Hyper-V's, which is not offered
+	case isAMDCounter(index):
 	default:
 		return true
 	}
 	return false
+}
+
+func isAMDCounter(index uint32) bool {
+	return index >= 0xc0010000 && index <= 0xc0010007 || index >= 0xc0010200 && index <= 0xc001020b
 }
 
 type msr struct {

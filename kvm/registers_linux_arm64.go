@@ -2,6 +2,7 @@ package kvm
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
@@ -30,6 +31,34 @@ func (id registerID) isIdentity() bool {
 
 // isCounter reports whether the register is a clock, which all of a VM's vCPUs share.
 func (id registerID) isCounter() bool { return id == regVirtualCount || id == regPhysicalCount }
+
+// featureField returns the bits of ID_AA64MMFR3_EL1 that say whether a CPU has the register, or 0.
+func (id registerID) featureField() uint64 {
+	const system = 0x6030000000130000
+	switch id - system {
+	case 0xc103: // TCR2_EL1
+		return 0xf
+	case 0xc512, 0xc513: // PIRE0_EL1 and PIR_EL1
+		return 0xf << 8
+	case 0xc514, 0xdd14: // POR_EL1 and POR_EL0
+		return 0xf << 16
+	}
+	return 0
+}
+
+// withoutAbsent drops the registers of features that the guest never had. Older kernels list them on every CPU, and
+// newer ones refuse them.
+func withoutAbsent(registers, identity []register) []register {
+	const memoryFeatures3 = 0x603000000013c03b
+	var features uint64
+	if i := slices.IndexFunc(identity, func(r register) bool { return r.id == memoryFeatures3 }); i >= 0 {
+		features = le.Uint64(identity[i].value)
+	}
+	return slices.DeleteFunc(registers, func(r register) bool {
+		field := r.id.featureField()
+		return field != 0 && features&field == 0
+	})
+}
 
 // String names a system register as assemblers do.
 func (id registerID) String() string {

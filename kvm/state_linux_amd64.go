@@ -64,7 +64,8 @@ func decodeState(data []byte, cpus int) (*state, error) {
 		for _, part := range vcpuParts {
 			c.parts = append(c.parts, r.exactly(part[0].size()))
 		}
-		c.msrs = decodeMSRs(r.next())
+		// A state from a VM that had counters holds what Linux wrote to find them.
+		c.msrs = slices.DeleteFunc(decodeMSRs(r.next()), func(m msr) bool { return isAMDCounter(m.index) })
 		c.deadline = le.Uint64(r.exactly(8))
 	}
 	return s, r.finish()

@@ -56,6 +56,14 @@ func TestStateFromAnotherCPUIsRefusedByCause(t *testing.T) {
 	}
 }
 
+func TestStateWithAMDCountersLoadsWithoutThem(t *testing.T) {
+	old := sampleState(t, func(s *state) { s.vcpus[0].msrs = []msr{{0xc0010004, 0xffff}, {0x174, 16}} })
+	s, err := decodeState(old, 1)
+	if err != nil || len(s.vcpus[0].msrs) != 1 || sampleHost().CheckState(old, 1) != nil || holdsState(0xc0010004) {
+		t.Errorf("got %+v, %v", s.vcpus[0].msrs, err)
+	}
+}
+
 func TestIOAPICKeepsAnEdgeThatCameWhileMasked(t *testing.T) {
 	c := newIOAPIC()
 	if c.admit(5) || c.Pending != 1<<5 {

@@ -31,7 +31,7 @@ func decodeState(data []byte, cpus int) (*state, error) {
 	private := len(privateRegisters(s.gicCapabilities))
 	for i := range s.vcpus {
 		power, events := r.exactly(getMPState.size()), r.exactly(getEvents.size())
-		s.vcpus[i] = vcpuState{power, events, r.registers(), r.exactly(8 * private)}
+		s.vcpus[i] = vcpuState{power, events, withoutAbsent(r.registers(), s.identity), r.exactly(8 * private)}
 	}
 	return s, r.finish()
 }

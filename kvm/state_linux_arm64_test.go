@@ -25,8 +25,10 @@ func FuzzArm64State(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if !bytes.Contains(data, encodeRegisters(s.vcpus[0].registers)) {
-			t.Fatal("the registers are not those of the input")
+		for _, r := range s.vcpus[0].registers {
+			if !bytes.Contains(data, r.appendTo(nil)) {
+				t.Fatal("the registers are not those of the input")
+			}
 		}
 		new(vm).writeGIC(new(space.Batch), 0, privateRegisters(s.gicCapabilities), s.vcpus[0].gic)
 	})

@@ -158,3 +158,21 @@ func TestVMArm64StateOfAnotherCPUIsJudged(t *testing.T) {
 		t.Error("the feature came back")
 	}
 }
+
+func TestVMStateKeepsOnlyRegistersThatTheGuestHad(t *testing.T) {
+	const tcr2, pir, features = 0x603000000013c103, 0x603000000013c513, 0x603000000013c03b
+	for has, want := range map[uint64]int{0: 1, 1: 2, 0x101: 3} {
+		registers := encodeRegisters([]register{{regPC, encodeWords(1)}, {tcr2, encodeWords(2)}, {pir, encodeWords(3)}})
+		var data []byte
+		for _, section := range [][]byte{
+			nil, make([]byte, 16), register{features, encodeWords(has)}.appendTo(nil),
+			make([]byte, 8*len(distributorRegisters)), make([]byte, 4), make([]byte, 64),
+			registers, make([]byte, 8*len(privateRegisters(0))),
+		} {
+			data = appendSection(data, section)
+		}
+		if s, err := decodeState(data, 1); err != nil || len(s.vcpus[0].registers) != want {
+			t.Errorf("with the features %#x: %+v, %v", has, s, err)
+		}
+	}
+}

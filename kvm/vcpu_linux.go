@@ -13,6 +13,10 @@ import (
 
 const kickSet = uint64(1) << (space.KickSignal - 1)
 
+// maxRefusals bounds EAGAIN in a row. A CPU that waits to be started gives it now and then, and since Linux 6.13 so
+// does every run at a limit on processes.
+const maxRefusals = 1000
+
 type vcpu struct {
 	vm      *vm
 	fd      space.Int
@@ -63,12 +67,20 @@ func (c *vcpu) start(stop <-chan struct{}) error {
 
 // serve handles exits until stop is closed. After an exit the instruction is half done, so it
 // returns only from a KVM_RUN that was interrupted, which finishes the instruction first.
-func (c *vcpu) serve(stop <-chan struct{}) error {
-	for next := &c.drainAndEnter; ; {
+func (c *vcpu) serve(stop <-chan struct{}) (failure error) {
+	defer fault.Recover(func(panicked error) { failure = panicked })
+	for next, refusals := &c.drainAndEnter, 0; ; {
 		if err := c.thread.Wait(&next.Batch); err != nil {
 			return err
 		}
-		switch err := next.Err(next.run); {
+		err := next.Err(next.run)
+		if refusals++; !errors.Is(err, unix.EAGAIN) {
+			refusals = 0
+		}
+		switch {
+		case refusals > maxRefusals:
+			return fault.New(fault.Exhausted, "%w: KVM cannot start its task for the machine; "+
+				"raise the limit on processes (ulimit -u, or the cgroup's pids.max)", err)
 		case errors.Is(err, unix.EINTR), errors.Is(err, unix.EAGAIN):
 			select {
 			case <-stop:

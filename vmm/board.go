@@ -89,6 +89,7 @@ func (b *board) virtioAt(address uint64) (device *virtio.Device, offset uint64) 
 }
 
 func (b *board) Read(address uint64, data []byte) {
+	defer fault.Recover(b.fail)
 	if device, offset := b.virtioAt(address); device != nil {
 		device.Read(offset, data)
 		return
@@ -102,6 +103,7 @@ func (b *board) Read(address uint64, data []byte) {
 }
 
 func (b *board) Write(address uint64, data []byte) (park bool) {
+	defer fault.Recover(b.fail)
 	device, offset := b.virtioAt(address)
 	switch register := address - serialBase; {
 	case len(data) == 0:

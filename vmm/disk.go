@@ -108,6 +108,15 @@ func (m *Machine) Disk(index int) Disk {
 	return diskAt(m.disks, index)
 }
 
+// DiskRefusals counts the guest's requests to a disk that got an I/O error because the host had no room, and says why
+// the last one did.
+func (m *Machine) DiskRefusals(index int) (count int, last error) {
+	if index < 0 || index >= len(m.board.blocks) {
+		return 0, nil
+	}
+	return m.board.blocks[index].Refusals()
+}
+
 // SetDisk swaps a disk's back end, and hands the old one to the caller. Its Size and Protected
 // stay. The guest is not told, so swap only what it has not cached.
 func (m *Machine) SetDisk(index int, disk Disk) (old Disk, err error) {

@@ -19,8 +19,8 @@ const (
 	firstVirtioLine = 2
 )
 
-// No back end saves SME's registers. No device needs bounce buffers or contiguous memory.
-const baseCmdline = "console=ttyS0 quiet panic=-1 arm64.nosme swiotlb=noforce cma=0"
+// No back end saves the registers of SME or SVE. No device needs bounce buffers or contiguous memory.
+const baseCmdline = "console=ttyS0 quiet panic=-1 arm64.nosme arm64.nosve swiotlb=noforce cma=0"
 
 // There is no register mirror: the guest would read it uncached, and miss the devices' writes.
 var mirrorRegion hv.Region

@@ -50,8 +50,10 @@ type Holder interface {
 // Mapper is a hypervisor that shows a View to a guest, and finds the guest's writes by protecting
 // pages. It is called only while the guest is paused.
 type Mapper interface {
-	// Map shows each piece to the guest, without leave to write. Each is one host mapping.
+	// Map shows the guest what it does not see yet, without leave to write. The pieces are in order, and cover the
+	// memory. None spans two files.
 	Map(pieces []Extent) error
-	// Unmap undoes Map, because the host mappings are about to change.
-	Unmap() error
+	// Unmap hides at least these ranges, which are in order, because their host mappings are about to change.
+	// They include every page that the guest may write.
+	Unmap(changing []Extent) error
 }

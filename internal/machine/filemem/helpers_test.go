@@ -105,9 +105,16 @@ func (g *guest) Map(pieces []Extent) error {
 	return nil
 }
 
-func (g *guest) Unmap() error {
+func (g *guest) Unmap(changing []Extent) error {
 	if g.mapped == nil {
 		return errors.New("the memory is not mapped")
+	}
+	for page := range g.writable {
+		if at := page * g.view.PageSize(); !slices.ContainsFunc(changing, func(e Extent) bool {
+			return at >= e.Offset && at < e.Offset+e.Length
+		}) {
+			return errors.New("a page stays writable")
+		}
 	}
 	g.mapped = nil
 	return nil

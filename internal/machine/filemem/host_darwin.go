@@ -9,6 +9,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/machine/space"
 )
 
+// The host is asked which pages are private, but is not relied on alone.
 const hostTracksPages = false
 
 // macOS has no fixed limit.
@@ -17,9 +18,8 @@ func mappingLimit() int64 { return 1 << 20 }
 // Locate implements space.Owner. No Host exists on macOS, where a back end uses a View.
 func (m *Memory) Locate() (space.Host, uint64) { return nil, 0 }
 
-// These are reached only if hostTracksPages, or if the folder is in RAM.
-func (v *View) privatePages() (Pages, error) { return nil, errors.ErrUnsupported }
-func allocate(*os.File, Extent) error        { return errors.ErrUnsupported }
+// allocate is reached only if the folder is in RAM.
+func allocate(*os.File, Extent) error { return errors.ErrUnsupported }
 
 func advise([]byte)          {}
 func preferHugePages([]byte) {}

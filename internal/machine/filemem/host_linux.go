@@ -62,7 +62,7 @@ func (v *View) privatePages() (Pages, error) {
 
 // The memory works without either piece of advice.
 func advise(data []byte)          { _ = unix.Madvise(data, unix.MADV_DONTDUMP) }
-func preferHugePages(data []byte) { _ = unix.Madvise(data, unix.MADV_HUGEPAGE) }
+func preferHugePages(data []byte) { _ = unix.Madvise(data, space.HugePageAdvice(space.HugePageSize())) }
 
 // dropPrivate only saves memory, so it too may fail.
 func dropPrivate(data []byte) { _ = unix.Madvise(data, unix.MADV_DONTNEED) }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -121,11 +122,16 @@ func (v *View) Dirty() (Pages, error) {
 	if !v.usesMarks() {
 		return v.privatePages()
 	}
-	dirty := v.empty()
+	return v.markedOrPrivate()
+}
+
+// markedOrPrivate asks the host too, as nothing promises that a hypervisor protects a page that was never touched.
+func (v *View) markedOrPrivate() (Pages, error) {
+	dirty, err := v.privatePages()
 	for i := range dirty {
-		dirty[i] = v.marks[i].Load()
+		dirty[i] |= v.marks[i].Load()
 	}
-	return dirty, nil
+	return dirty, err
 }
 
 // Zeros implements Holder.
@@ -154,20 +160,18 @@ func (v *View) Store(file *os.File, pages Pages) error {
 }
 
 // Remap implements Holder.
-func (v *View) Remap(pieces []Piece) error {
+func (v *View) Remap(pieces []Piece) (err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	changing := slices.DeleteFunc(slices.Clone(pieces), func(p Piece) bool { return p.Keep })
 	if v.mapper != nil {
-		if err := v.mapper.Unmap(); err != nil {
+		if changing, err = v.hide(changing); err != nil {
 			return err
 		}
 	}
 	mappings.Add(int64(len(pieces) - len(v.pieces)))
-	v.pieces = make([]Extent, len(pieces))
-	for n, p := range pieces {
-		if v.pieces[n] = p.Extent; p.Keep {
-			continue
-		}
+	v.pieces = extentsOf(pieces)
+	for _, p := range changing {
 		if err := v.place(p); err != nil {
 			return fmt.Errorf("map the machine's memory: %w", err)
 		}
@@ -182,6 +186,33 @@ func (v *View) Remap(pieces []Piece) error {
 		return nil
 	}
 	return v.mapper.Map(v.pieces)
+}
+
+// hide has the mapper unmap as little as it can, which is slow, and returns that. A piece of zeros was one before, so
+// only its dirty pages change.
+func (v *View) hide(stale []Piece) (changing []Piece, _ error) {
+	dirty, err := v.markedOrPrivate()
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range stale {
+		if p.File != nil {
+			changing = append(changing, p)
+			continue
+		}
+		for s := range dirty.spans(v.touched(p.Extent)) {
+			changing = append(changing, Piece{Extent: v.extent(s)})
+		}
+	}
+	return changing, v.mapper.Unmap(extentsOf(changing))
+}
+
+func extentsOf(pieces []Piece) []Extent {
+	extents := make([]Extent, len(pieces))
+	for n, p := range pieces {
+		extents[n] = p.Extent
+	}
+	return extents
 }
 
 // SetExpendable implements Holder. A view lives and dies with its process, so it does nothing.

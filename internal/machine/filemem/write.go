@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kosa8-vmm/kosa8/internal/base/diskroom"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
@@ -24,10 +25,12 @@ const (
 type folder struct {
 	path string
 	// inRAM means that a hole takes up space as soon as it is read, as on tmpfs.
-	inRAM  bool
-	create func(dir string) (*os.File, error)
-	clone  func(dir string, from *os.File) (*os.File, error)
-	swept  sync.Once
+	inRAM bool
+	// fillsHoles means that a write may take the space of the holes round it too, as on APFS.
+	fillsHoles bool
+	create     func(dir string) (*os.File, error)
+	clone      func(dir string, from *os.File) (*os.File, error)
+	swept      sync.Once
 }
 
 func openFolder(path string) (*folder, error) {
@@ -38,7 +41,9 @@ func openFolder(path string) (*folder, error) {
 	if err != nil {
 		return nil, fault.New(fault.Invalid, "the folder for memory files is unusable: %w", err)
 	}
-	return &folder{path: path, inRAM: isInRAM(path), create: createNameless, clone: cloneNameless}, nil
+	return &folder{
+		path: path, inRAM: isInRAM(path), fillsHoles: diskroom.FillsHoles, create: createNameless, clone: cloneNameless,
+	}, nil
 }
 
 // sweep removes files whose maker was killed. One that lives was about to remove its own.
@@ -110,10 +115,22 @@ func (i *image) write(fresh *layer, next *image, c change, dir *folder) (err err
 			}
 		}
 	}
-	if err := i.copyPages(fresh.file, copied); err != nil || written.count(i.all()) == 0 {
-		return err
+	if err = i.copyPages(fresh.file, copied); err == nil && written.count(i.all()) > 0 {
+		err = c.store(fresh.file, written)
 	}
-	return c.store(fresh.file, written)
+	if err == nil && dir.fillsHoles {
+		i.punchHoles(fresh)
+	}
+	return err
+}
+
+// punchHoles only saves space, so it may fail.
+func (i *image) punchHoles(l *layer) {
+	all := i.empty()
+	all.add(i.all())
+	for s := range all.without(l.stored).spans(i.all()) {
+		_ = punch(l.file, i.extent(s))
+	}
 }
 
 // startFromClone clones the layer that has the most of copied, and takes its pages out of copied.

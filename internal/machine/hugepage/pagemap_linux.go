@@ -21,7 +21,7 @@ const (
 // collapses reports whether this host has huge pages of our size, wants them used, and can say which are split.
 var collapses = sync.OnceValue(func() bool {
 	setting, err := os.ReadFile("/sys/kernel/mm/transparent_hugepage/enabled")
-	if err != nil || bytes.Contains(setting, []byte("[never]")) || os.Getpagesize() != smallPage {
+	if err != nil || bytes.Contains(setting, []byte("[never]")) || space.HugePageSize() != Size {
 		return false
 	}
 	file, err := os.Open("/proc/self/pagemap")

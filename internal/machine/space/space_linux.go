@@ -199,8 +199,8 @@ func (s *Space) take(fd Int) (int, error) {
 	own, err := unix.PidfdGetfd(s.pidfd, int(fd), 0)
 	switch {
 	case errors.Is(err, unix.EPERM), errors.Is(err, unix.ENOSYS):
-		return -1, fmt.Errorf("%w: pidfd_getfd: %w (see kernel.yama.ptrace_scope, or the container's seccomp profile)",
-			ErrNotAllowed, err)
+		return -1, fmt.Errorf("%w: pidfd_getfd: %w (see kernel.yama.ptrace_scope; "+
+			"in a container, --cap-add SYS_PTRACE has the seccomp profile allow it)", ErrNotAllowed, err)
 	case errors.Is(err, unix.EBADF), errors.Is(err, unix.ESRCH):
 		return -1, errKilled
 	case err != nil:

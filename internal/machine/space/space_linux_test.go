@@ -133,3 +133,13 @@ func TestSpacesDieWithTheirOwner(t *testing.T) {
 		}
 	}
 }
+
+func TestHugePagesAreRefusedWhereTheyAreVast(t *testing.T) {
+	if HugePageAdvice(2<<20) != unix.MADV_HUGEPAGE || HugePageAdvice(512<<20) != unix.MADV_NOHUGEPAGE {
+		t.Error("the advice does not follow the size")
+	}
+	page := int64(os.Getpagesize())
+	if size := HugePageSize(); size != 0 && size != page*page/8 {
+		t.Errorf("a table of %d-byte pages does not map %d bytes", page, size)
+	}
+}

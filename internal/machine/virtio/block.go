@@ -3,6 +3,7 @@ package virtio
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -40,6 +41,20 @@ type Block struct {
 	readOnly bool
 	storage  Storage  // guarded by Device.mu
 	room     roomWait // likewise
+	refusals atomic.Pointer[refusals]
+}
+
+type refusals struct {
+	count int
+	last  error
+}
+
+// Refusals counts the requests that failed because the host had no room, and says why the last did.
+func (b *Block) Refusals() (count int, last error) {
+	if r := b.refusals.Load(); r != nil {
+		return r.count, r.last
+	}
+	return 0, nil
 }
 
 // NewBlock makes a disk of size bytes.
@@ -134,6 +149,10 @@ func (b *Block) request(memory GuestMemory, c *chain) (cost int, err error) {
 	}
 	if failure != nil {
 		status = blockFailed
+	}
+	if fault.CodeOf(failure) == fault.Exhausted {
+		count, _ := b.Refusals()
+		b.refusals.Store(&refusals{count + 1, failure})
 	}
 	reply[out-1], c.written = status, out
 	if kind != blockRead || status != blockOK {

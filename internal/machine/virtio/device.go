@@ -279,6 +279,7 @@ func (v *Device) work() {
 }
 
 func (v *Device) serveOnce() (more bool, err error) {
+	defer fault.Recover(func(panicked error) { err = panicked })
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.Status&statusDriverOK == 0 {

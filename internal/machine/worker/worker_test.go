@@ -82,11 +82,11 @@ func (v *toyVM) Interrupt(line int) {
 	v.lines = append(v.lines, byte(line))
 }
 
-func (v *toyVM) Pause() error               { <-v.ran; return nil }
-func (v *toyVM) Save() ([]byte, error)      { return v.lines, nil }
-func (v *toyVM) Close()                     {}
-func (v *toyVM) Map([]filemem.Extent) error { return nil }
-func (v *toyVM) Unmap() error               { return nil }
+func (v *toyVM) Pause() error                 { <-v.ran; return nil }
+func (v *toyVM) Save() ([]byte, error)        { return v.lines, nil }
+func (v *toyVM) Close()                       {}
+func (v *toyVM) Map([]filemem.Extent) error   { return nil }
+func (v *toyVM) Unmap([]filemem.Extent) error { return nil }
 
 // machine is the caller's side of a toy, and its bus.
 type machine struct {

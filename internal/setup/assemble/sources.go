@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -51,6 +52,9 @@ func (o Options) kernel(ctx context.Context, work string) (part, error) {
 		}
 		if !found.AtLeast(6, 1) {
 			return k, fault.New(fault.Incompatible, "kernel %s is older than 6.1", found.Release)
+		}
+		if err := distrokernel.CheckBootsOn(runtime.GOOS, found.Release); err != nil && o.Arch == "arm64" {
+			return k, err
 		}
 		k = part{name: "Linux " + found.Release, tree: tree, release: found.Release}
 		if k.data, err = found.Image(o.Arch); err == nil {
