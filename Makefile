@@ -8,6 +8,7 @@ OUT := build$(if $(filter $(HOST_ARCH),$(ARCH)),,/$(ARCH))
 BUILD := CGO_ENABLED=0 $(GO) build
 SHARE = $(DESTDIR)$(PREFIX)/share/kosa8
 LINT_VERSION := v2.15.0
+ACTIONLINT_VERSION := v1.7.12
 LINT := build/tools/golangci-lint-$(LINT_VERSION)
 PROGRAMS := kosa8 kosa8-guest kosa8-lab $(if $(filter linux,$(HOST_OS)),kosa8-full)
 PLATFORMS := linux/amd64 linux/arm64 darwin/arm64
@@ -17,7 +18,7 @@ SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: check fmt sdk lint-go lint-sdk test test-plain test-vm test-compat test-arm64 soak fuzz bench demo lint vet install dist clean
+.PHONY: check fmt sdk lint-go lint-sdk lint-workflows test test-plain test-vm test-compat test-arm64 test-old-host soak fuzz bench demo lint vet install dist clean
 
 # Without apt, MIRROR=URL names a Debian mirror for the guest's packages and the lab's kernel.
 ifdef MIRROR
@@ -32,7 +33,7 @@ all: build bundle
 endif
 
 # Fewer timer ticks leave the lab more time for work: see docs/lab.md.
-test-vm test-compat soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
+test-vm test-compat test-old-host soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
 
 # On Linux kosa8 is thin, so that it starts quickly, and hands what it lacks to kosa8-full.
 build: agent lab
@@ -116,6 +117,11 @@ test-arm64: deps bundle checkkvm
 	GOARCH=arm64 SKIP=^TestVMWithFileMemory scripts/test-vm TestVM ./hvf ./kvm ./vmm
 	GOARCH=arm64 scripts/test-vm TestVMArm64 ./sandbox
 
+# Debian 12's own kernel is 6.1.
+test-old-host: export KOSA8_LAB_KERNEL ?= linux-image-$(HOST_ARCH)
+test-old-host: build bundle hypervisor images
+	scripts/test-vm TestVM
+
 soak: build bundle hypervisor
 	KOSA8_SOAK=1 TIMEOUT=6h scripts/test-vm 'TestVM.*Soak'
 
@@ -145,7 +151,10 @@ $(LINT):
 fmt: $(LINT)
 	$(LINT) fmt
 
-lint: lint-go lint-sdk
+lint: lint-go lint-sdk lint-workflows
+
+lint-workflows:
+	CGO_ENABLED=0 $(GO) run github.com/rhysd/actionlint/cmd/actionlint@$(ACTIONLINT_VERSION) .github/workflows/*.yml
 
 lint-sdk: sdk
 	scripts/sdk lint

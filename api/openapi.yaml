@@ -1147,8 +1147,14 @@ components:
     Checkpoint:
       description: Checkpoint describes a point that a sandbox can be rewound to.
       properties:
+        automatic:
+          description: Automatic marks one that a promotion took. Those are counted apart, and never displace a user's.
+          type: boolean
         created:
           format: date-time
+          type: string
+        displaced:
+          description: Displaced is the id of the older checkpoint that made way. Only the call that takes this one says.
           type: string
         durable:
           description: it is on disk, and survives a crash
@@ -1491,6 +1497,9 @@ components:
           type: boolean
         truncated:
           type: boolean
+        warning:
+          description: 'Warning says what Code cannot: the main container ended or was restarted, or memory or the host''s disk ran out.'
+          type: string
       required:
         - exit_code
         - timed_out
@@ -1524,6 +1533,9 @@ components:
     ExploreRequest:
       description: ExploreRequest describes an exploration.
       properties:
+        any_score:
+          description: AnyScore is RequireOK, and lets such a branch win with a score of 0 or less.
+          type: boolean
         candidates:
           items:
             $ref: '#/components/schemas/Candidate'
@@ -1535,7 +1547,7 @@ components:
             type: string
           type: array
         first_success:
-          description: FirstSuccess stops the other branches once one is ok and scores above 0.
+          description: FirstSuccess stops the other branches once one is ok and could win.
           type: boolean
         image:
           description: A registry reference, a stored image's digest, or builtin. With exec and explore, commands run in a new container from it.
@@ -1556,6 +1568,9 @@ components:
           type: boolean
         registry:
           $ref: '#/components/schemas/RegistryOptions'
+        require_ok:
+          description: RequireOK lets only a branch win that is ok and has no Cause, whatever the others score.
+          type: boolean
         score_callback:
           description: 'streams only: the client scores each branch'
           type: boolean
@@ -1577,6 +1592,9 @@ components:
           items:
             $ref: '#/components/schemas/Outcome'
           type: array
+        checkpoint:
+          description: Checkpoint is the id of the checkpoint that undoes the promotion.
+          type: string
         fork_ms:
           type: number
         parent:
@@ -1873,6 +1891,9 @@ components:
     Outcome:
       description: Outcome is how one branch did. Its text comes from the guest, and is not escaped.
       properties:
+        cause:
+          description: 'Cause sorts what went wrong, if more is known than an exit code: not_started, crashed, container_lost, host_disk_full, out_of_memory, scorer_failed, or exec_failed for a function that returned a failed command''s result. A branch with one of the first four is not ok, is not scored, and cannot win.'
+          type: string
         duration_ms:
           description: of the body alone
           type: number
@@ -1923,6 +1944,9 @@ components:
           type: string
         timed_out:
           type: boolean
+        traceback:
+          description: of a function or scorer that panicked or raised
+          type: string
         value:
           description: what a function returned
           type:
@@ -1934,6 +1958,9 @@ components:
             - object
         variant:
           description: the command; empty for a function
+          type: string
+        warning:
+          description: why the branch may be worse than OK and Score say
           type: string
       required:
         - index
@@ -2054,6 +2081,9 @@ components:
         login:
           $ref: '#/components/schemas/Login'
           description: By default the registry is asked anonymously.
+        public_only:
+          description: PublicOnly is for a reference from someone who is not trusted with this host. The transfer then reaches no address that is closed to guests, whatever names and redirects lead to.
+          type: boolean
       type: object
     RegistryRequest:
       description: RegistryRequest names something in a registry.
@@ -2069,10 +2099,16 @@ components:
         error:
           description: the function failed
           type: string
+        exit_code:
+          description: if a candidate returned a command's result
+          type: integer
         id:
           type: integer
         score:
           type: number
+        traceback:
+          description: with error
+          type: string
         value:
           description: of a candidate
           type:
@@ -2086,6 +2122,13 @@ components:
     RestoreRequest:
       description: RestoreRequest describes a sandbox to make from a snapshot.
       properties:
+        egress:
+          description: Egress and EgressAllow are as in Config. If either is set, they take the place of the snapshot's.
+          type: string
+        egress_allow:
+          items:
+            type: string
+          type: array
         host_ports:
           description: as in Config; added to the snapshot's own
           items:
@@ -2160,6 +2203,9 @@ components:
         lab:
           description: it runs under kosa8-lab
           type: boolean
+        landlock:
+          description: the version of Landlock that keeps it to its home
+          type: integer
         listen:
           description: its TCP address, in the form of KOSA8_HOST
           type: string
@@ -2169,6 +2215,9 @@ components:
           type: boolean
         sandboxes:
           type: integer
+        seccomp:
+          description: its system calls are filtered
+          type: boolean
         started:
           format: date-time
           type: string

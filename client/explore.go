@@ -48,7 +48,9 @@ type ExploreOptions struct {
 
 	ScoreCommand string // runs in each branch that is ok; its last line is the score
 	// Score runs in this process instead, for each branch that ran, ok or not.
-	Score func(ctx context.Context, branch *Sandbox, outcome Outcome) (float64, error)
+	Score     func(ctx context.Context, branch *Sandbox, outcome Outcome) (float64, error)
+	RequireOK bool // only a branch that is ok, and has no Cause, can win
+	AnyScore  bool // likewise, and even with a score of 0 or less
 
 	Keep    string // the name, label or 1-based index of the branch to keep instead of the winner
 	KeepAll bool
@@ -63,7 +65,8 @@ type ExploreOptions struct {
 // ExploreResult is what Explore found.
 type ExploreResult struct {
 	types.ExploreResult
-	Sandbox *Sandbox `json:"-"` // the winner; nil if there is none, or it was not kept
+	// Sandbox is the winner; nil if there is none, or it was not kept. If Promoted, it is the parent itself.
+	Sandbox *Sandbox `json:"-"`
 }
 
 // Explore forks one branch per candidate, runs each candidate once, and keeps the branch with the highest score
@@ -108,6 +111,7 @@ func exploreRequest(candidates []Candidate, o ExploreOptions) wire.ExploreReques
 			Image: o.Image, Registry: o.Registry, Env: o.Env, Dir: o.Dir,
 			MaxConcurrency: wire.Concurrency(o.MaxConcurrency), FirstSuccess: o.FirstSuccess,
 			ScoreCommand: o.ScoreCommand, Keep: o.Keep, KeepAll: o.KeepAll, Promote: o.Promote,
+			RequireOK: o.RequireOK, AnyScore: o.AnyScore,
 		},
 		TimeoutMillis: wire.ToMillis(o.Timeout), TTLMillis: wire.ToMillis(o.TTL),
 		ScoreCallback: o.Score != nil, Logs: o.Log != nil,
@@ -177,6 +181,10 @@ func (e *exploration) answer(ctx context.Context, callback wire.Callback) {
 	reply := wire.Reply{ID: callback.ID, Score: score}
 	if err = cmp.Or(err, local.CheckScore(score)); err != nil {
 		reply.Score, reply.Error = 0, fmt.Sprintf("%.*s", maxErrorLength, cmp.Or(err.Error(), "the function failed"))
+		reply.Traceback = fmt.Sprintf("%.*s", maxErrorLength, fault.TraceOf(err))
+	} else if callback.Kind == wire.RunCandidate {
+		value, _ := e.values.Load(callback.Index)
+		_, reply.ExitCode = local.Unpack(value)
 	}
 	// A function that only noticed the cancellation must not count as a branch that ran and failed.
 	if ctx.Err() == nil {

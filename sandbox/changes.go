@@ -17,6 +17,8 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/workspace/patch"
 )
 
+const maxSpooled = 64 << 30
+
 // A query asks the guest for files. The zero value asks for the changes, with their contents.
 type query struct {
 	all, listOnly bool
@@ -28,6 +30,8 @@ type query struct {
 // changes returns a set that must be closed. An old agent sends none of the details, and no file that has not changed.
 func (s *sandbox) changes(ctx context.Context, q query) (*workspace.ChangeSet, error) {
 	options := guest.DiffOptions{All: q.all, Contents: !q.listOnly, Scope: int(q.scope)}
+	// A guest has no more to send than the old and the new version of a full disk.
+	q.limits.Bytes, q.limits.Spool = cmp.Or(q.limits.Bytes, min(2*s.record().DiskSize, maxSpooled)), &s.m.room
 	var wanted bytes.Buffer
 	if err := workspace.WriteWanted(&wanted, q.wanted); err != nil {
 		return nil, err

@@ -21,7 +21,7 @@ func (s *sandbox) Checkpoint(ctx context.Context, options CheckpointOptions) (Ch
 	return within(ctx, s.m, func(ctx context.Context) (Checkpoint, error) {
 		var pending history.Pending
 		err := s.transition(ctx, func(ctx context.Context, inst *instance) (err error) {
-			pending, err = s.checkpoint(ctx, inst, options.Label)
+			pending, err = s.checkpoint(ctx, inst, history.Record{Label: options.Label})
 			return err
 		}, Running, Paused)
 		if err != nil {
@@ -34,20 +34,21 @@ func (s *sandbox) Checkpoint(ctx context.Context, options CheckpointOptions) (Ch
 	})
 }
 
-// checkpoint needs the state lock.
-func (s *sandbox) checkpoint(ctx context.Context, inst *instance, label string) (_ history.Pending, err error) {
+// checkpoint completes c, and takes it. It needs the state lock.
+func (s *sandbox) checkpoint(ctx context.Context, inst *instance, c history.Record) (_ history.Pending, err error) {
 	watch := startWatch("checkpoint", s.Name())
 	defer func() { s.m.report(watch, err) }()
-	if err := s.m.makeRoom(childAllowance); err != nil {
+	taken, err := s.m.makeRoom(childAllowance)
+	if err != nil {
 		return nil, err
 	}
+	defer taken()
 	watch.lap("admit")
 	snap, err := inst.capture(ctx, s.m.holdTimeout, watch)
 	if err != nil {
 		return nil, err
 	}
-	id, now := registry.NewID(), time.Now()
-	c := history.Record{ID: id, Label: label, Created: now, Slots: snap.Slots, Unquiesced: snap.unquiesced}
+	c.ID, c.Created, c.Slots, c.Unquiesced = registry.NewID(), time.Now(), snap.Slots, snap.unquiesced
 	if err := s.write(s.record(), c); err != nil {
 		snap.Release()
 		return nil, err
@@ -140,9 +141,11 @@ func (s *sandbox) rewind(ctx context.Context, id string, watch *stopwatch) error
 	}
 	defer source.Release()
 	watch.lap("load")
-	if err := s.m.makeRoom(childAllowance); err != nil {
+	taken, err := s.m.makeRoom(childAllowance)
+	if err != nil {
 		return err
 	}
+	defer taken()
 	inst, err := source.copy(s.policy)
 	if err != nil {
 		return err

@@ -43,9 +43,11 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 		defer img.unpin()
 		spec.Image = img.shown
 		watch.lap("image")
-		if err := m.makeRoom(childAllowance); err != nil {
+		taken, err := m.makeRoom(childAllowance)
+		if err != nil {
 			return nil, err
 		}
+		defer taken()
 		source, err := m.template(ctx, templateKey{spec.shape, spec.DiskSize, img.Digest})
 		if err != nil {
 			return nil, err

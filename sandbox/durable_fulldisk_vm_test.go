@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -92,6 +93,19 @@ func TestVMFullDiskHarmsNothing(t *testing.T) {
 		t.Errorf("the checkpoints are %+v", list)
 	}
 	expect(t, s, "cat file; sync; "+addToCounter(0), "synced\n2")
+
+	// A branch that fills the disk leaves room for records, and its outcome names the cause.
+	fill(recordsRoom + 8<<20)
+	result, outcomes := runExplore(t, s,
+		commands("dd if=/dev/zero of=big bs=1M count=16 conv=fsync; true", "sleep 1"), ExploreOptions{KeepAll: true})
+	wantCause(t, result, outcomes[0], "host_disk_full", "no space")
+	if exit, _ := try(t, outcomes[0].Sandbox, "false"); !strings.Contains(exit.Warning, "disk was full") || outcomes[0].OK {
+		t.Errorf("got %+v after %+v", exit, outcomes[0])
+	}
+	must(t, errors.Join(s.SetTTL(ctx, time.Hour), m.records.Sync(inner(s).id)))
+	must(t, errors.Join(outcomes[0].Sandbox.Remove(ctx), outcomes[1].Sandbox.Remove(ctx)))
+	leave(1 << 30)
+	sh(t, s, "sync")
 
 	// Nothing can be saved, yet the home must open again, so that room can be made.
 	fill(0)

@@ -100,7 +100,7 @@ var lives = []struct {
 	changes  int
 	live     func(v *victim)
 }{
-	{"fork", 4, func(v *victim) {
+	{"fork", 7, func(v *victim) {
 		t, ctx := v.t, v.t.Context()
 		s := get(v.m.Create(ctx, "web", testConfig(Config{})))(t)
 		startCounter(t, s)
@@ -191,6 +191,15 @@ func wantPromisesListed(t *testing.T, m *Manager, p promises) {
 	t.Helper()
 	for name := range p.Synced {
 		get(m.Get(name))(t)
+	}
+	forks := map[bool]int{}
+	for _, info := range m.List() {
+		if info.Name != "web" && info.Name != "child1" {
+			forks[strings.HasPrefix(info.Name, "twin")]++
+		}
+	}
+	if forks[true]%2 != 0 || forks[false]%3 != 0 {
+		t.Fatalf("part of a fork is left: %+v", m.List())
 	}
 	for id := range p.Checkpoints {
 		list := get(get(m.Get("web"))(t).Checkpoints())(t)

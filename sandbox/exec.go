@@ -58,11 +58,11 @@ func (s *sandbox) Spawn(ctx context.Context, command Command) (*Process, error) 
 		r := s.record()
 		command.Env, command.Dir = slices.Concat(r.Env, command.Env), cmp.Or(command.Dir, r.Dir)
 	}
-	return inst.spawn(ctx, command, func() {})
+	return inst.spawn(ctx, s.Name(), command, func() {})
 }
 
 // spawn calls cleanUp when the command has ended, or could not start.
-func (i *instance) spawn(ctx context.Context, c Command, cleanUp func()) (*Process, error) {
+func (i *instance) spawn(ctx context.Context, name string, c Command, cleanUp func()) (*Process, error) {
 	request := guest.Command{
 		Container: c.Container, Args: c.Args, Env: c.Env, User: c.User, Dir: c.Dir, Detach: c.Detach,
 		Timeout: min(c.Timeout, types.LongestTimeout), Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr,
@@ -77,6 +77,7 @@ func (i *instance) spawn(ctx context.Context, c Command, cleanUp func()) (*Proce
 		ctx, stopTimer = context.WithTimeoutCause(ctx, request.Timeout+timeoutSlack, types.ErrNoAnswer)
 	}
 	finish := func() { stopTimer(); leave(); cleanUp() }
+	refused, _ := i.vm.DiskRefusals(dataDisk)
 	start := time.Now()
 	started, err := i.agent.Start(ctx, request)
 	if err != nil {
@@ -94,7 +95,13 @@ func (i *instance) spawn(ctx context.Context, c Command, cleanUp func()) (*Proce
 		}
 		// The guest's figure leaves out the transport, but is believed only as far as it is possible.
 		ms := types.Milliseconds(max(min(result.Duration, time.Since(start)), 0))
-		return Exit{Code: result.ExitCode, TimedOut: result.TimedOut, Error: result.StartError, DurationMS: ms}, nil
+		if result.Restarted {
+			i.m.log.Warn(restartedWarning, "sandbox", name)
+		}
+		return Exit{
+			Code: result.ExitCode, TimedOut: result.TimedOut, Error: result.StartError, DurationMS: ms,
+			Warning: i.warning(result, refused),
+		}, nil
 	})}), nil
 }
 
@@ -151,7 +158,7 @@ func (s *sandbox) spawnContainer(ctx context.Context, c Command) (*Process, erro
 	if c.Detach {
 		return types.NewProcess(&process{wait: func() (Exit, error) { return Exit{ID: c.Container}, nil }}), nil
 	}
-	return inst.spawn(ctx, c, func() { inst.removeContainer(c.Container) })
+	return inst.spawn(ctx, s.Name(), c, func() { inst.removeContainer(c.Container) })
 }
 
 // startContainer starts a container with c's settings, which runs c's arguments if c is detached.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/explore"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
@@ -16,7 +17,7 @@ func (s *sandbox) Explore(ctx context.Context, candidates []Candidate, options E
 	host := explore.Host{
 		Parent: s.handle, GuestTimeout: guestTimeout,
 		Fork: s.forkBranches, Changes: branchChanges, Lines: s.branchLines, Keep: keepBranch, Promote: s.promote,
-		Remove: func(branch *Sandbox) { s.m.reap(inner(branch)) },
+		Harm: branchHarm, Remove: func(branch *Sandbox) { s.m.reap(inner(branch)) },
 	}
 	return within(ctx, s.m, func(ctx context.Context) (*ExploreResult, error) {
 		defer s.m.pacer.Work()()
@@ -71,11 +72,14 @@ const promotionLabel = "before-promote"
 
 // promote is a rewind to another sandbox's present. The name, ports and checkpoints never leave s, so there is no
 // instant at which they lead nowhere.
-func (s *sandbox) promote(ctx context.Context, winner *Sandbox) error {
-	return s.transition(ctx, func(ctx context.Context, inst *instance) error {
-		if _, err := s.checkpoint(ctx, inst, promotionLabel); err != nil {
+func (s *sandbox) promote(ctx context.Context, winner *Sandbox) (checkpoint string, _ error) {
+	err := s.transition(ctx, func(ctx context.Context, inst *instance) error {
+		pending, err := s.checkpoint(ctx, inst, history.Record{Label: promotionLabel, Automatic: true})
+		if err != nil {
 			return err
 		}
+		undo, _ := pending(ctx, false) // only a wait can fail
+		checkpoint = undo.ID
 		source, from, err := inner(winner).capture(ctx, nil)
 		if err != nil {
 			return err
@@ -89,4 +93,5 @@ func (s *sandbox) promote(ctx context.Context, winner *Sandbox) error {
 		r.State, r.Generation = Running, from.Generation+1
 		return s.replace(ctx, successor, r)
 	}, Running, Paused)
+	return checkpoint, err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
@@ -52,9 +53,11 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 		}
 		m.report(watch, err)
 	}()
-	if err := m.makeRoom(int64(len(names)) * childAllowance); err != nil {
+	taken, err := m.makeRoom(int64(len(names)) * childAllowance)
+	if err != nil {
 		return nil, err
 	}
+	defer taken()
 	watch.lap("admit")
 	defer m.pacer.Work()()
 	if len(names) >= wideFork {
@@ -73,28 +76,9 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 	}
 	watch.lap("clone")
 
-	children, born := make([]*sandbox, len(names)), time.Now()
-	group, groupCtx := errgroup.WithContext(ctx)
-	// More at once would only preempt one another, and starve this process.
-	group.SetLimit(2 * runtime.NumCPU())
-	for i, name := range names {
-		r := record{
-			spec: parent.spec, Name: name, Hostname: parent.Hostname, Parent: s.id,
-			Generation: parent.Generation + 1, Ports: unbound(parent.Ports),
-			CopiedFrom: parent.CopiedFrom, Lineage: lineage,
-			Created: born.Add(time.Duration(i)), // keeps siblings in order
-			Expires: deadline(plan.ttl, parent.Expires), Provisional: plan.branches, State: Running,
-		}
-		if i >= plan.awake {
-			r.State = Paused
-		}
-		children[i] = m.newSandbox(registry.NewID(), r, s.policy)
-		group.Go(func() error { return children[i].begin(groupCtx, instances[i]) })
-	}
-	if err := group.Wait(); err != nil {
-		for i, child := range children {
-			child.discard(instances[i])
-		}
+	parent.Lineage = lineage
+	children, err := s.beginAll(ctx, plan, parent, names, instances)
+	if err != nil {
 		return nil, err
 	}
 	m.sandboxes.Add(children...)
@@ -111,6 +95,47 @@ func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err e
 		})
 	}
 	return result, nil
+}
+
+// beginAll takes the instances over, and starts all the children or none, even if this process dies meanwhile.
+func (s *sandbox) beginAll(ctx context.Context, plan forkPlan, parent record, names []string,
+	instances []*instance) (_ []*sandbox, err error) {
+	ids := make([]string, len(names))
+	for i := range ids {
+		ids[i] = registry.NewID()
+	}
+	var together *records.Group
+	if len(ids) > 1 && !plan.branches { // which no crash leaves anyway
+		together, err = s.m.records.Begin(ids)
+	}
+	children, born := make([]*sandbox, len(names)), time.Now()
+	group, groupCtx := errgroup.WithContext(ctx)
+	// More at once would only preempt one another, and starve this process.
+	group.SetLimit(2 * runtime.NumCPU())
+	for i, name := range names {
+		r := record{
+			spec: parent.spec, Name: name, Hostname: parent.Hostname, Parent: s.id,
+			Generation: parent.Generation + 1, Ports: unbound(parent.Ports),
+			CopiedFrom: parent.CopiedFrom, Lineage: parent.Lineage, Membership: together.Membership(),
+			Created: born.Add(time.Duration(i)), // keeps siblings in order
+			Expires: deadline(plan.ttl, parent.Expires), Provisional: plan.branches, State: Running,
+		}
+		if i >= plan.awake {
+			r.State = Paused
+		}
+		if children[i] = s.m.newSandbox(ids[i], r, s.policy); err == nil {
+			group.Go(func() error { return children[i].begin(groupCtx, instances[i]) })
+		}
+	}
+	if err = cmp.Or(err, group.Wait()); err != nil {
+		for i, child := range children {
+			child.discard(instances[i])
+		}
+		s.m.logErr("remove a fork's marker", together.Abandon())
+		return nil, err
+	}
+	together.Complete()
+	return children, nil
 }
 
 // Each child would repeat the writes that its parent has pending, so the parent of a wide fork does them first if the
@@ -156,5 +181,5 @@ func (s *sandbox) discard(inst *instance) {
 	s.m.logErr("remove a record", s.m.records.Remove(s.id))
 	s.stopListening()
 	inst.close()
-	s.m.removeParts(s.id)
+	s.removeParts()
 }

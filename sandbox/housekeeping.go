@@ -6,13 +6,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
-	"github.com/kosa8-vmm/kosa8/internal/base/units"
+	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
-	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/snapshot"
 )
 
@@ -41,9 +41,64 @@ func (m *Manager) housekeep() {
 		evict = evict || slices.ContainsFunc(s.checkpoints.InRAM(), func(c Checkpoint) bool { return c.Durable })
 	}
 	m.logErr("sync a record", m.records.SyncAll())
+	m.retries.run()
+	if m.slept() {
+		m.stepClocks()
+	}
 	if evict {
 		// Checkpoints give way well before a fork would be refused.
 		m.reclaim(2 * m.options.MemoryReserve)
+	}
+}
+
+// retries are clean-ups that have failed. Those that Close finds there are left to the next Open.
+type retries struct {
+	mu   sync.Mutex
+	jobs []func() error
+}
+
+func (r *retries) add(jobs ...func() error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.jobs = append(r.jobs, jobs...)
+}
+
+func (r *retries) run() {
+	r.mu.Lock()
+	jobs := r.jobs
+	r.jobs = nil
+	r.mu.Unlock()
+	r.add(slices.DeleteFunc(jobs, func(job func() error) bool { return job() == nil })...)
+}
+
+// persist does a job now, and again at each round of housekeeping until it succeeds.
+func (m *Manager) persist(step string, job func() error) {
+	if err := job(); err != nil {
+		m.logErr(step+" yet", err)
+		m.retries.add(job)
+	}
+}
+
+// watchSleep returns a function that reports whether the wall clock has leapt since its last call, as it does when
+// the host wakes from sleep. The guests' clocks have then stood still.
+func watchSleep() func() bool {
+	last := time.Now()
+	return func() bool {
+		before := last
+		last = time.Now()
+		return (last.Round(0).Sub(before.Round(0)) - last.Sub(before)).Abs() > time.Second
+	}
+}
+
+// stepClocks leaves out paused guests, whose clocks are set when they resume.
+func (m *Manager) stepClocks() {
+	for _, s := range m.all() {
+		m.calls.Go(func() {
+			err := s.ask(m.ctx, func(ctx context.Context, agent *guest.Client) error { return agent.SetClock(ctx) })
+			if fault.CodeOf(err) != fault.WrongState {
+				m.logErr("set a guest's clock", err)
+			}
+		})
 	}
 }
 
@@ -134,70 +189,4 @@ func (m *Manager) diskUse() (total int64) {
 		})
 	}
 	return total
-}
-
-// Guest memory is overcommitted: a new machine is charged a small allowance, and not its size.
-const (
-	defaultReserve = 256 << 20
-	childAllowance = 16 << 20
-)
-
-// makeRoom refuses to go on unless the host can spare size bytes beyond the reserve, after freeing what it can.
-func (m *Manager) makeRoom(size int64) error {
-	reserve := m.options.MemoryReserve
-	if available := m.reclaim(reserve + size); available < reserve+size {
-		return fault.New(fault.Exhausted, "not enough memory: %s is available, and this needs %s "+
-			"beyond the reserve of %s; remove or stop some sandboxes, or ask for fewer",
-			units.FormatSize(available), units.FormatSize(size), units.FormatSize(reserve))
-	}
-	return nil
-}
-
-// makeRoomToLoad charges a stored machine for the pages that it will not share with base.
-func (m *Manager) makeRoomToLoad(from, base *snapshot.Snapshot) error {
-	memory, err := from.Stream(memoryStream)
-	if err != nil {
-		return err
-	}
-	extents, err := memory.Extents()
-	if err != nil {
-		return err
-	}
-	var size float64
-	for _, extent := range extents {
-		size += float64(extent.Length)
-	}
-	if base != nil {
-		size *= 1 - from.Similarity(memoryStream, base)
-	}
-	return m.makeRoom(childAllowance + int64(size))
-}
-
-// setExpendable says whether a host that runs out of memory should kill this copy before others. Copies inherit that,
-// so it is said afresh for each sandbox.
-func (m *Manager) setExpendable(memory interface{ SetExpendable(bool) error }, expendable bool) {
-	if err := memory.SetExpendable(expendable); err != nil {
-		m.log.Debug("could not set a machine's out-of-memory score", "error", err)
-	}
-}
-
-// reclaim frees memory that can be had again, until wanted bytes are available, and returns how many are.
-// It starts with what is on its way out anyway, then older durable checkpoints, then the latest ones.
-func (m *Manager) reclaim(wanted int64) int64 {
-	evictions := map[int]history.Eviction{1: history.OlderDurable, 2: history.AllDurable}
-	for step := 0; ; step++ {
-		available, err := m.available()
-		if err != nil {
-			return wanted // where it cannot be measured, memory is not rationed
-		}
-		if available >= wanted || step > len(evictions) {
-			return available
-		}
-		if which, ok := evictions[step]; ok {
-			for _, s := range m.all() {
-				s.checkpoints.Evict(which)
-			}
-		}
-		m.cleanups.Wait()
-	}
 }

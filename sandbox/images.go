@@ -16,7 +16,7 @@ import (
 const builtinRef = "builtin"
 
 func imageOptions(o RegistryOptions) image.Options {
-	return image.Options{Login: (*image.Login)(o.Login), Progress: o.Progress}
+	return image.Options{Login: (*image.Login)(o.Login), Progress: o.Progress, PublicOnly: o.PublicOnly}
 }
 
 func describeImage(img image.Image, err error) (Image, error) {

@@ -69,9 +69,11 @@ func (c crashError) Unwrap() error { return c.error }
 // newInstance takes over a paused copy of a machine.
 func (m *Manager) newInstance(vm *vmm.Machine, slots []string, policy *netrule.Policy, net network.State) *instance {
 	inst := &instance{m: m, vm: vm, agent: guest.NewClient(vm.Dial), slots: slots, paused: true, unstarted: true}
-	inst.net = network.New(network.Config{Policy: policy, Deliver: vm.Deliver, Inherit: net, Outside: m.outside})
-	vm.SetNetwork(inst.net.Input)
 	inst.ctx, inst.end = context.WithCancelCause(context.Background())
+	inst.net = network.New(network.Config{
+		Policy: policy, Deliver: vm.Deliver, Inherit: net, Outside: m.outside, Failed: inst.fail,
+	})
+	vm.SetNetwork(inst.net.Input)
 	inst.close = sync.OnceFunc(func() {
 		inst.end(fault.New(fault.WrongState, "the machine was closed"))
 		m.logErr("close a machine", vm.Close())
@@ -80,9 +82,17 @@ func (m *Manager) newInstance(vm *vmm.Machine, slots []string, policy *netrule.P
 	})
 	go func() {
 		<-vm.Done()
-		inst.end(crashError{fault.New(fault.GuestFailed, "%w", cmp.Or(vm.Err(), errors.New("the machine ended")))})
+		inst.fail(cmp.Or(vm.Err(), errors.New("the machine ended")))
 	}()
 	return inst
+}
+
+// fail ends the instance as a crash. It waits for nothing.
+func (i *instance) fail(cause error) {
+	if fault.CodeOf(cause) != fault.Exhausted {
+		cause = fault.New(fault.GuestFailed, "%w", cause)
+	}
+	i.end(crashError{cause})
 }
 
 // crash returns why the machine ended by itself, or nil.

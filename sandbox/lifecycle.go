@@ -96,9 +96,11 @@ func (s *sandbox) Start(ctx context.Context) error {
 }
 
 func (s *sandbox) startFromDisk(ctx context.Context, r record) error {
-	if err := s.m.makeRoom(childAllowance); err != nil {
+	taken, err := s.m.makeRoom(childAllowance)
+	if err != nil {
 		return err
 	}
+	defer taken()
 	inst, err := s.m.copyKernel(ctx, r.shape, s.policy)
 	if err != nil {
 		return err
@@ -183,17 +185,24 @@ func (s *sandbox) erase() error {
 		}
 		s.checkpoints.Clear()
 		if unlinked == nil {
-			m.removeParts(s.id)
-			m.forgetLine(s.line())
+			s.removeParts()
 		}
 	})
 	m.log.Info("remove", "sandbox", s.Name())
 	return unlinked
 }
 
-// removeParts deletes every disk and stored machine of a sandbox.
-func (m *Manager) removeParts(id string) {
-	m.sweep(func(part string) bool { return ownerOf(part) == id })
+// removeParts deletes every disk and stored machine of a sandbox, once no power cut can bring its record back.
+func (s *sandbox) removeParts() {
+	m := s.m
+	m.persist("remove a sandbox's disks", func() error {
+		if err := m.records.Sync(s.id); err != nil {
+			return err
+		}
+		m.sweep(func(part string) bool { return ownerOf(part) == s.id })
+		m.forgetLine(s.line())
+		return nil
+	})
 }
 
 func (m *Manager) sweep(unwanted func(part string) bool) {

@@ -17,6 +17,8 @@ import (
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/guest/bundle"
 	"github.com/kosa8-vmm/kosa8/internal/api/local"
+	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
+	"github.com/kosa8-vmm/kosa8/internal/base/diskroom"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/tasks"
@@ -41,7 +43,11 @@ const (
 	imagesDir  = "images"
 	scratchDir = "scratch"
 	ledgersDir = "applied"
+	exportsDir = "exports"
 )
+
+// recordsRoom is how much of the home's file system no guest can take.
+const recordsRoom = 32 << 20
 
 // Options configure a Manager. The zero value is valid.
 type Options struct {
@@ -57,7 +63,6 @@ type Options struct {
 type Manager struct {
 	options Options
 	log     *slog.Logger
-	origin  string // this home's id, which tells its own snapshots from foreign ones
 	lock    *lockfile.Lock
 	disks   *cow.DiskStore
 	chunks  *snapshot.Store
@@ -69,6 +74,9 @@ type Manager struct {
 	templates *templates.Cache[templateKey, *memSnapshot]
 	imagePool *images.Pool
 	pacer     pace.Pacer
+	room      diskroom.Guard
+	promised  atomic.Int64 // memory that operations under way are about to take
+	retries   retries
 
 	bundle  atomic.Pointer[bundle.Bundle] // set once a machine is first needed
 	builtin atomic.Value                  // the built-in image's digest, once known
@@ -77,6 +85,7 @@ type Manager struct {
 	available   func() (int64, error)
 	outside     network.Outside
 	holdTimeout time.Duration
+	slept       func() bool
 
 	ctx      context.Context // ends when Close begins
 	cancel   context.CancelCauseFunc
@@ -111,9 +120,11 @@ func Open(options Options) (_ *Manager, err error) {
 		available:   hostmem.Available,
 		holdTimeout: holdTimeout,
 		sandboxes:   registry.New[*sandbox](),
-		records:     &records.Store{Dir: filepath.Join(options.Home, recordsDir)},
+		slept:       watchSleep(),
+		room:        diskroom.Guard{Dir: filepath.Join(options.Home, scratchDir), Keep: recordsRoom},
 		ledgers:     &ledger.Store{Dir: filepath.Join(options.Home, ledgersDir)},
 	}
+	m.records = records.New(m.path(recordsDir), m.syncDiskName)
 	m.templates = templates.New[templateKey, *memSnapshot](&m.calls)
 	if notice != "" {
 		m.log.Warn(notice)
@@ -147,7 +158,7 @@ func (m *Manager) openStores() (err error) {
 	case err != nil:
 		return fault.New(fault.Unavailable, "%w", err)
 	}
-	if m.origin, err = records.HomeID(m.path("home.json"), registry.NewID()+registry.NewID()); err != nil {
+	if err := records.CheckHome(m.path("home.json")); err != nil {
 		return err
 	}
 	if err := errors.Join(os.RemoveAll(m.path(scratchDir)), os.Mkdir(m.path(scratchDir), 0o700)); err != nil {
@@ -156,12 +167,15 @@ func (m *Manager) openStores() (err error) {
 	if m.disks, err = cow.OpenDiskStore(m.path(disksDir)); err != nil {
 		return err
 	}
+	m.disks.KeepFree(recordsRoom)
 	if m.chunks, err = snapshot.Open(m.path(chunksDir)); err != nil {
 		return err
 	}
-	m.images, err = image.Open(m.path(imagesDir), "")
+	if m.images, err = image.Open(m.path(imagesDir), ""); err != nil {
+		return err
+	}
 	m.imagePool = images.New(m.images, m.imageRecorded)
-	return err
+	return atomicfile.SyncDir(m.options.Home)
 }
 
 func (m *Manager) closeStores() error {
@@ -196,8 +210,7 @@ func (m *Manager) shutDown() error {
 	}
 	m.templates.Drop(func(templateKey) bool { return true })
 	m.cleanups.Drain()
-	m.logErr("sync a record", m.records.SyncAll())
-	return errors.Join(err, m.closeStores())
+	return errors.Join(err, m.records.SyncAll(), m.closeStores())
 }
 
 // within runs a call that Close cancels and waits for.

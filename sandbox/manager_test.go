@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -52,9 +53,7 @@ func TestOneManagerPerHome(t *testing.T) {
 	wantCode(t, errorOf(Open(Options{Home: home})), fault.WrongState)
 	must(t, m.Close())
 	wantCode(t, errorOf(m.Create(t.Context(), "a", Config{})), fault.Unavailable)
-	if again := openPlain(t, home); again.origin != m.origin {
-		t.Errorf("the home's id went from %s to %s", m.origin, again.origin)
-	}
+	openPlain(t, home)
 }
 
 func TestOpenClearsUpAfterACrash(t *testing.T) {
@@ -127,8 +126,28 @@ func TestCreateRefusesBadInput(t *testing.T) {
 func TestMakeRoom(t *testing.T) {
 	m := &Manager{options: Options{MemoryReserve: defaultReserve}, sandboxes: registry.New[*sandbox]()}
 	m.available = func() (int64, error) { return defaultReserve + 3*childAllowance, nil }
-	must(t, m.makeRoom(3*childAllowance))
-	wantCode(t, m.makeRoom(4*childAllowance), fault.Exhausted)
+	wantCode(t, errorOf(m.makeRoom(4*childAllowance)), fault.Exhausted)
+	// The host's count lags behind a fork that is under way.
+	taken := get(m.makeRoom(2 * childAllowance))(t)
+	wantCode(t, errorOf(m.makeRoom(2*childAllowance)), fault.Exhausted)
+	taken()
+	get(m.makeRoom(3 * childAllowance))(t)
+}
+
+func TestAFailedCleanUpIsTriedUntilItSucceeds(t *testing.T) {
+	m, tries := &Manager{log: slog.New(slog.DiscardHandler)}, 0
+	m.persist("flush", func() error {
+		if tries++; tries < 3 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	for range 5 {
+		m.retries.run()
+	}
+	if tries != 3 {
+		t.Errorf("it was tried %d times", tries)
+	}
 }
 
 func TestCauseHasACode(t *testing.T) {

@@ -186,9 +186,11 @@ func (m *Manager) load(ctx context.Context, from *snapshot.Snapshot, disk *cow.D
 	if base != nil {
 		config.Base, baseline = base.vm, base.from
 	}
-	if err := m.makeRoomToLoad(from, baseline); err != nil {
+	taken, err := m.makeRoomToLoad(from, baseline)
+	if err != nil {
 		return nil, err
 	}
+	defer taken()
 	phase.Begin(ctx, "loading memory")
 	config.Fill = func(ram cow.RAM) error { return from.Load(ctx, memoryStream, ram, baseline) }
 	vm, err := vmm.Restore(ctx, config)

@@ -103,9 +103,14 @@ func (s *sandbox) Dial(ctx context.Context, port int) (conn net.Conn, err error)
 // bind listens on b's host port, or on another if that is taken and any will do.
 func (s *sandbox) bind(b *binding) (*network.Port, error) {
 	dial := func(ctx context.Context, port uint16) (net.Conn, error) { return s.Dial(ctx, int(port)) }
-	listener, err := network.Publish(network.PortSpec{Host: uint16(b.Host), Guest: uint16(b.Guest)}, dial)
+	failed := func(err error) {
+		if _, inst := s.view(); inst != nil {
+			inst.fail(err)
+		}
+	}
+	listener, err := network.Publish(network.PortSpec{Host: uint16(b.Host), Guest: uint16(b.Guest)}, dial, failed)
 	if fault.CodeOf(err) == fault.Exists && !b.Fixed {
-		listener, err = network.Publish(network.PortSpec{Guest: uint16(b.Guest)}, dial)
+		listener, err = network.Publish(network.PortSpec{Guest: uint16(b.Guest)}, dial, failed)
 	}
 	if err != nil {
 		return nil, err

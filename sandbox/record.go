@@ -3,7 +3,7 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"os"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -17,7 +17,7 @@ import (
 )
 
 // A record is what survives of a sandbox when its process ends. Writing it is the commit point of every
-// transition: disks and chunks are made before the record names them, and removed after it stops doing so.
+// transition: disks and chunks are made before the record names them, and removed once it durably does not.
 // Its slices are never changed in place, so copies may share them.
 type record struct {
 	Version int `json:"version"`
@@ -32,6 +32,7 @@ type record struct {
 	// it.
 	CopiedFrom string `json:"copied_from,omitempty"`
 	ledger.Lineage
+	records.Membership // of the fork that made it
 	// Provisional marks a branch of an explore that has not ended. It does not outlive its process.
 	Provisional bool `json:"provisional,omitempty"`
 
@@ -88,19 +89,34 @@ func (s *sandbox) update(change func(*record)) error {
 	return nil
 }
 
+// syncDiskName comes before a record is made durable, or a power cut could leave that without its disk.
+func (m *Manager) syncDiskName(data []byte) error {
+	r, _ := parseRecord(data) // one that is damaged names no disk
+	if err := m.disks.SyncName(r.Disk); fault.CodeOf(err) != fault.NotFound {
+		return err
+	}
+	return nil
+}
+
 const unsavedReason = "the process that ran it ended without saving it; its disk has what the guest had synced"
 
 // recover reads the records, deletes whatever they do not name, and starts to resume the saved sandboxes.
 func (m *Manager) recover() error {
-	ids, err := m.records.Recover()
+	disks := m.disks.Names()
+	stored, err := m.records.Recover(func(draft []byte) bool {
+		r, err := parseRecord(draft)
+		return fault.CodeOf(err) == fault.Incompatible || slices.Contains(disks, r.Disk)
+	})
 	if err != nil {
 		return err
 	}
-	found := make([]*sandbox, len(ids))
-	for i, id := range ids {
-		if found[i], err = m.readSandbox(id); err != nil {
+	var found []*sandbox
+	for _, id := range slices.Sorted(maps.Keys(stored)) {
+		s, err := m.readSandbox(id, stored[id])
+		if err != nil {
 			return fmt.Errorf("%s: %w", m.records.Path(id), err)
 		}
+		found = append(found, s)
 	}
 	for _, s := range found {
 		if s.rec.Provisional || s.rec.expired() {
@@ -115,9 +131,11 @@ func (m *Manager) recover() error {
 		}
 		m.sandboxes.Add(s)
 	}
+	// On a full disk this fails, and the home must open all the same. An older record may then still need its parts.
+	m.logErr("sync a record", m.records.SyncAll())
 	m.sweep(func(part string) bool {
 		owner := m.sandboxes.ByID(ownerOf(part))
-		return owner == nil || !owner.needs(part)
+		return m.records.Synced(ownerOf(part)) && (owner == nil || !owner.needs(part))
 	})
 	for _, line := range m.ledgers.Lines() {
 		m.forgetLine(line)
@@ -128,11 +146,7 @@ func (m *Manager) recover() error {
 }
 
 // readSandbox lists a sandbox whose record is damaged as failed, under its id, and keeps all its data.
-func (m *Manager) readSandbox(id string) (*sandbox, error) {
-	data, err := os.ReadFile(m.records.Path(id))
-	if err != nil {
-		return nil, err
-	}
+func (m *Manager) readSandbox(id string, data []byte) (*sandbox, error) {
 	r, err := parseRecord(data)
 	if fault.CodeOf(err) == fault.Corrupt {
 		return m.newSandbox(id, record{Name: id, State: Failed, Reason: err.Error()}, offline), nil

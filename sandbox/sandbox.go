@@ -191,14 +191,19 @@ func (s *sandbox) retire(old *instance, before record, successor *instance) {
 	if old != nil {
 		old.close()
 	}
-	if err := successor.flush(); successor.ctx.Err() == nil {
-		s.m.logErr("flush a disk", err)
-	}
-	s.m.logErr("sync a record", s.m.records.Sync(s.id))
-	s.m.removeDisk(before.Disk)
-	if before.Saved != "" {
-		s.m.removeStored(savedKey(before.Disk))
-	}
+	s.m.persist("retire a disk", func() error {
+		if err := successor.flush(); err != nil && successor.ctx.Err() == nil {
+			return err
+		}
+		if err := s.m.records.Sync(s.id); err != nil {
+			return err
+		}
+		s.m.removeDisk(before.Disk)
+		if before.Saved != "" {
+			s.m.removeStored(savedKey(before.Disk))
+		}
+		return nil
+	})
 }
 
 // detach takes the instance, if there is one, from the sandbox, and ends its calls with why.
@@ -241,7 +246,11 @@ func (s *sandbox) recordCrash() {
 		return
 	}
 	if err := s.inst.crash(); err != nil {
-		s.m.log.Error("sandbox failed", "sandbox", s.Name(), "reason", err)
+		log := s.m.log
+		if stack := fault.TraceOf(err); stack != "" {
+			log = log.With("stack", stack)
+		}
+		log.Error("sandbox failed", "sandbox", s.Name(), "reason", err)
 		s.m.logErr("flush a failed sandbox's disk", s.halt(Failed, err.Error(), err))
 	}
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,13 +15,11 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
-	"github.com/kosa8-vmm/kosa8/internal/network"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 	"github.com/kosa8-vmm/kosa8/snapshot"
-	"github.com/kosa8-vmm/kosa8/snapshot/oci"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 
@@ -36,7 +35,6 @@ func imageStream(slot int) string { return "image-" + strconv.Itoa(slot) }
 type snapshotRecord struct {
 	Version int `json:"version"`
 	spec
-	Origin     string        `json:"origin"` // the id of the home that made it
 	Created    time.Time     `json:"created"`
 	Generation int           `json:"generation"`
 	Ports      []Port        `json:"ports,omitempty"`
@@ -96,7 +94,7 @@ func (s *sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 			return Snapshot{}, err
 		}
 		about := snapshotRecord{
-			Version: records.Version, spec: r.spec, Origin: m.origin, Created: time.Now(),
+			Version: records.Version, spec: r.spec, Created: time.Now(),
 			Generation: r.Generation, Ports: ports(unbound(r.Ports)), Unquiesced: snap.unquiesced,
 		}
 		for slot, file := range table {
@@ -164,7 +162,7 @@ func (m *Manager) RemoveSnapshot(name string) error {
 	})
 }
 
-// parseSnapshot checks that a snapshot's description is whole, and agrees with the sizes of its streams.
+// parseSnapshot checks that a snapshot's description is whole, and agrees with its streams and its machine.
 func parseSnapshot(blob func(string) []byte, sizes map[string]int64) (about snapshotRecord, _ error) {
 	var machine guestRecord
 	if err := records.Decode("the snapshot", blob(sandboxBlob), &about); err != nil {
@@ -181,7 +179,7 @@ func parseSnapshot(blob func(string) []byte, sizes map[string]int64) (about snap
 		fits = fits && img.Digest == machine.Slots[slot] && img.Size == sizes[imageStream(slot)]
 	}
 	err := errors.Join(about.check(), checkPorts(about.Ports))
-	if !fits {
+	if !fits || !about.describes(blob(stateBlob)) {
 		err = errors.New("its parts do not agree")
 	}
 	if err != nil {
@@ -190,7 +188,34 @@ func parseSnapshot(blob func(string) []byte, sizes map[string]int64) (about snap
 	return about, nil
 }
 
-// validateSnapshot also checks that this host can run the machine.
+// describes reports whether a stored machine state is of a sandbox's machine with this shape. Limits and admission go
+// by the shape, and the machine by its state.
+func (s shape) describes(state []byte) bool {
+	type disk struct {
+		Size      int64
+		Protected bool
+	}
+	var stored struct {
+		Shape struct {
+			shape
+			Disks               []disk
+			Network, Standalone bool
+		}
+	}
+	err := json.Unmarshal(state, &stored)
+	machine := stored.Shape
+	return err == nil && machine.shape == s && machine.Network && !machine.Standalone &&
+		slices.EqualFunc(machine.Disks, machineDisks(nil, nil), func(d disk, want vmm.Disk) bool {
+			return d == disk{want.Size, want.Protected}
+		})
+}
+
+// vetSnapshot also checks that this host can run the machine. That comes first, as a newer state may read otherwise.
+func vetSnapshot(blob func(string) []byte, sizes map[string]int64) (snapshotRecord, error) {
+	about, err := parseSnapshot(blob, sizes)
+	return about, cmp.Or(vmm.CheckState(blob(stateBlob)), err)
+}
+
 func validateSnapshot(from *snapshot.Snapshot) (snapshotRecord, error) {
 	sizes := map[string]int64{}
 	for _, name := range from.Streams() {
@@ -200,11 +225,7 @@ func validateSnapshot(from *snapshot.Snapshot) (snapshotRecord, error) {
 		}
 		sizes[name] = stream.Size()
 	}
-	about, err := parseSnapshot(from.Blob, sizes)
-	if err == nil {
-		err = vmm.CheckState(from.Blob(stateBlob))
-	}
-	return about, err
+	return vetSnapshot(from.Blob, sizes)
 }
 
 // Restore makes a running sandbox from a snapshot. Its published ports get new host ports.
@@ -227,6 +248,9 @@ func (m *Manager) Restore(ctx context.Context, snapshotName, name string, option
 			return nil, err
 		}
 		about.Rules.HostPorts = append(about.Rules.HostPorts, hostPorts...)
+		if options.Egress != "" || len(options.EgressAllow) > 0 {
+			about.Rules.Egress, about.Rules.Allow = options.Egress, slices.Clone(options.EgressAllow)
+		}
 		if err := about.check(); err != nil {
 			return nil, err
 		}
@@ -265,103 +289,4 @@ func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot,
 		return nil, errors.Join(err, disk.Close())
 	}
 	return m.load(ctx, from, disk, nil)
-}
-
-// SecretsWarning is what to tell a user who exports or pushes a snapshot.
-const SecretsWarning = types.SecretsWarning
-
-// ExportSnapshot writes a snapshot as one stream. See SecretsWarning.
-func (m *Manager) ExportSnapshot(ctx context.Context, name string, w io.Writer) error {
-	return m.do(ctx, func(ctx context.Context) error {
-		from, err := m.openSnapshot(name)
-		if err != nil {
-			return err
-		}
-		defer from.Close()
-		return from.Export(ctx, w)
-	})
-}
-
-// PushSnapshot uploads a snapshot to a registry as an OCI artifact. See SecretsWarning.
-func (m *Manager) PushSnapshot(ctx context.Context, name, ref string, options RegistryOptions) error {
-	return m.do(ctx, func(ctx context.Context) error {
-		from, err := m.openSnapshot(name)
-		if err != nil {
-			return err
-		}
-		defer from.Close()
-		export := func(w io.Writer) error { return from.Export(ctx, w) }
-		_, err = oci.Push(ctx, ref, export, m.forSnapshot(options, name, "uploading"))
-		return err
-	})
-}
-
-// ImportSnapshot stores what ExportSnapshot wrote. A snapshot that is damaged, newer, or for a CPU that this host
-// cannot stand in for is refused, and changes nothing. One from another home loses its access to host ports and to
-// addresses that are not public, since its maker has no say over this host's network.
-func (m *Manager) ImportSnapshot(ctx context.Context, r io.Reader, name string) (Snapshot, error) {
-	return m.importSnapshot(ctx, name, func(context.Context) (io.ReadCloser, error) { return io.NopCloser(r), nil })
-}
-
-// PullSnapshot is ImportSnapshot from a registry.
-func (m *Manager) PullSnapshot(ctx context.Context, ref, name string, options RegistryOptions) (Snapshot, error) {
-	return m.importSnapshot(ctx, name, func(ctx context.Context) (io.ReadCloser, error) {
-		return oci.Pull(ctx, ref, m.forSnapshot(options, name, "downloading"))
-	})
-}
-
-func (m *Manager) forSnapshot(o RegistryOptions, name, stage string) oci.Options {
-	options := oci.Options{Login: (*image.Login)(o.Login), TempDir: m.path(scratchDir)}
-	if o.Progress != nil {
-		options.Progress = func(done, total int64) {
-			o.Progress(Progress{ID: name, Stage: stage, Done: done, Total: total})
-		}
-	}
-	return options
-}
-
-func (m *Manager) importSnapshot(ctx context.Context, name string,
-	open func(context.Context) (io.ReadCloser, error)) (Snapshot, error) {
-	return within(ctx, m, func(ctx context.Context) (Snapshot, error) {
-		key, err := m.newSnapshotKey(name)
-		if err != nil {
-			return Snapshot{}, err
-		}
-		stream, err := open(ctx)
-		if err != nil {
-			return Snapshot{}, err
-		}
-		defer stream.Close()
-		var about snapshotRecord
-		vet := func(blobs map[string][]byte, sizes map[string]int64) (err error) {
-			if about, err = parseSnapshot(func(name string) []byte { return blobs[name] }, sizes); err != nil {
-				return err
-			}
-			if err := vmm.CheckState(blobs[stateBlob]); err != nil || about.Origin == m.origin {
-				return err
-			}
-			return restrictNetwork(blobs, about)
-		}
-		defer m.pacer.Hurry()()
-		info, err := m.chunks.Import(ctx, key, stream, snapshot.ImportOptions{Vet: vet})
-		if err != nil {
-			return Snapshot{}, err
-		}
-		return about.describe(info), nil
-	})
-}
-
-// restrictNetwork rewrites a foreign snapshot so that it can reach no more than the public internet.
-func restrictNetwork(blobs map[string][]byte, about snapshotRecord) (err error) {
-	about.Rules = about.Rules.PublicOnly()
-	if blobs[sandboxBlob], err = json.Marshal(about); err != nil {
-		return err
-	}
-	var machine guestRecord
-	if err := records.Decode("the snapshot", blobs[guestBlob], &machine); err != nil {
-		return err
-	}
-	machine.Network = network.State{} // it lists the addresses that allowed names led to
-	blobs[guestBlob], err = json.Marshal(machine)
-	return err
 }

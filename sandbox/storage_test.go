@@ -3,7 +3,9 @@ package sandbox
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"maps"
+	"strings"
 	"testing"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -22,7 +24,17 @@ func sampleSnapshot(t testing.TB) (about, machine []byte, sizes map[string]int64
 }
 
 func parseBlobs(about, machine []byte, sizes map[string]int64) (snapshotRecord, error) {
-	blobs := map[string][]byte{sandboxBlob: about, guestBlob: machine}
+	return parseWithState(about, machine, sampleState(), sizes)
+}
+
+func sampleState() string {
+	r := sampleRecord("a")
+	return fmt.Sprintf(`{"shape": {"cpus": %d, "memory": %d, "network": true, `+
+		`"disks": [{"size": %d}, {"size": %[3]d, "protected": true}]}}`, r.CPUs, r.Memory, capacity)
+}
+
+func parseWithState(about, machine []byte, state string, sizes map[string]int64) (snapshotRecord, error) {
+	blobs := map[string][]byte{sandboxBlob: about, guestBlob: machine, stateBlob: []byte(state)}
 	return parseSnapshot(func(name string) []byte { return blobs[name] }, sizes)
 }
 
@@ -33,6 +45,13 @@ func TestParseSnapshot(t *testing.T) {
 	wantCode(t, errorOf(parseBlobs(about, nil, sizes)), fault.Corrupt)
 	wantCode(t, errorOf(parseBlobs(about, bytes.Replace(machine, []byte("sha256:0"), []byte("sha256:1"), 1), sizes)),
 		fault.Corrupt)
+	for said, has := range map[string]string{
+		`"cpus": `: `"cpus": 3`, `"memory": `: `"memory": 9`, `"protected": true`: `"protected": false`,
+		`"network": true`: `"network": false`, `"disks": [`: `"disks": [{}, `,
+	} {
+		wantCode(t, errorOf(parseWithState(about, machine, strings.Replace(sampleState(), said, has, 1), sizes)),
+			fault.Corrupt)
+	}
 	for _, stream := range []string{memoryStream, diskStream, imageStream(0), "extra"} {
 		wrong := maps.Clone(sizes)
 		wrong[stream] += 4096

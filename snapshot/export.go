@@ -85,6 +85,8 @@ type ImportOptions struct {
 	// Vet, if set, can refuse the snapshot before any page is read. It may change the blobs.
 	// A stream's size counts its holes, so MaxSize does not limit it.
 	Vet func(blobs map[string][]byte, streamSizes map[string]int64) error
+	// Finish, if set, is called once all of the input has been read and found sound. It too may refuse, or change blobs.
+	Finish func(blobs map[string][]byte) error
 }
 
 // Import reads what Export wrote, to the end of r, and stores it under a key that is not taken.
@@ -123,8 +125,14 @@ func (s *Store) Import(ctx context.Context, key Key, r io.Reader, opts ImportOpt
 		return Info{}, err
 	}
 	defer in.payload.Close()
+	verify := func() error {
+		if err := in.verify(); err != nil || opts.Finish == nil {
+			return err
+		}
+		return cmp.Or(opts.Finish(contents.Blobs), contents.check())
+	}
 	// An import may wait on a network, so it does not take the lock and hold up saves.
-	return s.save(ctx, saveRequest{key: key, contents: contents, created: header.created, verify: in.verify})
+	return s.save(ctx, saveRequest{key: key, contents: contents, created: header.created, verify: verify})
 }
 
 // importReader reads an export, and remembers why the caller's reader failed, so that this is not blamed on the data.

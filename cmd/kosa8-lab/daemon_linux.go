@@ -50,7 +50,7 @@ func upCommand(status *int, commandLine []string) *cobra.Command {
 				return err
 			}
 			if !foreground {
-				if err := lab.Prepare(cmd.Context(), "", progress); err != nil {
+				if err := lab.Prepare(cmd.Context(), options); err != nil {
 					return err
 				}
 				return detach(home, commandLine)

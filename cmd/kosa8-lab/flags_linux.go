@@ -14,7 +14,10 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/dev/lab"
 )
 
-const maxPortRange = 1000
+const (
+	maxPortRange   = 1000
+	kernelVariable = "KOSA8_LAB_KERNEL"
+)
 
 // labFlags are those that run and up share.
 type labFlags struct {
@@ -35,6 +38,8 @@ func (f *labFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.slowClock, "slow-clock", os.Getenv("KOSA8_LAB_SLOW_CLOCK"),
 		"run an amd64 lab's clock `N` times slower, which makes its guests faster ($KOSA8_LAB_SLOW_CLOCK)")
 	flags.StringVar(&f.console, "console", "", "write the lab's console to `FILE`")
+	flags.StringVar(&f.Kernel, "kernel", os.Getenv(kernelVariable),
+		"take the lab's kernel from this Debian `PACKAGE` ($KOSA8_LAB_KERNEL)")
 	flags.StringVar(&f.KernelArgs, "kernel-args", "", "add `WORDS` to the command line of the lab's kernel")
 }
 

@@ -155,7 +155,7 @@ func dropRoot(t *testing.T, cmd *exec.Cmd) (uid int) {
 		return os.Getuid()
 	}
 	const nobody = 65534
-	check(t, lab.Prepare(t.Context(), "", nil))
+	check(t, lab.Prepare(t.Context(), lab.Options{}))
 	cache, err := os.UserCacheDir()
 	check(t, err)
 	kernel := "kosa8/packages-v1/" + runtime.GOARCH + "/host-kernel"

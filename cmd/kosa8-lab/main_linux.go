@@ -76,7 +76,9 @@ func prepareCommand() *cobra.Command {
 		Use:   "prepare",
 		Short: "Fetch the lab's kernel now, instead of on first use",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return lab.Prepare(cmd.Context(), arch, progress) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return lab.Prepare(cmd.Context(), lab.Options{Arch: arch, Kernel: os.Getenv(kernelVariable), Progress: progress})
+		},
 	}
 	cmd.Flags().StringVar(&arch, "arch", "", "amd64 or arm64")
 	return cmd

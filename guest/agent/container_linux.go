@@ -27,6 +27,7 @@ type container struct {
 
 	mu       sync.Mutex // guards the fields below
 	instance *instance  // nil unless running
+	runs     int
 	exitCode int
 	stopped  chan struct{} // closed when the latest instance has gone and its exit is on record
 }
@@ -88,6 +89,7 @@ func (c *container) run(gate *gate, stopping *atomic.Bool) error {
 	stopped := make(chan struct{})
 	c.mu.Lock()
 	c.instance, c.exitCode, c.stopped = in, 0, stopped
+	c.runs++
 	c.mu.Unlock()
 
 	wait := c.startProcess(in)

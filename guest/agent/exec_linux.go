@@ -14,9 +14,19 @@ func (a *agent) exec(c *call, cmd *agentproto.Command) error {
 	if err != nil {
 		return err
 	}
+	kills := memoryKills()
+	answer := func(exit agentproto.Exit) {
+		if in.spec.ID == agentproto.MainContainer {
+			exit.Restarted, exit.During.ContainerEnded = a.registry.revived.Swap(false), in.dying()
+		}
+		if exit.ExitCode != 0 {
+			exit.During.MemoryKills = memoryKills() - kills
+		}
+		c.answer(&exit, nil)
+	}
 	p, err := in.spawn(cmd, c.header.Session)
 	if failed, ok := errors.AsType[*startError](err); ok {
-		c.answer(new(failed.report(c.Conn, cmd.Terminal)), nil)
+		answer(failed.report(c.Conn, cmd.Terminal))
 		return nil
 	}
 	if err != nil {
@@ -24,7 +34,7 @@ func (a *agent) exec(c *call, cmd *agentproto.Command) error {
 	}
 	defer p.release()
 	if cmd.Detach {
-		c.answer(nil, nil)
+		answer(agentproto.Exit{})
 		c.readInBackground(func(agentproto.Kind, []byte) {}, func() {})
 		p.run(nil)
 		return nil
@@ -35,7 +45,7 @@ func (a *agent) exec(c *call, cmd *agentproto.Command) error {
 		go input.feed()
 	}
 	c.readInBackground(input.receive, input.hangUp)
-	c.answer(new(p.run(c.Conn)), nil)
+	answer(p.run(c.Conn))
 	return nil
 }
 

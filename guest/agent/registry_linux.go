@@ -24,6 +24,7 @@ type registry struct {
 	gate     *gate
 	mounted  atomic.Bool
 	stopping atomic.Bool
+	revived  atomic.Bool // the main container was started again, and no command has said so
 
 	lifecycle sync.Mutex // held to mount, to shut down, and to start or remove a container; guards images
 	images    [agentproto.MaxImages]bool
@@ -193,7 +194,7 @@ func (r *registry) running(id string) (*instance, error) {
 		return nil, err
 	}
 	in, _ := c.current()
-	if in == nil && c.spec.ID == agentproto.MainContainer {
+	if c.spec.ID == agentproto.MainContainer && (in == nil || in.dying()) {
 		if err := r.revive(c); err != nil {
 			return nil, err
 		}
@@ -209,10 +210,11 @@ func (r *registry) revive(c *container) error {
 	r.lifecycle.Lock()
 	defer r.lifecycle.Unlock()
 	in, stopped := c.current()
-	if err := r.usable(); err != nil || in != nil {
+	if err := r.usable(); err != nil || in != nil && !in.dying() {
 		return err
 	}
 	<-stopped
+	r.revived.Store(true)
 	return r.run(c)
 }
 

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +22,8 @@ type agent struct {
 	registry registry
 	tracker  tracker
 	heap     heap
-	baseline sync.RWMutex // an update frees what a diff may be reading
+	atWake   atomic.Pointer[tally] // of the last wake that tracked changes
+	baseline sync.RWMutex          // an update frees what a diff may be reading
 }
 
 // call is one connection from the host, and the request that it is making.
@@ -158,6 +160,8 @@ func (a *agent) dispatch(c *call) error {
 		return with(c, a.dialTCP)
 	case agentproto.OpChanges:
 		return with(c, a.changes)
+	case agentproto.OpHealth:
+		return with(c, a.health)
 	case agentproto.OpStopTracking:
 		a.tracker.stop()
 		return nil

@@ -30,6 +30,7 @@ func (a *agent) wake(c *call, w *agentproto.Wake) error {
 		err := errors.Join(reseed(a.random, w.Entropy), setClock(w.Clock), a.setIdentity(c, &w.Identity))
 		if a.tracker.stop(); w.TrackChanges {
 			a.tracker.start()
+			a.atWake.Store(new(a.tally()))
 		}
 		return err
 	})

@@ -44,6 +44,7 @@ type (
 	DiffOptions     = agentproto.Diff
 	Change          = agentproto.Change
 	Info            = agentproto.Hello
+	Health          = agentproto.Health
 	FileInfo        = agentproto.FileInfo
 	ContainerStatus = agentproto.ContainerState
 )
@@ -61,6 +62,7 @@ type Dialer func(ctx context.Context, port uint32) (net.Conn, error)
 type Client struct {
 	dial    Dialer
 	session atomic.Uint64
+	tunnels atomic.Int32
 
 	controlMu sync.Mutex // guards the three fields below, and keeps holds and releases in order
 	control   *controlConn

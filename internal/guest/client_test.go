@@ -227,3 +227,35 @@ func TestAStarvedHostDoesNotLoseTheAgent(t *testing.T) {
 		}
 	})
 }
+
+func TestTunnelsLeaveConnectionsForCommands(t *testing.T) {
+	c := answering(t, agentproto.Reply, nil)
+	var last net.Conn
+	for range maxTunnels {
+		var err error
+		if last, err = c.DialTCP(t.Context(), 80); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if _, err := c.DialTCP(t.Context(), 80); fault.CodeOf(err) != fault.Exhausted {
+		t.Errorf("past the limit: %v", err)
+	}
+	last.Close()
+	_, dialErr := c.DialTCP(t.Context(), 80)
+	if _, err := c.Exec(t.Context(), Command{Args: []string{"x"}}); err != nil || dialErr != nil {
+		t.Error(err, dialErr)
+	}
+}
+
+func TestAnOldAgentsHealthComesFromItsContainers(t *testing.T) {
+	c := fakeAgent(t, func(h agentproto.Header, conn *agentproto.Conn, _ net.Conn) bool {
+		if h.Op == agentproto.OpHealth {
+			return conn.Send(agentproto.Failure, &agentproto.Error{Code: string(fault.Incompatible)}) == nil
+		}
+		ended := ContainerStatus{Container: Container{ID: MainContainer}}
+		return conn.Send(agentproto.Reply, &agentproto.ContainerList{Containers: []ContainerStatus{ended}}) == nil
+	})
+	if health, err := c.Health(t.Context(), ""); err != nil || !health.ContainerEnded {
+		t.Errorf("got %+v, %v", health, err)
+	}
+}

@@ -3,8 +3,10 @@ package guest
 import (
 	"context"
 	"io"
+	"slices"
 	"syscall"
 
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
@@ -48,4 +50,19 @@ func (c *Client) RemoveContainer(ctx context.Context, id string) error {
 func (c *Client) Logs(ctx context.Context, id string, follow bool, stdout, stderr io.Writer) error {
 	request := agentproto.Logs{Container: id, Follow: follow}
 	return c.call(ctx, exchange{op: agentproto.OpLogs, request: &request, data: stdout, stderr: stderr})
+}
+
+// Health says what harm the workloads have come to since a Wake that tracked changes. A container may be named besides
+// the main one. An agent too old to say tells only whether they are running now.
+func (c *Client) Health(ctx context.Context, container string) (health Health, _ error) {
+	request := agentproto.Target{Container: container}
+	err := c.call(ctx, exchange{op: agentproto.OpHealth, request: &request, reply: &health})
+	if fault.CodeOf(err) != fault.Incompatible {
+		return health, err
+	}
+	list, err := c.Containers(ctx)
+	health.ContainerEnded = slices.ContainsFunc(list, func(s ContainerStatus) bool {
+		return !s.Running && (s.ID == MainContainer || s.ID == container)
+	})
+	return health, err
 }

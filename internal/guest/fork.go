@@ -155,7 +155,8 @@ func (a *answer) wait(ctx context.Context) error {
 }
 
 // receive takes nothing but the answers that are due, so an agent cannot keep it busy.
-func (c *controlConn) receive() error {
+func (c *controlConn) receive() (err error) {
+	defer fault.Recover(func(panicked error) { err = panicked })
 	for {
 		switch kind, payload, err := c.frames.Receive(); {
 		case err != nil:

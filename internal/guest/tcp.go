@@ -7,16 +7,31 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
+
+// maxTunnels leaves a quarter of a machine's vsock connections for commands and files.
+const maxTunnels = 768
 
 // DialTCP connects to a port of the guest from inside, so it also reaches a server that is bound to the guest's
 // localhost. The connection outlives ctx, has the methods CloseWrite and Abort, and is of no use once a deadline has
 // passed.
 func (c *Client) DialTCP(ctx context.Context, port uint16) (net.Conn, error) {
+	if c.tunnels.Add(1) > maxTunnels {
+		c.tunnels.Add(-1)
+		return nil, fault.New(fault.Exhausted,
+			"the sandbox's ports have %d connections, which is the limit; close some", maxTunnels)
+	}
 	l, err := c.connect(ctx)
 	if err != nil {
+		c.tunnels.Add(-1)
 		return nil, err
+	}
+	detach := l.detach
+	l.detach = func() bool {
+		c.tunnels.Add(-1)
+		return detach()
 	}
 	stop := l.closeWith(ctx)
 	if err = l.request(agentproto.OpDialTCP, &agentproto.Dial{Port: port}); err == nil {

@@ -43,7 +43,7 @@ func (n *Network) inputDNS(id flowID, query []byte) {
 		return
 	}
 	query = slices.Clone(query)
-	n.workers.Go(func() {
+	n.spawn(func() {
 		defer n.queries.Release(1)
 		if reply := n.answer(query, false); reply != nil {
 			n.sendUDP(id, reply)

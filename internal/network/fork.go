@@ -76,6 +76,7 @@ func (n *Network) resetInherited(wait time.Duration) {
 		return
 	}
 	defer n.workers.Done()
+	defer fault.Recover(n.failed)
 	n.mu.Lock()
 	pending := maps.Clone(n.inherited)
 	if len(pending) > 0 && wait <= lastResetWait && !n.closed {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
@@ -56,6 +57,8 @@ type Config struct {
 	Inherit State
 	// Outside is zero for the real host.
 	Outside Outside
+	// Failed is told of a panic, after which the network should be closed. It must not wait for that.
+	Failed func(error)
 }
 
 // Network is the gateway of one guest.
@@ -63,6 +66,7 @@ type Network struct {
 	policy  *netrule.Policy
 	deliver func([]byte)
 	outside Outside
+	failed  func(error)
 
 	ctx     context.Context // ends on Close
 	cancel  context.CancelFunc
@@ -92,8 +96,12 @@ type flowID struct {
 // New makes a guest's network, and starts to reset the connections that the guest inherited.
 func New(cfg Config) *Network {
 	n := &Network{
-		policy: cmp.Or(cfg.Policy, &netrule.Policy{}), deliver: cfg.Deliver, outside: cfg.Outside.withDefaults(),
+		policy: cmp.Or(cfg.Policy, &netrule.Policy{}), failed: cfg.Failed, outside: cfg.Outside.withDefaults(),
 		queries: semaphore.NewWeighted(maxQueries), udpFlows: map[flowID]*udpFlow{}, learnt: cfg.Inherit.learnt,
+	}
+	n.deliver = func(frame []byte) { // netstack's own goroutines call it too
+		defer fault.Recover(n.failed)
+		cfg.Deliver(frame)
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.inherit(cfg.Inherit.flows)
@@ -106,6 +114,7 @@ func (n *Network) Input(frame []byte) {
 		return
 	}
 	defer n.workers.Done()
+	defer fault.Recover(n.failed)
 	payload := frame[header.EthernetMinimumSize:]
 	switch header.Ethernet(frame).Type() {
 	case header.ARPProtocolNumber:
@@ -138,6 +147,14 @@ func (n *Network) enter() bool {
 		n.workers.Add(1)
 	}
 	return !n.closed
+}
+
+// spawn starts a worker from within another.
+func (n *Network) spawn(work func()) {
+	n.workers.Go(func() {
+		defer fault.Recover(n.failed)
+		work()
+	})
 }
 
 // Close resets every connection, and returns once all sockets are closed and Deliver will not be called again.

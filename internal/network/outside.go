@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 )
 
 // Outside is all that a Network uses of the host. A nil field means the real thing.
@@ -88,16 +90,9 @@ func (c *addrCache) get() ([]netip.Addr, error) {
 	if time.Since(c.read) < time.Second {
 		return c.addrs, nil
 	}
-	listed, err := net.InterfaceAddrs()
-	if err != nil {
-		return nil, err
+	addrs, err := netrule.HostAddrs()
+	if err == nil {
+		c.addrs, c.read = addrs, time.Now()
 	}
-	c.addrs, c.read = nil, time.Now()
-	for _, entry := range listed {
-		if subnet, ok := entry.(*net.IPNet); ok {
-			addr, _ := netip.AddrFromSlice(subnet.IP)
-			c.addrs = append(c.addrs, addr.Unmap())
-		}
-	}
-	return c.addrs, nil
+	return addrs, err
 }

@@ -33,13 +33,14 @@ type Port struct {
 	spec     PortSpec
 	listener net.Listener
 	dial     GuestDialer
+	failed   func(error)
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
 	closing  sync.Once
 }
 
-// Publish listens on 127.0.0.1.
-func Publish(spec PortSpec, dial GuestDialer) (*Port, error) {
+// Publish listens on 127.0.0.1. Failed is as in Config.
+func Publish(spec PortSpec, dial GuestDialer, failed func(error)) (*Port, error) {
 	if spec.Guest == 0 {
 		return nil, fault.New(fault.Invalid, "guest port 0 cannot be published: a port is a number from 1 to 65535")
 	}
@@ -55,7 +56,7 @@ func Publish(spec PortSpec, dial GuestDialer) (*Port, error) {
 	}
 	spec.Host = portOf(listener)
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &Port{spec: spec, listener: listener, dial: dial, cancel: cancel}
+	p := &Port{spec: spec, listener: listener, dial: dial, failed: failed, cancel: cancel}
 	p.workers.Go(func() { p.serve(ctx) })
 	return p, nil
 }
@@ -94,6 +95,8 @@ func (p *Port) serve(ctx context.Context) {
 }
 
 func (p *Port) forward(ctx context.Context, client net.Conn) {
+	defer client.Close()
+	defer fault.Recover(p.failed)
 	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
 	guest, err := p.dial(dialCtx, p.spec.Guest)
 	cancel()
@@ -101,8 +104,7 @@ func (p *Port) forward(ctx context.Context, client net.Conn) {
 		abort(client)
 		return
 	}
-	splice(ctx, client, guest)
-	client.Close()
+	splice(ctx, client, guest, p.failed)
 	guest.Close()
 }
 

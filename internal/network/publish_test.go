@@ -25,7 +25,7 @@ func dialerTo(server string) GuestDialer {
 }
 
 func publish(t *testing.T, dial GuestDialer) *Port {
-	port := must(Publish(PortSpec{Guest: 80}, dial))
+	port := must(Publish(PortSpec{Guest: 80}, dial, func(err error) { t.Error(err) }))
 	t.Cleanup(port.Close)
 	return port
 }
@@ -45,7 +45,7 @@ func TestPublishedPort(t *testing.T) {
 		t.Fatalf("listens on %v", addr)
 	}
 	expectBulkEcho(t, must(connect(t, port)))
-	if _, err := Publish(port.Spec(), nil); fault.CodeOf(err) != fault.Exists {
+	if _, err := Publish(port.Spec(), nil, nil); fault.CodeOf(err) != fault.Exists {
 		t.Errorf("publishing it twice: %v", err)
 	}
 	old := must(connect(t, port))
@@ -59,7 +59,7 @@ func TestPublishedPort(t *testing.T) {
 	}
 	port.Close()
 	expectReset(t, old)
-	must(Publish(port.Spec(), nil)).Close()
+	must(Publish(port.Spec(), nil, nil)).Close()
 }
 
 func TestPublishedPortLimit(t *testing.T) {
@@ -94,4 +94,21 @@ func TestGuestCannotReachAPublishedPort(t *testing.T) {
 	}
 	sibling.Close()
 	expectEcho(t, must(g.dial("tcp", to)), "no longer a sandbox's port")
+}
+
+type panickingConn struct{ net.Conn }
+
+func (panickingConn) Write([]byte) (int, error) { panic("a bug") }
+
+func TestAPanicInAPublishedPortIsReported(t *testing.T) {
+	server, failures := serve(t, echo), make(chan error, 1)
+	port := must(Publish(PortSpec{Guest: 80}, func(context.Context, uint16) (net.Conn, error) {
+		return panickingConn{must(net.Dial("tcp", server))}, nil
+	}, func(err error) { failures <- err }))
+	defer port.Close()
+	conn := must(connect(t, port))
+	must(conn.Write([]byte("x")))
+	if expectReset(t, conn); fault.TraceOf(<-failures) == "" {
+		t.Error("there is no stack")
+	}
 }

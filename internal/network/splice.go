@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 const (
@@ -19,9 +21,10 @@ const (
 var copyPool = sync.Pool{New: func() any { return new([busyCopyBuffer]byte) }}
 
 // splice copies both ways until both have ended, passing on half-closes. A failure on either side, or the end of
-// ctx, resets both. The caller closes them.
-func splice(ctx context.Context, a, b net.Conn) {
+// ctx, resets both. So does a panic, of which failed is told. The caller closes them.
+func splice(ctx context.Context, a, b net.Conn, failed func(error)) {
 	reset := sync.OnceFunc(func() {
+		defer fault.Recover(failed)
 		abort(a)
 		abort(b)
 	})
@@ -30,6 +33,10 @@ func splice(ctx context.Context, a, b net.Conn) {
 	var broken atomic.Bool
 	var deadline *time.Timer
 	carry := func(to, from net.Conn) {
+		defer fault.Recover(func(err error) {
+			failed(err)
+			reset()
+		})
 		readErr, writeErr := pump(to, from)
 		if writeErr == nil && (readErr != nil || broken.Load()) {
 			broken.Store(true)

@@ -14,6 +14,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
+
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // connection is what a fork needs to know of a TCP connection. Network.mu guards it.
@@ -98,6 +100,7 @@ func (n *Network) accept(request *tcp.ForwarderRequest) {
 		return
 	}
 	defer n.workers.Done()
+	defer fault.Recover(n.failed)
 	ends := request.ID()
 	id := flowID{ends.RemotePort, netip.AddrPortFrom(fromStack(ends.LocalAddress), ends.LocalPort)}
 	c := n.admit(id)
@@ -125,7 +128,7 @@ func (n *Network) accept(request *tcp.ForwarderRequest) {
 		abort(remote)
 		return
 	}
-	splice(guest.alive, guest, remote)
+	splice(guest.alive, guest, remote, n.failed)
 	remote.Close()
 	guest.finish()
 }

@@ -72,7 +72,7 @@ func (n *Network) openUDP(id flowID, first header.IPv4) *udpFlow {
 	}
 	n.useUDP(id)
 	quoted := slices.Clone(quote(first))
-	n.workers.Go(func() { n.relayUDP(id, flow, quoted) })
+	n.spawn(func() { n.relayUDP(id, flow, quoted) })
 	return flow
 }
 

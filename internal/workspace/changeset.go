@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/base/diskroom"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
@@ -143,6 +145,7 @@ type ChangeSet struct {
 	About
 
 	listOnly bool
+	room     *diskroom.Guard // of the spool; may be nil
 	spool    *os.File
 	spooled  int64
 	buffer   []byte
@@ -180,7 +183,7 @@ func (s *ChangeSet) CheckContents() error {
 // keep makes what r gives a file's contents, until the set is closed.
 func (s *ChangeSet) keep(f *File, r io.Reader) (err error) {
 	if s.spool == nil {
-		if s.spool, err = os.CreateTemp("", "kosa8-changes-"); err != nil {
+		if s.spool, err = os.CreateTemp(cmp.Or(s.room, new(diskroom.Guard)).Dir, "kosa8-changes-"); err != nil {
 			return err
 		}
 		if err := os.Remove(s.spool.Name()); err != nil {
@@ -191,7 +194,7 @@ func (s *ChangeSet) keep(f *File, r io.Reader) (err error) {
 		s.buffer = make([]byte, bufferSize)
 	}
 	f.source, f.offset = s.spool, s.spooled
-	f.Size, err = io.CopyBuffer(struct{ io.Writer }{s.spool}, r, s.buffer)
+	f.Size, err = io.CopyBuffer(s.room.Writer(s.spool), r, s.buffer)
 	s.spooled += f.Size
 	return err
 }

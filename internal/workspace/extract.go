@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -108,12 +109,17 @@ func (u *unpacker) finishFolders() error {
 
 // place makes path with create, which must fail if its name is taken. What is
 // there is replaced, never written through, and only once the new one is whole.
-func (u *unpacker) place(path string, create func(parent *folder, name string) error) error {
+func (u *unpacker) place(path string, create func(parent *folder, name string) error) (err error) {
 	above, name := split(path)
 	parent, err := u.tree.folder(above, u.makeUnlistedFolder)
 	if err != nil {
 		return err
 	}
+	defer func() {
+		if u.fromGuest && err == nil {
+			err = u.notePlaced(parent, path)
+		}
+	}()
 	if name != "" {
 		if err = create(parent, name); !errors.Is(err, fs.ErrExist) {
 			return err
@@ -121,6 +127,9 @@ func (u *unpacker) place(path string, create func(parent *folder, name string) e
 	}
 	if info, err := parent.Lstat("./" + name); err == nil && info.IsDir() {
 		return fault.New(fault.Invalid, "./%s is a folder, so a file cannot be copied over it", path)
+	} else if err == nil && cmp.Or(u.placedAs(info), path) != path {
+		return fault.New(fault.Conflict, "%q and %q are one name on this file system, which ignores case or accents: "+
+			"rename one in the sandbox, or copy it by itself", u.placedAs(info), path)
 	}
 	temporary := temporaryName()
 	// Also after a success: renaming a hard link over its twin leaves both.
@@ -129,6 +138,23 @@ func (u *unpacker) place(path string, create func(parent *folder, name string) e
 		return err
 	}
 	return parent.Rename(temporary, name)
+}
+
+// placedAs returns the path under which the stream has written a file. Its inode tells which names are one, by
+// whatever rules the file system has.
+func (u *unpacker) placedAs(info fs.FileInfo) string {
+	id, _ := inodeOf(info)
+	return u.placed[id]
+}
+
+func (u *unpacker) notePlaced(parent *folder, path string) error {
+	_, name := split(path)
+	info, err := parent.Lstat(name)
+	if err == nil {
+		id, _ := inodeOf(info)
+		u.placed[id] = path
+	}
+	return err
 }
 
 func (u *unpacker) extractFile(path string, header *tar.Header, contents io.Reader) error {

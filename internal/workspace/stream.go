@@ -26,7 +26,7 @@ import (
 
 // ReadChanges reads a guest's WriteChanges stream to its end mark.
 func ReadChanges(r io.Reader, l Limits) (*ChangeSet, error) {
-	s := &ChangeSet{}
+	s := &ChangeSet{room: l.Spool}
 	if err := s.read(newDecoder(r, changesFormat), newBudget(l), false); err != nil {
 		s.Close()
 		return nil, userError(err)

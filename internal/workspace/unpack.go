@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,7 +40,7 @@ func (o UnpackOptions) tokenOf(header *tar.Header) Token {
 
 // Unpack writes a user's tar stream to dst, by the rules of docker cp.
 func Unpack(r io.Reader, dst string, o UnpackOptions) error {
-	u := unpacker{options: o, budget: newBudget(Limits{math.MaxInt, math.MaxInt64})}
+	u := unpacker{options: o, budget: newBudget(unlimited)}
 	return userError(u.run(r, dst))
 }
 
@@ -68,7 +67,8 @@ type unpacker struct {
 
 	tree     *tree
 	baseline *baselineWriter
-	files    map[string]bool // made by this stream, so a hard link may name them
+	files    map[string]bool  // made by this stream, so a hard link may name them
+	placed   map[inode]string // the paths of a guest's files and links
 	folders  []madeFolder
 	skipped  []string
 	buffer   []byte
@@ -94,7 +94,7 @@ func (u *unpacker) run(r io.Reader, dst string) error {
 		}
 		defer u.baseline.close()
 	}
-	u.files, u.buffer = map[string]bool{}, make([]byte, bufferSize)
+	u.files, u.placed, u.buffer = map[string]bool{}, map[inode]string{}, make([]byte, bufferSize)
 	for header != nil && err == nil {
 		if err = u.extract(header, entries); err == nil {
 			header, err = in.next(entries)

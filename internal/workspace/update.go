@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"math"
 	"os"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/extent"
@@ -53,7 +52,7 @@ func update(r io.Reader, dir string, store *os.Root, o UpdateOptions) (err error
 	if err := store.Remove(baselineIncoming); err != nil {
 		return err
 	}
-	if err := set.read(newDecoder(r, changesFormat), newBudget(Limits{math.MaxInt, math.MaxInt64}), true); err != nil {
+	if err := set.read(newDecoder(r, changesFormat), newBudget(unlimited), true); err != nil {
 		return err
 	}
 	b, err := readBaseline(store, nil)

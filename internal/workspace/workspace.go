@@ -12,10 +12,12 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"slices"
 	"strings"
 	"syscall"
 
+	"github.com/kosa8-vmm/kosa8/internal/base/diskroom"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
@@ -33,7 +35,12 @@ const (
 type Limits struct {
 	Entries int   // files, folders and links; 2 million by default
 	Bytes   int64 // their contents together; 64 GiB by default
+	// Spool is where ReadChanges keeps contents; the system's temporary folder by default.
+	Spool *diskroom.Guard
 }
+
+// unlimited is for what the user sends.
+var unlimited = Limits{Entries: math.MaxInt, Bytes: math.MaxInt64}
 
 // budget counts a stream against its limits.
 type budget struct {
@@ -43,7 +50,7 @@ type budget struct {
 }
 
 func newBudget(l Limits) *budget {
-	return &budget{limits: Limits{cmp.Or(l.Entries, defaultEntries), cmp.Or(l.Bytes, defaultBytes)}}
+	return &budget{limits: Limits{Entries: cmp.Or(l.Entries, defaultEntries), Bytes: cmp.Or(l.Bytes, defaultBytes)}}
 }
 
 func (b *budget) charge(path string, sizes ...int64) error {

@@ -30,6 +30,8 @@ type Login = image.Login
 type Options struct {
 	// Login is given to the registry. Nil means that of Docker's configuration and credential helpers.
 	Login *Login
+	// PublicOnly keeps the transfer from this machine and its private networks, wherever names and redirects lead.
+	PublicOnly bool
 	// Progress, if set, is told the bytes moved so far. The total is 0 while it is unknown.
 	Progress func(done, total int64)
 	// TempDir is where Push keeps the part that it is sending. Empty means the system's.

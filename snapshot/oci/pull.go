@@ -16,7 +16,7 @@ import (
 // Pull returns the export that was pushed as ref. A part is checked against its digest as it ends,
 // so act on the bytes only once they have been read to the end.
 func Pull(ctx context.Context, ref string, opts Options) (io.ReadCloser, error) {
-	registry, err := image.Connect(ctx, ref, opts.Login)
+	registry, err := image.Connect(ctx, ref, opts.Login, opts.PublicOnly)
 	if err != nil {
 		return nil, err
 	}

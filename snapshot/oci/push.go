@@ -37,7 +37,7 @@ func Push(ctx context.Context, ref string, export func(io.Writer) error, opts Op
 }
 
 func push(ctx context.Context, ref string, export func(io.Writer) error, opts Options, partSize int64) (string, error) {
-	registry, err := image.Connect(ctx, ref, opts.Login)
+	registry, err := image.Connect(ctx, ref, opts.Login, opts.PublicOnly)
 	if err != nil {
 		return "", err
 	}

@@ -180,3 +180,22 @@ func TestMCPAnExploreThatIsCutShortLeavesNoBranch(t *testing.T) {
 		})
 	}
 }
+
+func TestMCPKeepsToItsNetworkRules(t *testing.T) {
+	open, name := newSandbox(t), uniqueName(t)
+	mustKosa8(t, "snapshot", "create", open, open)
+	t.Cleanup(func() { mustKosa8(t, "snapshot", "rm", open) })
+	a := newMCPAgent(t, "--egress-allow", "pypi.org")
+	for _, refused := range []object{
+		a.try("create", object{"image": fmt.Sprintf("localhost:%d/x", theDaemon(t).hostPort)}),
+		a.try("exec", object{"name": open, "command": "true"}),
+	} {
+		expectMatch(t, fmt.Sprint(refused), `code:forbidden .*(--allow-registry|can reach more)`)
+	}
+	for _, from := range []object{{"name": name + "a"}, {"name": name + "b", "snapshot": open}} {
+		a.expect("create", from, `{"state": "running"}`)
+		a.expect("exec", object{"name": from["name"], "command": "true"}, `{"exit_code": 0}`)
+		rules := kosa8JSON[object](t, "sandbox", "inspect", from["name"].(string))
+		expectMatch(t, fmt.Sprint(rules["egress"], rules["egress_allow"]), `^deny ?\[pypi.org\]$`)
+	}
+}

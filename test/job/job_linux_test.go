@@ -91,8 +91,26 @@ func TestARealJob(t *testing.T) {
 	u.killLab(qemu)
 	u.labUp()
 	u.expect(u.run("kosa8", "sandbox", "ls"), "shop")
+	u.cutPower()
 	u.run("kosa8-lab", "down")
 	u.expect(u.run("kosa8", "daemon", "status"), "not running")
+}
+
+// cutPower pulls the plug just after an old record has been rewritten, and new ones have been made.
+func (u *user) cutPower() {
+	u.run("kosa8", "sandbox", "start", "shop")
+	u.run("kosa8", "sandbox", "exec", "shop", "sh", "-c", "echo durable >kept; sync")
+	u.run("kosa8", "fork", "shop", "--count", "3", "--prefix", "late")
+	u.run("kosa8", "checkpoint", "shop")
+	u.run("kosa8-lab", "down", "--force")
+	u.labUp()
+	list := u.run("kosa8", "sandbox", "ls")
+	if strings.Contains(list, "failed") || strings.Count(list, "late")%3 != 0 {
+		u.Errorf("after a power cut:\n%s", list)
+	}
+	u.run("kosa8", "sandbox", "start", "shop")
+	u.expect(u.run("kosa8", "sandbox", "exec", "shop", "cat", "kept"), "durable")
+	u.run("kosa8", "sandbox", "rm", "-f", "shop") // so that the lab has nothing to save
 }
 
 // killLab checks that the command under way, and every later one, says what happened.

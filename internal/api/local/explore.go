@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
@@ -20,12 +21,8 @@ func Call[T any](ctx context.Context, call func() (T, error)) (zero T, _ error) 
 	done := make(chan result, 1)
 	go func() {
 		r := result{err: errors.New("the function ended its goroutine")}
-		defer func() {
-			if p := recover(); p != nil {
-				r.err = fmt.Errorf("panic: %v", p)
-			}
-			done <- r
-		}()
+		defer func() { done <- r }()
+		defer fault.Recover(func(panicked error) { r.err = panicked })
 		r.value, r.err = call()
 	}()
 	select {
@@ -34,6 +31,23 @@ func Call[T any](ctx context.Context, call func() (T, error)) (zero T, _ error) 
 	case <-ctx.Done():
 		return zero, fault.Cause(ctx)
 	}
+}
+
+// Returned is what a candidate in another process returned.
+type Returned struct {
+	Value    any
+	ExitCode int // if it was a command's result
+}
+
+// Unpack returns a candidate's value, and its exit code if it is a command's result.
+func Unpack(value any) (_ any, exitCode int) {
+	switch v := value.(type) {
+	case Returned:
+		return v.Value, v.ExitCode
+	case types.Exit:
+		return v, v.Code
+	}
+	return value, 0
 }
 
 // CheckScore refuses a score that cannot be ranked.

@@ -34,9 +34,12 @@ func Pipe[T any](ctx context.Context, produce Producer, consume func(io.Reader) 
 	r, w := io.Pipe()
 	produced := make(chan error, 1)
 	go func() {
-		err := produce(ctx, w)
-		produced <- err
-		w.CloseWithError(err)
+		finish := func(err error) {
+			produced <- err
+			w.CloseWithError(err)
+		}
+		defer fault.Recover(finish)
+		finish(produce(ctx, w))
 	}()
 	result, err := consume(r)
 	// What a producer that is still running says from here on only echoes the closed pipe.

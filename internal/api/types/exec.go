@@ -43,6 +43,8 @@ type Exit struct {
 	Error      string  `json:"error,omitempty"` // why it could not start; also written to Stderr
 	ID         string  `json:"id,omitempty"`    // of a detached container
 	DurationMS float64 `json:"duration_ms"`
+	// Warning says what Code cannot: the main container ended or was restarted, or memory or the host's disk ran out.
+	Warning string `json:"warning,omitempty"`
 }
 
 // A Process is a command that has been started.

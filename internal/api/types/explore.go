@@ -46,13 +46,17 @@ type ExploreOptions struct {
 
 	// MaxConcurrency limits how many branches run or are scored at once; 0 is all. The others wait, paused.
 	MaxConcurrency int `json:"max_concurrency,omitempty"`
-	// FirstSuccess stops the other branches once one is ok and scores above 0.
+	// FirstSuccess stops the other branches once one is ok and could win.
 	FirstSuccess bool `json:"first_success,omitempty"`
 
 	// ScoreCommand runs in each branch that is ok. The last line that it prints is the score.
 	ScoreCommand string `json:"score_command,omitempty"`
 	// Score is called instead for each branch that ran, ok or not. With neither, ok scores 1 and the rest 0.
 	Score func(ctx context.Context, branch *Sandbox, outcome Outcome) (float64, error) `json:"-"`
+	// RequireOK lets only a branch win that is ok and has no Cause, whatever the others score.
+	RequireOK bool `json:"require_ok,omitempty"`
+	// AnyScore is RequireOK, and lets such a branch win with a score of 0 or less.
+	AnyScore bool `json:"any_score,omitempty"`
 
 	// Keep is the name, label or 1-based index of the branch to keep instead of the winner. If it matches
 	// nothing, all are kept.
@@ -82,7 +86,10 @@ type ExploreEvent struct {
 // ErrSuperseded is the error of a branch that FirstSuccess stopped.
 var ErrSuperseded = fault.New(fault.Canceled, "stopped, since another branch passed first")
 
-const maxVariantWidth = 80
+const (
+	maxVariantWidth = 80
+	maxNoteWidth    = 300
+)
 
 // Outcome is how one branch did. Its text comes from the guest, and is not escaped.
 type Outcome struct {
@@ -98,6 +105,12 @@ type Outcome struct {
 	DurationMS float64 `json:"duration_ms"` // of the body alone
 	Value      any     `json:"value"`       // what a function returned
 	Error      string  `json:"error"`       // why the body or the scorer failed, other than by an exit code
+	// Cause sorts what went wrong, if more is known than an exit code: not_started, crashed, container_lost,
+	// host_disk_full, out_of_memory, scorer_failed, or exec_failed for a function that returned a failed command's
+	// result. A branch with one of the first four is not ok, is not scored, and cannot win.
+	Cause     string `json:"cause,omitempty"`
+	Warning   string `json:"warning,omitempty"`   // why the branch may be worse than OK and Score say
+	Traceback string `json:"traceback,omitempty"` // of a function or scorer that panicked or raised
 
 	Output     string `json:"output"` // the last 4 KiB of both streams together
 	StdoutTail string `json:"stdout_tail"`
@@ -124,6 +137,8 @@ type ExploreResult struct {
 	Promoted bool      `json:"promoted"` // false, with a warning and the winner kept, if promotion failed
 	Branches []Outcome `json:"branches"` // best first
 	Warnings []string  `json:"warnings"`
+	// Checkpoint is the id of the checkpoint that undoes the promotion.
+	Checkpoint string `json:"checkpoint,omitempty"`
 }
 
 // Best returns the winner's outcome, or nil.
@@ -136,7 +151,8 @@ func (r *ExploreResult) Best() *Outcome {
 	return nil
 }
 
-// Table renders the branches in the candidates' order, with the winner starred. It is safe to show on a terminal.
+// Table renders the branches in the candidates' order, with the winner starred, and then a line for each that has a
+// cause or a warning. It is safe to show on a terminal.
 func (r *ExploreResult) Table() string {
 	rows := slices.SortedStableFunc(slices.Values(r.Branches), func(a, b Outcome) int {
 		return cmp.Compare(a.Index, b.Index)
@@ -160,10 +176,30 @@ func (r *ExploreResult) Table() string {
 			fmt.Sprintf("%.6g", o.Score), fmt.Sprintf("%.0fms", o.DurationMS), o.title())
 	}
 	table.Flush()
+	for _, o := range rows {
+		if note := o.note(); note != "" {
+			fmt.Fprintf(&text, "!%s: %s\n", termtext.Line(o.Name), termtext.Cell(note, maxNoteWidth))
+		}
+	}
 	return text.String()
 }
 
+func (o Outcome) note() string {
+	if o.Warning == "" && o.Cause == "" {
+		return ""
+	}
+	first, _, _ := strings.Cut(cmp.Or(o.Warning, o.Error), "\n")
+	return first
+}
+
 func (o Outcome) result() string {
+	if o.Cause != "" {
+		return o.verdict() + " (" + termtext.Line(strings.ReplaceAll(o.Cause, "_", " ")) + ")"
+	}
+	return o.verdict()
+}
+
+func (o Outcome) verdict() string {
 	switch {
 	case o.OK:
 		return "ok"

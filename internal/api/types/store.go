@@ -10,6 +10,10 @@ type Checkpoint struct {
 	Durable bool      `json:"durable"`           // it is on disk, and survives a crash
 	Error   string    `json:"error,omitempty"`   // why it will never be durable
 	Warning string    `json:"warning,omitempty"` // as in ForkResult
+	// Automatic marks one that a promotion took. Those are counted apart, and never displace a user's.
+	Automatic bool `json:"automatic,omitempty"`
+	// Displaced is the id of the older checkpoint that made way. Only the call that takes this one says.
+	Displaced string `json:"displaced,omitempty"`
 }
 
 // CheckpointOptions configure Checkpoint.
@@ -39,6 +43,9 @@ type Snapshot struct {
 type RestoreOptions struct {
 	HostPorts []int         `json:"host_ports,omitempty"` // as in Config; added to the snapshot's own
 	TTL       time.Duration `json:"-"`
+	// Egress and EgressAllow are as in Config. If either is set, they take the place of the snapshot's.
+	Egress      string   `json:"egress,omitempty"`
+	EgressAllow []string `json:"egress_allow,omitempty"`
 }
 
 // Image describes an image that has been converted for use in sandboxes.
@@ -53,6 +60,9 @@ type Image struct {
 type RegistryOptions struct {
 	Login    *Login         `json:"login,omitempty"` // nil uses Docker's configuration and credential helpers
 	Progress func(Progress) `json:"-"`               // calls do not overlap
+	// PublicOnly is for a reference from someone who is not trusted with this host. The transfer then reaches no
+	// address that is closed to guests, whatever names and redirects lead to.
+	PublicOnly bool `json:"public_only,omitempty"`
 }
 
 // Login is a registry's credentials. It is never stored, logged or sent to a guest.

@@ -54,8 +54,10 @@ type Status struct {
 	Home      string    `json:"home"`
 	Started   time.Time `json:"started,omitzero"`
 	Sandboxes int       `json:"sandboxes"`
-	Listen    string    `json:"listen,omitempty"` // its TCP address, in the form of KOSA8_HOST
-	Lab       bool      `json:"lab,omitempty"`    // it runs under kosa8-lab
+	Listen    string    `json:"listen,omitempty"`   // its TCP address, in the form of KOSA8_HOST
+	Lab       bool      `json:"lab,omitempty"`      // it runs under kosa8-lab
+	Landlock  int       `json:"landlock,omitempty"` // the version of Landlock that keeps it to its home
+	Seccomp   bool      `json:"seccomp,omitempty"`  // its system calls are filtered
 }
 
 // CreateRequest describes a new sandbox.
@@ -206,6 +208,9 @@ type Reply struct {
 	Value json.RawMessage `json:"value,omitempty"` // of a candidate
 	Score float64         `json:"score,omitempty"`
 	Error string          `json:"error,omitempty"` // the function failed
+
+	Traceback string `json:"traceback,omitempty"` // with error
+	ExitCode  int    `json:"exit_code,omitempty"` // if a candidate returned a command's result
 }
 
 // Abandon withdraws a Callback.

@@ -4,9 +4,11 @@ package wire
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 // API is the version in every path. It changes only if a program built for it would stop working.
@@ -58,10 +60,19 @@ func ListenSocket(path string) (net.Listener, error) {
 	})
 }
 
-// viaShortPath reaches a long path through a link to its folder. It uses /tmp, since TMPDIR may be long too.
+// viaShortPath reaches a long path through a link to its folder: Linux's own, which a confined daemon can use, or
+// one in /tmp, since TMPDIR may be long too.
 func viaShortPath[T any](path string, use func(string) (T, error)) (zero T, _ error) {
 	if len(path) <= maxSocketPath {
 		return use(path)
+	}
+	if runtime.GOOS == "linux" {
+		dir, err := os.Open(filepath.Dir(path))
+		if err != nil {
+			return zero, err
+		}
+		defer dir.Close()
+		return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
 	}
 	scratch, err := os.MkdirTemp("/tmp", "kosa8-")
 	if err != nil {

@@ -20,9 +20,8 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/setup/initramfs"
 )
 
-// Prepare fetches the kernel of a lab for arch, unless it is cached. Run does so too.
-func Prepare(ctx context.Context, arch string, progress func(string)) error {
-	o := Options{Arch: arch, Progress: progress}
+// Prepare fetches the kernel of a lab, unless it is cached. Run does so too.
+func Prepare(ctx context.Context, o Options) error {
 	if err := o.check(); err != nil {
 		return err
 	}
@@ -32,7 +31,11 @@ func Prepare(ctx context.Context, arch string, progress func(string)) error {
 
 // bootFiles returns the path of the kernel, and the initramfs without /init.
 func (o *Options) bootFiles(ctx context.Context) (kernel string, archive []byte, err error) {
-	tree, err := o.fetch(ctx, debs.HostKernel(o.Arch))
+	request := debs.HostKernel(o.Arch)
+	if o.Kernel != "" {
+		request.Name, request.Candidates = request.Name+"-"+o.Kernel, []string{o.Kernel}
+	}
+	tree, err := o.fetch(ctx, request)
 	if err != nil {
 		return "", nil, err
 	}

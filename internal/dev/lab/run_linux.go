@@ -41,6 +41,7 @@ type Options struct {
 	Network    bool     // the lab may reach whatever this machine can
 	Forwards   []Forward
 	SlowClock  int          // an amd64 lab's clock runs this many times slower than ours; 0 is 1
+	Kernel     string       // the package of the lab's kernel; "" is the best that there is
 	KernelArgs string       // added to the command line of the lab's kernel
 	Console    io.Writer    // gets the lab's console; may be nil
 	Progress   func(string) // may be nil
@@ -71,6 +72,8 @@ func (o *Options) check() error {
 		return fault.New(fault.Invalid, "a lab's clock can be slowed 1 to 16 times, not %d", o.SlowClock)
 	case o.Memory < 512<<20:
 		return fault.New(fault.Invalid, "a lab needs at least 512M of memory")
+	case strings.Trim(o.Kernel, "abcdefghijklmnopqrstuvwxyz0123456789+-.") != "" || strings.HasPrefix(o.Kernel, "-"):
+		return fault.New(fault.Invalid, "%q is not the name of a package, such as linux-image-amd64", o.Kernel)
 	case len(o.Shares) > maxShares:
 		return fault.New(fault.Invalid, "a lab has at most %d shared folders", maxShares)
 	}

@@ -19,12 +19,16 @@ func (a *app) checkpointCommand() *cobra.Command {
 			return err
 		}
 		a.warn(point.Warning, point.Error)
+		if point.Displaced != "" {
+			a.notice("checkpoint %s made way, as a sandbox keeps your last 10; a snapshot stays", point.Displaced)
+		}
 		text := line("made checkpoint %s of %s in %.0fms", checkpointText(point), s.Name(), elapsed(start))
 		return a.print(point, text)
 	}
 	cmd := a.onSandbox("checkpoint NAME", "Record a sandbox as it is now, to rewind to later", run)
 	cmd.Long = `Record a sandbox's memory, processes and disk, for the cost of a fork. The checkpoint can
-be rewound to at once, and is written to disk in the background. The last 10 are kept.`
+be rewound to at once, and is written to disk in the background. Your last 10 are kept,
+and so are the last 10 that explore --promote took.`
 	cmd.Example = `  kosa8 checkpoint web --label before-upgrade
   kosa8 rewind web --to before-upgrade`
 	valueFlag(cmd.Flags(), &options.Label, "label", "", "label the checkpoint `L`, for rewind --to", parseText)

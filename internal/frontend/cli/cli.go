@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -28,11 +29,22 @@ type app struct {
 	Streams
 	json    bool
 	signals *signals
+
+	ownsProcess bool // so a daemon may confine it
+}
+
+// Main is Run for the kosa8 program, with the process's own arguments and streams.
+func Main() int {
+	a := &app{Streams: Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, ownsProcess: true}
+	return a.execute(context.Background(), os.Args[1:])
 }
 
 // Run runs the command that args name, and returns its exit status. It handles the process's signals meanwhile.
 func Run(ctx context.Context, args []string, streams Streams) int {
-	a := &app{Streams: streams}
+	return (&app{Streams: streams}).execute(ctx, args)
+}
+
+func (a *app) execute(ctx context.Context, args []string) int {
 	root := a.root()
 	if err := handOver(root, args); err != nil {
 		return a.conclude(ctx, root, args, err)

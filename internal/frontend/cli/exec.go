@@ -146,6 +146,7 @@ func (c *execCommand) run(ctx context.Context, s *client.Sandbox, _ []string) (e
 	if exit.ID != "" {
 		text = line("%s", exit.ID)
 	}
+	c.warn(exit.Warning)
 	if exit.TimedOut && !c.json {
 		c.notice("kosa8: the command timed out after %s", c.command.Timeout)
 	}

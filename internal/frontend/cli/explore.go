@@ -54,6 +54,7 @@ The exit status is 1 if there is no winner. Ctrl-C removes every branch.`
 	valueFlag(flags, &o.Timeout, "timeout", "", "give each variant `DURATION` (default 2m)", parseDuration)
 	valueFlag(flags, &o.ScoreCommand, "score", "",
 		"run `CMD` in each successful branch; its last line is the score, and one above 0 can win", parseText)
+	flags.BoolVar(&o.AnyScore, "any-score", false, "let a score of 0 or less win too")
 	valueFlag(flags, &o.Keep, "keep", "",
 		"keep the branch with this `NAME|LABEL|INDEX` instead of the winner; indexes start at 1", parseText)
 	flags.BoolVar(&o.KeepAll, "keep-all", false, "keep every branch")
@@ -96,7 +97,7 @@ func (c *exploreCommand) run(ctx context.Context, s *client.Sandbox, _ []string)
 	if err := c.print(result, summary(result)); err != nil {
 		return err
 	}
-	if !c.json {
+	if !c.json && result.Winner == nil {
 		fmt.Fprint(c.Stderr, troubles(result))
 	}
 	if result.Winner == nil || c.options.Promote && !result.Promoted {
@@ -176,12 +177,13 @@ func summary(result *client.ExploreResult) string {
 	if result.Winner != nil {
 		text += line("winner: %s", *result.Winner)
 	} else if slices.ContainsFunc(result.Branches, func(o client.Outcome) bool { return o.OK }) {
-		text += "no winner: no branch scored above 0\n"
+		text += "no winner: no branch scored above 0; --any-score lets the best win all the same\n"
 	} else {
 		text += "no winner: all variants failed\n"
 	}
 	if result.Promoted {
-		text += line("promoted: to undo it, run 'kosa8 rewind %s --to before-promote'", result.Parent)
+		text += line("promoted: to undo it, run 'kosa8 rewind %s --to %s'",
+			result.Parent, cmp.Or(result.Checkpoint, "before-promote"))
 	}
 	var kept []string
 	for _, o := range inVariantOrder(result) {
@@ -195,16 +197,10 @@ func summary(result *client.ExploreResult) string {
 	return text
 }
 
-// troubles says what the table cannot: why a scorer failed, and with no winner, how each branch ended.
+// troubles says what the table cannot: how each branch ended.
 func troubles(result *client.ExploreResult) string {
 	var text strings.Builder
 	for _, o := range inVariantOrder(result) {
-		if result.Winner != nil {
-			if o.OK && o.Error != "" {
-				text.WriteString(line("warning: %s: %s", o.Name, o.Error))
-			}
-			continue
-		}
 		text.WriteString("\n" + line("%s: %s", o.Name, ending(o)))
 		if strings.TrimSpace(o.Output) == "" {
 			text.WriteString(indent("(no output)"))

@@ -3,7 +3,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"strings"
@@ -31,13 +30,18 @@ func handOver(*cobra.Command, []string) error { return nil }
 func (a *app) runDaemonCommand() *cobra.Command {
 	var flags daemonFlags
 	var verbose bool
-	cmd := command("run", "Run the daemon in the foreground", func(ctx context.Context, _ []string) error {
-		token, err := flags.readToken()
-		if err = cmp.Or(err, flags.check()); err != nil {
-			return err
-		}
+	cmd := command("run", "Run the daemon in the foreground", func(ctx context.Context, _ []string) (err error) {
 		options := daemon.Options{
-			Listen: flags.listen, Token: token, TLSCert: flags.tlsCert, TLSKey: flags.tlsKey, LogLevel: flags.logLevel,
+			Listen: flags.listen, TLSCert: flags.tlsCert, TLSKey: flags.tlsKey, LogLevel: flags.logLevel,
+		}
+		if err = flags.check(); err == nil && a.ownsProcess {
+			options.Confinement, err = daemon.Confine(flags.tokenFile, flags.tlsCert, flags.tlsKey)
+		}
+		if err == nil {
+			options.Token, err = flags.readToken()
+		}
+		if err != nil {
+			return err
 		}
 		if verbose {
 			options.LogTo = a.Stderr
@@ -45,7 +49,8 @@ func (a *app) runDaemonCommand() *cobra.Command {
 		return daemon.Run(ctx, options)
 	})
 	cmd.Long = `Run the daemon in the foreground, as a service manager would. SIGTERM and SIGINT make it save
-the running sandboxes and exit. It logs to daemon.log in KOSA8_HOME.` + "\n\n" + listenHelp
+the running sandboxes and exit. It logs to daemon.log in KOSA8_HOME. On Linux it confines
+itself to that folder and little else, unless KOSA8_CONFINE is off.` + "\n\n" + listenHelp
 	flags.register(cmd.Flags())
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "copy the log to standard error")
 	return cmd

@@ -30,6 +30,12 @@ The agent reaches no file and no port on this machine unless a flag allows it.`
 		"let the agent open this machine's `PORT` to a guest", netrule.ParsePort)
 	listFlag(flags, &options.PublishPorts, "allow-publish", "",
 		"let the agent publish a guest's port on this machine's `PORT`; 0 is any free one", parsePublishPort)
+	listFlag(flags, &options.Registries, "allow-registry", "",
+		"let the agent pull images from `HOST[:PORT]` on this machine or a private network", parseText)
+	valueFlag(flags, &options.Egress, "egress", "",
+		"open or close the public internet for all the agent's sandboxes: `any|deny`", parseEgress)
+	listFlag(flags, &options.EgressAllow, "egress-allow", "",
+		"fix what all the agent's sandboxes reach, and add `RULE` to that, as in sandbox create", parseText)
 	tools := command("tools", "List the tools that serve offers", a.listTools)
 	return group("mcp", "Offer sandboxes to an agent through MCP", serve, tools)
 }

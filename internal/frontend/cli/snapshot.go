@@ -70,6 +70,10 @@ func (a *app) restoreCommand() *cobra.Command {
 	cmd := a.remote("restore SNAP NAME", "Make a running sandbox from a snapshot", run)
 	listFlag(cmd.Flags(), &options.HostPorts, "allow-host-port", "",
 		"let the guest reach `PORT` on this machine's loopback", netrule.ParsePort)
+	valueFlag(cmd.Flags(), &options.Egress, "egress", "",
+		"in place of the snapshot's rules, open or close the public internet: `any|deny`", parseEgress)
+	listFlag(cmd.Flags(), &options.EgressAllow, "egress-allow", "",
+		"in place of the snapshot's rules, let the guest reach `RULE`, as in sandbox create", parseText)
 	valueFlag(cmd.Flags(), &options.TTL, "ttl", "", "remove the sandbox after `DURATION`", parseDuration)
 	return completing(cmd, snapshotNames)
 }

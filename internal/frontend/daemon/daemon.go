@@ -42,6 +42,8 @@ type Options struct {
 	Token           string // what TCP clients must present
 	TLSCert, TLSKey string // PEM files; needed unless Listen is a loopback address
 
+	Confinement Confinement // from Confine
+
 	LogLevel slog.Level
 	LogTo    io.Writer // gets a copy of the log
 	Ready    func()    // called once requests are served
@@ -87,6 +89,10 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return errors.Join(err, s.close())
 	}
+	s.status.Landlock = options.Confinement.landlock
+	if s.status.Seccomp, err = options.Confinement.complete(); err != nil {
+		return errors.Join(err, socket.Close(), s.close())
+	}
 	return s.run(ctx, home, append(listeners, socket), options.Ready)
 }
 
@@ -113,7 +119,8 @@ func (s *server) run(ctx context.Context, home *home, listeners []net.Listener, 
 	for _, listener := range listeners {
 		go func() { failed <- web.Serve(listener) }()
 	}
-	s.log.Info("started", "version", version.String(), "pid", os.Getpid(), "listen", s.status.Listen)
+	s.log.Info("started", "version", version.String(), "pid", os.Getpid(), "listen", s.status.Listen,
+		"landlock", s.status.Landlock, "seccomp", s.status.Seccomp)
 	if ready != nil {
 		ready()
 	}

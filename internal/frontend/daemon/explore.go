@@ -10,12 +10,14 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/units"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
-// maxReplyError is how many characters of a callback's error are kept.
+// maxReplyError is how many characters of a callback's error, and of its traceback, are kept.
 const maxReplyError = 16 << 10
 
 func explore(c *call, r wire.ExploreRequest) (sandbox.ExploreResult, error) {
@@ -60,12 +62,14 @@ type callbacks struct {
 func (c *callbacks) run(ctx context.Context, index int, branch *sandbox.Sandbox) (any, error) {
 	reply, err := c.ask(ctx, wire.Callback{Kind: wire.RunCandidate, Index: index, Branch: branch.Name()})
 	switch {
-	case err != nil || reply.Value == nil:
+	case err != nil:
 		return nil, err
+	case reply.Value == nil:
+		return local.Returned{ExitCode: reply.ExitCode}, nil
 	case len(reply.Value) > wire.MaxValue:
 		return nil, fmt.Errorf("the function's value is over %s as JSON", units.FormatSize(wire.MaxValue))
 	}
-	return reply.Value, nil
+	return local.Returned{Value: reply.Value, ExitCode: reply.ExitCode}, nil
 }
 
 func (c *callbacks) score(ctx context.Context, branch *sandbox.Sandbox, outcome sandbox.Outcome) (float64, error) {
@@ -82,7 +86,8 @@ func (c *callbacks) ask(ctx context.Context, callback wire.Callback) (wire.Reply
 	select {
 	case reply := <-answer:
 		if reply.Error != "" {
-			return wire.Reply{}, fmt.Errorf("%.*s", maxReplyError, reply.Error)
+			err := fmt.Errorf("%.*s", maxReplyError, reply.Error)
+			return wire.Reply{}, fault.WithTrace(err, fmt.Sprintf("%.*s", maxReplyError, reply.Traceback))
 		}
 		return reply, nil
 	case <-ctx.Done():

@@ -35,11 +35,8 @@ type home struct {
 // claim locks a home. A holder that does not answer is starting or stopping, so it waits to learn which.
 func claim(ctx context.Context, dir string) (_ *home, err error) {
 	h := new(home)
-	if h.dir, err = local.Home(dir); err != nil {
+	if h.dir, err = makeHome(dir); err != nil {
 		return nil, err
-	}
-	if err := os.MkdirAll(h.dir, 0o700); err != nil {
-		return nil, fault.New(fault.Unavailable, "cannot use %s as KOSA8_HOME: %w", h.dir, err)
 	}
 	for deadline := time.Now().Add(claimTimeout); time.Now().Before(deadline); {
 		// What answers need not hold the lock: kosa8-lab forwards the socket to a daemon elsewhere.
@@ -117,4 +114,15 @@ func (h *home) lost(ctx context.Context) <-chan struct{} {
 		close(lost)
 	}()
 	return lost
+}
+
+func makeHome(dir string) (string, error) {
+	dir, err := local.Home(dir)
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", fault.New(fault.Unavailable, "cannot use %s as KOSA8_HOME: %w", dir, err)
+	}
+	return dir, nil
 }

@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -24,6 +23,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/remedy"
 	"github.com/kosa8-vmm/kosa8/internal/base/units"
 	"github.com/kosa8-vmm/kosa8/internal/base/version"
+	"github.com/kosa8-vmm/kosa8/internal/setup/distrokernel"
 	"github.com/kosa8-vmm/kosa8/vmm"
 )
 
@@ -88,8 +88,15 @@ func Examine(ctx context.Context, c *client.Client, home string, remote bool) []
 		if runtime.GOOS == "linux" {
 			checks = append(checks, checkKernelSettings(os.DirFS("/"))...)
 		}
+		if hypervisor == nil && runtime.GOOS+"/"+runtime.GOARCH == "linux/amd64" {
+			checks = append(checks, checkCreation())
+		}
 	}
-	return append(checks, checkHome(home), daemon.check(hypervisor == nil || daemon.inLab()))
+	checks = append(checks, checkNetwork(), checkHome(home), daemon.check(hypervisor == nil || daemon.inLab()))
+	if daemon.Running && runtime.GOOS == "linux" {
+		checks = append(checks, daemon.checkConfinement())
+	}
+	return checks
 }
 
 func withTimeout(check func() error, limit time.Duration) error {
@@ -122,7 +129,7 @@ func checkBundle(home string) Check {
 	const name = "bundle"
 	found, err := bundle.Find(home)
 	if err == nil {
-		err = found.Verify()
+		err = cmp.Or(found.Verify(), distrokernel.CheckBootsOn(runtime.GOOS, found.KernelRelease))
 	}
 	if err != nil {
 		return failed(name, err)
@@ -215,53 +222,16 @@ func (d daemonState) check(withHypervisor bool) Check {
 	return passed(name, "%s: pid %d, version %s", where, d.PID, d.Version)
 }
 
-// A setting is a file in which Linux shows something that decides how well forks work.
-type setting struct {
-	name, path string
-	missing    string   // its value on a kernel that lacks the file
-	bad        []string // the values that do harm
-	harm, good string   // what they do, and the value to set instead
-}
-
-var settings = []setting{
-	{
-		"huge_pages", "sys/kernel/mm/transparent_hugepage/enabled", "unsupported", []string{"never", "unsupported"},
-		"a fork copies a page table entry for every 4 KiB, and pauses for longer", "madvise",
-	},
-	{
-		"ptrace_scope", "proc/sys/kernel/yama/ptrace_scope", "unset", []string{"2", "3"},
-		"without privilege, forks must use the slower file strategy (and 3 holds until a reboot)", "1",
-	},
-	{
-		"memfd_noexec", "proc/sys/vm/memfd_noexec", "unset", []string{"2"},
-		"forks must use the slower file strategy", "1",
-	},
-	{
-		"overcommit", "proc/sys/vm/overcommit_memory", "unset", []string{"2"},
-		"every fork and checkpoint is charged its whole memory, so few fit", "0",
-	},
-}
-
-func checkKernelSettings(root fs.FS) (checks []Check) {
-	for _, s := range settings {
-		value := s.missing
-		if text, err := fs.ReadFile(root, s.path); err == nil {
-			value = chosen(string(text))
-		}
-		if slices.Contains(s.bad, value) {
-			advice := remedy.AsRoot("echo " + s.good + " | sudo tee /" + s.path)
-			checks = append(checks, warning(s.name, "%s, so %s: %s", value, s.harm, advice))
-		} else {
-			checks = append(checks, passed(s.name, "%s", value))
-		}
+func (d daemonState) checkConfinement() Check {
+	const name, advice = "confinement", "unset KOSA8_CONFINE, use Linux 5.19 or later with landlock in lsm=, " +
+		"and restart the daemon"
+	switch {
+	case d.Landlock > 0 && d.Seccomp:
+		return passed(name, "Landlock %d keeps the daemon to its home, and seccomp to the calls it needs", d.Landlock)
+	case d.Seccomp:
+		return warning(name, "seccomp only, so the daemon can read all your files: %s", advice)
+	case d.Landlock > 0:
+		return warning(name, "Landlock %d only, as the kernel has no seccomp", d.Landlock)
 	}
-	return checks
-}
-
-// chosen reads a plain value, or a menu such as "always [madvise] never".
-func chosen(text string) string {
-	if _, rest, isMenu := strings.Cut(text, "["); isMenu {
-		text, _, _ = strings.Cut(rest, "]")
-	}
-	return strings.TrimSpace(text)
+	return warning(name, "none, so the daemon can do all that you can: %s", advice)
 }

@@ -3,6 +3,7 @@ package doctor
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -106,4 +107,15 @@ func TestIsolationCheckFindsEachKindOfLeak(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
+}
+
+func TestWhatRealHostsMayDo(t *testing.T) {
+	expect(t, judgeCreation(300*time.Microsecond), OK, "300µs")
+	expect(t, judgeCreation(30*time.Millisecond), Warning, "favordynmods")
+	expect(t, judgeNetwork(nil, "# 198.18.0.2\nnameserver 192.0.2.1\n"), OK, "no sign")
+	expect(t, judgeNetwork(nil, "nameserver 198.18.0.2\n"), Warning, "--egress-allow 198.18.0.0/15")
+	expect(t, judgeNetwork([]netip.Addr{netip.MustParseAddr("198.19.0.1")}, ""), Warning, "198.19.0.1")
+	expect(t, daemonState{Status: client.Status{Landlock: 6, Seccomp: true}}.checkConfinement(), OK, "Landlock 6")
+	expect(t, daemonState{Status: client.Status{Seccomp: true}}.checkConfinement(), Warning, "all your files")
+	expect(t, daemonState{}.checkConfinement(), Warning, "none")
 }

@@ -5,10 +5,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
@@ -33,8 +35,8 @@ type selfTest struct {
 }
 
 // SelfTest makes a real sandbox, forks it, checks that the copies are exact and isolated, and removes them. It reports
-// each step as it ends, and stops at the first that fails.
-func SelfTest(ctx context.Context, c *client.Client, report func(Check)) {
+// each step as it ends, and stops at the first that fails. With timings, it also forks and rewinds many times.
+func SelfTest(ctx context.Context, c *client.Client, timings bool, report func(Check)) {
 	t := &selfTest{client: c, name: "self-test-" + strings.ToLower(rand.Text()[:8])}
 	step := func(ctx context.Context, name string, run func(context.Context) (string, error)) bool {
 		start := time.Now()
@@ -50,7 +52,8 @@ func SelfTest(ctx context.Context, c *client.Client, report func(Check)) {
 	if !step(ctx, "boot", t.create) {
 		return
 	}
-	_ = step(ctx, "exec", t.startKeeper) && step(ctx, "fork", t.fork) && step(ctx, "isolation", t.checkIsolation)
+	_ = step(ctx, "exec", t.startKeeper) && step(ctx, "fork", t.fork) && step(ctx, "isolation", t.checkIsolation) &&
+		timings && step(ctx, "forks", t.timeForks) && step(ctx, "rewinds", t.timeRewinds)
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commandTimeout)
 	defer cancel()
@@ -115,6 +118,48 @@ func isolated(names []string, swap func(i int, word string) (string, error)) err
 		}
 	}
 	return nil
+}
+
+const timedRounds = 9
+
+func (t *selfTest) timeForks(ctx context.Context) (string, error) {
+	var forks, pauses, commands []float64
+	for range timedRounds {
+		result, err := t.sandboxes[0].Fork(ctx, client.ForkOptions{})
+		if err != nil {
+			return "", err
+		}
+		child, start := result.Sandboxes[0].Sandbox, time.Now()
+		_, err = shell(ctx, child, "true")
+		forks, pauses = append(forks, result.DurationMS), append(pauses, result.PauseMS)
+		commands = append(commands, types.Milliseconds(time.Since(start)))
+		if err = errors.Join(err, child.Remove(ctx)); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("%d forks took %s, paused the parent for %s, and ran a first command in %s",
+		timedRounds, spread(forks), spread(pauses), spread(commands)), nil
+}
+
+func (t *selfTest) timeRewinds(ctx context.Context) (string, error) {
+	s := t.sandboxes[0]
+	if _, err := s.Checkpoint(ctx, client.CheckpointOptions{Wait: true}); err != nil {
+		return "", err
+	}
+	var rewinds []float64
+	for range timedRounds {
+		start := time.Now()
+		if _, err := s.Rewind(ctx, ""); err != nil {
+			return "", err
+		}
+		rewinds = append(rewinds, types.Milliseconds(time.Since(start)))
+	}
+	return fmt.Sprintf("%d rewinds to a durable checkpoint took %s", timedRounds, spread(rewinds)), nil
+}
+
+func spread(ms []float64) string {
+	slices.Sort(ms)
+	return fmt.Sprintf("%.1fms (%.1f to %.1f)", ms[len(ms)/2], ms[0], ms[len(ms)-1])
 }
 
 func (t *selfTest) remove(ctx context.Context) (string, error) {

@@ -41,6 +41,7 @@ type execOutput struct {
 	StdoutTruncated bool    `json:"stdout_truncated" jsonschema:"the start of stdout was cut"`
 	StderrTruncated bool    `json:"stderr_truncated" jsonschema:"the start of stderr was cut"`
 	DurationMS      float64 `json:"duration_ms"`
+	Warning         string  `json:"warning,omitempty" jsonschema:"such as that memory ran out, or servers were lost"`
 }
 
 func (s *server) exec(ctx context.Context, _ *reporter, in execInput) (execOutput, error) {
@@ -61,5 +62,5 @@ func (s *server) exec(ctx context.Context, _ *reporter, in execInput) (execOutpu
 	}
 	exit, err := s.client.Sandbox(in.Name).Exec(ctx, command)
 	return execOutput{exit.Code, exit.TimedOut, stdout.String(), stderr.String(),
-		stdout.Truncated(), stderr.Truncated(), exit.DurationMS}, err
+		stdout.Truncated(), stderr.Truncated(), exit.DurationMS, exit.Warning}, err
 }

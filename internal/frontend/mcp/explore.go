@@ -28,6 +28,7 @@ type exploreInput struct {
 	Timeout        float64           `json:"timeout_seconds,omitempty" jsonschema:"for each variant; default 120"`
 	MaxConcurrency uint16            `json:"max_concurrency,omitempty"`
 	FirstSuccess   bool              `json:"first_success,omitempty" jsonschema:"stop the others once one passes"`
+	AnyScore       bool              `json:"any_score,omitempty" jsonschema:"let a score of 0 or less win too"`
 	KeepAll        bool              `json:"keep_all,omitempty" jsonschema:"keep the losers too"`
 	Promote        bool              `json:"promote,omitempty"`
 	TTL            float64           `json:"ttl_seconds,omitempty"`
@@ -62,6 +63,7 @@ type branchOutput struct {
 	LinesAdded     *int            `json:"lines_added,omitempty" jsonschema:"since the fork, in the copied folder"`
 	LinesRemoved   *int            `json:"lines_removed,omitempty"`
 	Error          string          `json:"error,omitempty" jsonschema:"why it failed, other than by its exit code"`
+	Cause          string          `json:"cause,omitempty" jsonschema:"such as out_of_memory or scorer_failed"`
 	Kept           bool            `json:"kept" jsonschema:"it is now a sandbox"`
 }
 
@@ -71,6 +73,8 @@ type exploreOutput struct {
 	ForkMS   float64        `json:"fork_ms"`
 	Branches []branchOutput `json:"branches" jsonschema:"best first"`
 	Warnings []string       `json:"warnings,omitempty"`
+
+	Checkpoint string `json:"checkpoint,omitempty" jsonschema:"rewind to this id to undo the promotion"`
 }
 
 func (v variant) candidate() (client.Candidate, error) {
@@ -103,7 +107,7 @@ func (s *server) explore(ctx context.Context, progress *reporter, in exploreInpu
 	finished := 0
 	result, err := s.client.Sandbox(in.Name).Explore(ctx, candidates, client.ExploreOptions{
 		Env: env, Dir: in.Dir, Timeout: seconds(in.Timeout), TTL: seconds(in.TTL),
-		KeepAll: in.KeepAll, Promote: in.Promote,
+		KeepAll: in.KeepAll, Promote: in.Promote, AnyScore: in.AnyScore,
 		MaxConcurrency: int(in.MaxConcurrency), FirstSuccess: in.FirstSuccess, ScoreCommand: in.ScoreCommand,
 		Events: func(event client.ExploreEvent) {
 			switch event.Kind {
@@ -122,7 +126,9 @@ func (s *server) explore(ctx context.Context, progress *reporter, in exploreInpu
 	for _, outcome := range result.Branches {
 		branches = append(branches, summarize(outcome, len(result.Branches)))
 	}
-	return exploreOutput{result.Winner, result.Promoted, result.ForkMS, branches, fitWarnings(result.Warnings)}, nil
+	return exploreOutput{
+		result.Winner, result.Promoted, result.ForkMS, branches, fitWarnings(result.Warnings), result.Checkpoint,
+	}, nil
 }
 
 // summarize gives an outcome its share of the limits.
@@ -137,7 +143,7 @@ func summarize(o client.Outcome, branches int) branchOutput {
 		TimedOut: o.TimedOut, DurationMS: o.DurationMS, Error: shorten(o.Error, min(share, maxMessage)), Kept: o.Kept,
 		StdoutTail: stdout, StderrTail: stderr, OutputTruncated: stdoutCut || stderrCut || daemonCut,
 		FilesChanged: files, FilesTruncated: o.FilesTruncated || filesCut,
-		LinesAdded: o.LinesAdded, LinesRemoved: o.LinesRemoved,
+		LinesAdded: o.LinesAdded, LinesRemoved: o.LinesRemoved, Cause: o.Cause,
 	}
 }
 

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,7 +19,7 @@ import (
 
 // grants are what the client may reach on the host.
 type grants struct {
-	Options // with no links in Dirs
+	Options // with no links in Dirs, and Egress set if the policy is fixed
 	// pathLock is held from the check of a path to the end of its use, or a concurrent apply could put a link there.
 	pathLock *semaphore.Weighted
 }
@@ -37,12 +38,20 @@ func newGrants(options Options) (*grants, error) {
 		g.Dirs = append(g.Dirs, resolved)
 	}
 	fixed := slices.DeleteFunc(slices.Clone(g.PublishPorts), func(port int) bool { return port == 0 })
-	return g, netrule.CheckPorts(slices.Concat(g.HostPorts, fixed)...)
+	policy, err := netrule.Rules{Egress: g.Egress, Allow: g.EgressAllow}.Compile()
+	if err == nil && len(g.Egress)+len(g.EgressAllow) > 0 {
+		g.Egress = policy.Egress()
+	}
+	return g, cmp.Or(err, netrule.CheckPorts(slices.Concat(g.HostPorts, fixed)...))
 }
 
 func (g *grants) describe() string {
-	return fmt.Sprintf("\nHost folders that you may use: %q. Host ports that a guest may reach: %v. "+
+	text := fmt.Sprintf("\nHost folders that you may use: %q. Host ports that a guest may reach: %v. "+
 		"Host ports that you may publish on, where 0 is any free one: %v.", g.Dirs, g.HostPorts, g.PublishPorts)
+	if g.Egress != "" {
+		text += fmt.Sprintf(" Egress is fixed for all sandboxes: %s.", g.policy())
+	}
+	return text
 }
 
 // hostPath returns path without links, if that is in a granted folder. It need not exist, and the error says
@@ -103,17 +112,6 @@ func (g *grants) checkPublish(port int) error {
 	if !slices.Contains(g.PublishPorts, port) {
 		return fault.New(fault.Forbidden, "this server may not publish on host port %d; "+
 			"its user can allow that with kosa8 mcp serve --allow-publish %[1]d", port)
-	}
-	return nil
-}
-
-// checkEgress refuses address rules, which can open the host's own addresses and its private network. A name cannot.
-func checkEgress(rules []string) error {
-	for _, rule := range rules {
-		if netrule.IsAddress(rule) {
-			return fault.New(fault.Forbidden, "the rule %q is not a host name; "+
-				"this server takes no address rules, since they can open the host and its network", rule)
-		}
 	}
 	return nil
 }

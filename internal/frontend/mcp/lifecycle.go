@@ -3,7 +3,9 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"reflect"
+	"strings"
 
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -15,6 +17,8 @@ import (
 type target struct {
 	Name string `json:"name" jsonschema:"the sandbox's name"`
 }
+
+func (t target) sandbox() string { return t.Name }
 
 type sandboxInfo struct {
 	Name   string        `json:"name"`
@@ -65,7 +69,7 @@ type createOutput struct {
 }
 
 func (s *server) create(ctx context.Context, progress *reporter, in createInput) (createOutput, error) {
-	if err := cmp.Or(s.checkHostPorts(in.HostPorts), checkEgress(in.EgressAllow)); err != nil {
+	if err := cmp.Or(s.checkHostPorts(in.HostPorts), s.checkEgress(in.Egress, in.EgressAllow)); err != nil {
 		return createOutput{}, err
 	}
 	var box *client.Sandbox
@@ -88,7 +92,9 @@ func (s *server) fromSnapshot(ctx context.Context, in createInput) (*client.Sand
 		return nil, fault.New(fault.Invalid,
 			"a snapshot has its own settings; give only name, host_ports and ttl_seconds with it")
 	}
-	options := client.RestoreOptions{HostPorts: in.HostPorts, TTL: seconds(in.TTL)}
+	options := client.RestoreOptions{
+		HostPorts: in.HostPorts, TTL: seconds(in.TTL), Egress: s.Egress, EgressAllow: s.EgressAllow,
+	}
 	return s.client.Restore(ctx, in.Snapshot, in.Name, options)
 }
 
@@ -100,8 +106,11 @@ func (s *server) fromImage(ctx context.Context, progress *reporter, in createInp
 	if err := cmp.Or(memoryErr, diskErr, envErr); err != nil {
 		return nil, err
 	}
+	if s.Egress != "" {
+		in.Egress, in.EgressAllow = s.Egress, s.EgressAllow
+	}
 	config := client.Config{
-		Image: in.Image, Registry: client.RegistryOptions{Progress: progress.transfer},
+		Image: in.Image, Registry: client.RegistryOptions{Progress: progress.transfer, PublicOnly: s.guards(in.Image)},
 		CPUs: in.CPUs, Memory: memory, Disk: disk, Env: env,
 		Egress: in.Egress, EgressAllow: in.EgressAllow, HostPorts: in.HostPorts, TTL: seconds(in.TTL),
 		Exclude: in.Exclude, CopyProgress: progress.transfer, CopyWarning: warn,
@@ -123,7 +132,11 @@ func (s *server) fromImage(ctx context.Context, progress *reporter, in createInp
 		}
 		config.Copy = []client.Copy{{Dir: dir}}
 	}
-	return s.client.Create(ctx, in.Name, config)
+	box, err := s.client.Create(ctx, in.Name, config)
+	if fault.CodeOf(err) == fault.Forbidden && strings.Contains(err.Error(), netrule.ErrNotPublic.Error()) {
+		err = fmt.Errorf("%w; this server's user can allow it with kosa8 mcp serve --allow-registry HOST", err)
+	}
+	return box, err
 }
 
 func size(text string) (int64, error) {
@@ -191,11 +204,13 @@ type checkpointOutput struct {
 	ID      string `json:"id"`
 	Label   string `json:"label"`
 	Warning string `json:"warning,omitempty"`
+
+	Displaced string `json:"displaced,omitempty" jsonschema:"the id of the older checkpoint that made way"`
 }
 
 func (s *server) checkpoint(ctx context.Context, _ *reporter, in checkpointInput) (checkpointOutput, error) {
 	point, err := s.client.Sandbox(in.Name).Checkpoint(ctx, client.CheckpointOptions{Label: in.Label})
-	return checkpointOutput{point.ID, point.Label, point.Warning}, err
+	return checkpointOutput{point.ID, point.Label, point.Warning, point.Displaced}, err
 }
 
 type rewindInput struct {
@@ -205,7 +220,7 @@ type rewindInput struct {
 
 func (s *server) rewind(ctx context.Context, _ *reporter, in rewindInput) (checkpointOutput, error) {
 	point, err := s.client.Sandbox(in.Name).Rewind(ctx, in.To)
-	return checkpointOutput{point.ID, point.Label, point.Warning}, err
+	return checkpointOutput{point.ID, point.Label, point.Warning, ""}, err
 }
 
 type snapshotInput struct {

@@ -32,6 +32,11 @@ type Options struct {
 	Dirs         []string // folders to copy in, apply changes to, and read images from
 	HostPorts    []int    // ports that may be opened to a guest
 	PublishPorts []int    // ports on which a guest's port may be published; 0 is any free one
+	Registries   []string // each HOST or HOST:PORT, to pull from though it is not public
+
+	// Egress and EgressAllow, if either is set, are the rules of every sandbox that the client makes or changes.
+	Egress      string
+	EgressAllow []string
 }
 
 type server struct {
@@ -48,8 +53,9 @@ func Serve(ctx context.Context, c *client.Client, options Options, in io.Reader,
 	protocol := mcp.NewServer(&mcp.Implementation{Name: "kosa8", Version: version.String()},
 		&mcp.ServerOptions{Instructions: instructions + allowed.describe()})
 	protocol.AddReceivingMiddleware(codeErrors)
-	for _, t := range (&server{c, allowed}).tools() {
-		t.addTo(protocol)
+	s := &server{c, allowed}
+	for _, t := range s.tools() {
+		t.addTo(protocol, s)
 	}
 	// A read of standard input cannot be interrupted, and the library cancels calls only when its input ends.
 	requests, feed := io.Pipe()
@@ -105,7 +111,7 @@ const (
 
 type tool struct {
 	Tool
-	addTo func(*mcp.Server)
+	addTo func(*mcp.Server, *server)
 }
 
 func newTool[In, Out any](name string, h hints, handle func(context.Context, *reporter, In) (Out, error),
@@ -116,16 +122,23 @@ func newTool[In, Out any](name string, h hints, handle func(context.Context, *re
 		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.ReadOnly, DestructiveHint: &t.Destructive,
 			OpenWorldHint: new(h&openWorld != 0)},
 	}
-	run := func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, Out, error) {
-		progress := newReporter(ctx, request)
-		defer progress.stop()
-		out, err := handle(ctx, progress, in)
-		if err != nil {
-			return nil, out, toolError{err}
-		}
-		return nil, out, nil
-	}
-	return tool{t, func(protocol *mcp.Server) { mcp.AddTool(protocol, spec, run) }}
+	return tool{t, func(protocol *mcp.Server, s *server) {
+		mcp.AddTool(protocol, spec, func(ctx context.Context, request *mcp.CallToolRequest,
+			in In) (_ *mcp.CallToolResult, out Out, err error) {
+			progress := newReporter(ctx, request)
+			defer progress.stop()
+			if named, ok := any(in).(interface{ sandbox() string }); ok && !t.ReadOnly {
+				err = s.checkConfined(ctx, named.sandbox())
+			}
+			if err == nil {
+				out, err = handle(ctx, progress, in)
+			}
+			if err != nil {
+				return nil, out, toolError{err}
+			}
+			return nil, out, nil
+		})
+	}}
 }
 
 // schemaOf describes one of this package's structs, whose slices and maps are never null.

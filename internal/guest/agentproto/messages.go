@@ -191,6 +191,10 @@ type Exit struct {
 	StartError string
 	// Duration is measured in the guest.
 	Duration time.Duration
+	// Restarted says that the main container had ended, and that no command has yet been told of its restart.
+	Restarted bool
+	// During is what else happened while the command ran. Kills are counted only if it failed.
+	During Health
 }
 
 func (m *Exit) fields(c *codec) {
@@ -198,6 +202,19 @@ func (m *Exit) fields(c *codec) {
 	c.flag(2, &m.TimedOut)
 	c.text(3, &m.StartError)
 	number(c, 4, &m.Duration)
+	c.flag(5, &m.Restarted)
+	c.message(6, &m.During)
+}
+
+// Health is the harm that workloads came to. For OpHealth, that is since a Wake with TrackChanges.
+type Health struct {
+	ContainerEnded bool // the main one, or the one that was named
+	MemoryKills    int
+}
+
+func (m *Health) fields(c *codec) {
+	c.flag(1, &m.ContainerEnded)
+	number(c, 2, &m.MemoryKills)
 }
 
 // Target is a container, or a path as that container sees it.

@@ -90,6 +90,7 @@ const (
 	OpDiffWanted // Diff; takes Data, and then sends Data
 	OpSurvey     // Survey; sends Data
 	OpUpdate     // Update; takes Data
+	OpHealth     // Target; answered by Health
 )
 
 // ValidID reports whether id may name a container. Such a name is safe in a path and in a mount option.

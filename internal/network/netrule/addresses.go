@@ -21,6 +21,9 @@ const (
 
 var hostAddr = netip.MustParseAddr(HostAddr)
 
+// ProxyRange is where some desktop proxies say that every name is.
+var ProxyRange = netip.MustParsePrefix("198.18.0.0/15")
+
 // opening says which address rules open a closed range. A name never does: its owner chooses where it points.
 type opening int
 
@@ -51,7 +54,7 @@ var closedRanges = []closedRange{
 	{netip.MustParsePrefix("10.0.0.0/8"), "private address", bySubnet},
 	{netip.MustParsePrefix("172.16.0.0/12"), "private address", bySubnet},
 	{netip.MustParsePrefix("192.168.0.0/16"), "private address", bySubnet},
-	{netip.MustParsePrefix("198.18.0.0/15"), "private address", bySubnet},
+	{ProxyRange, "private address, as some proxies give every name: --egress-allow 198.18.0.0/15 opens it", bySubnet},
 	{netip.MustParsePrefix("100.64.0.0/10"), "carrier-grade NAT address", bySubnet},
 }
 
@@ -62,6 +65,33 @@ func closedRangeOf(addr netip.Addr) (closedRange, bool) {
 		}
 	}
 	return closedRange{}, false
+}
+
+// ErrNotPublic refuses a transfer of the host's own that must keep to the public internet.
+var ErrNotPublic = fault.New(fault.Forbidden, "it leads to this machine or a private network")
+
+var nat64 = netip.MustParsePrefix("64:ff9b::/96")
+
+// IsPublic reports whether the host may dial an address for someone that it does not trust, unless the address is its
+// own. Behind a proxy, ProxyRange is the public internet.
+func IsPublic(addr netip.Addr) bool {
+	if bytes := addr.As16(); nat64.Contains(addr) {
+		addr = netip.AddrFrom4([4]byte(bytes[12:]))
+	}
+	closed, isClosed := closedRangeOf(addr.Unmap())
+	return addr.Unmap().IsGlobalUnicast() && !addr.Unmap().IsPrivate() && (!isClosed || closed.prefix == ProxyRange)
+}
+
+// HostAddrs lists the addresses of the host's own interfaces.
+func HostAddrs() (addrs []netip.Addr, _ error) {
+	listed, err := net.InterfaceAddrs()
+	for _, entry := range listed {
+		if subnet, ok := entry.(*net.IPNet); ok {
+			addr, _ := netip.AddrFromSlice(subnet.IP)
+			addrs = append(addrs, addr.Unmap())
+		}
+	}
+	return addrs, err
 }
 
 // IsLoopback reports whether a host, with or without a port, can only mean this machine. It looks up no name.

@@ -1,7 +1,9 @@
 package netrule
 
 import (
+	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -37,5 +39,18 @@ func TestIsLoopback(t *testing.T) {
 		if IsLoopback(host) != want {
 			t.Errorf("IsLoopback(%q) = %v", host, !want)
 		}
+	}
+}
+
+func TestARefusalInTheProxyRangeNamesTheRuleThatOpensIt(t *testing.T) {
+	to := netip.MustParseAddrPort("198.18.0.7:443")
+	reason, _ := new(Policy).DenyReason(to, nil)
+	_, rule, _ := strings.Cut(reason, "--egress-allow ")
+	policy, err := Rules{Allow: []string{strings.TrimSuffix(rule, " opens it")}}.Compile()
+	if err != nil {
+		t.Fatal(reason, err)
+	}
+	if reason, _ := policy.DenyReason(to, nil); reason != "" {
+		t.Error(reason)
 	}
 }

@@ -17,6 +17,8 @@ type Options struct {
 	Login *Login
 	// Progress, if set, is called for one layer at a time, and never after the call has returned.
 	Progress func(Progress)
+	// PublicOnly keeps the pull from this machine and its private networks.
+	PublicOnly bool
 }
 
 // Get returns the image for ref, fetching it if need be. A registry is asked only about a name that
@@ -41,7 +43,7 @@ func (s *Store) Pull(ctx context.Context, ref string, o Options) (Image, error) 
 		defer stream.Close()
 		return s.Import(ctx, source.Absolute(ref), stream, o)
 	}
-	remote, err := Connect(ctx, ref, o.Login)
+	remote, err := Connect(ctx, ref, o.Login, o.PublicOnly)
 	if err != nil {
 		return Image{}, err
 	}

@@ -34,7 +34,7 @@ type Remote struct {
 }
 
 // Connect prepares to reach ref, without using the network yet. A nil login is looked up with FindLogin.
-func Connect(ctx context.Context, ref string, login *Login) (*Remote, error) {
+func Connect(ctx context.Context, ref string, login *Login, publicOnly bool) (*Remote, error) {
 	parsed, err := source.ParseRef(ref)
 	if err == nil && login == nil {
 		login, err = source.FindLogin(ctx, ref)
@@ -49,9 +49,13 @@ func Connect(ctx context.Context, ref string, login *Login) (*Remote, error) {
 			IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
 		})
 	}
+	next := remote.DefaultTransport
+	if publicOnly {
+		next = sharedPublicTransport()
+	}
 	r.Options = []remote.Option{
 		remote.WithContext(ctx), remote.WithAuth(auth), remote.WithUserAgent("kosa8"),
-		remote.WithTransport(guardedTransport{remote.DefaultTransport, stallTimeout}),
+		remote.WithTransport(guardedTransport{next, stallTimeout}),
 	}
 	return r, nil
 }
@@ -98,7 +102,7 @@ func (r *Remote) Explain(err error) error {
 			return fault.New(fault.Unavailable, "%s answered %d %s", host, status, http.StatusText(status))
 		}
 	}
-	for _, plain := range []error{context.Canceled, errStalled, errPlainHTTP} {
+	for _, plain := range []error{context.Canceled, netrule.ErrNotPublic, errStalled, errPlainHTTP} {
 		if errors.Is(err, plain) {
 			return fmt.Errorf("%s: %w", host, plain)
 		}

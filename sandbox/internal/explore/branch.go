@@ -31,6 +31,9 @@ type branch struct {
 	container string // where its commands run
 	ran       bool   // its body started
 	outcome   types.Outcome
+
+	harm                 Harm // as last examined
+	scored, scorerFailed bool
 }
 
 func (b *branch) emit(kind string, outcome *types.Outcome) {
@@ -43,17 +46,24 @@ func (b *branch) fail(err error) {
 		b.outcome.Error += "; "
 	}
 	b.outcome.Error += err.Error()
+	b.outcome.Traceback += fault.TraceOf(err)
 }
 
 // run fills in the outcome. The body also stops when race ends.
 func (b *branch) run(ctx, race context.Context) {
+	defer fault.Recover(func(err error) {
+		b.fail(err)
+		b.outcome.OK, b.outcome.Score, b.outcome.Cause = false, 0, Crashed
+	})
 	err := fault.Cause(race)
 	if err == nil {
 		b.emit("started", nil)
 		err = b.prepare(race)
 	}
 	if err != nil {
-		b.fail(fault.Explain(race, err))
+		if b.fail(fault.Explain(race, err)); race.Err() == nil {
+			b.outcome.Cause = NotStarted
+		}
 		return
 	}
 	body := b.runCommand
@@ -72,9 +82,13 @@ func (b *branch) run(ctx, race context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	superseded := errors.Is(err, types.ErrSuperseded)
+	if !superseded {
+		b.examine(ctx)
+	}
 	// Before the scorer, whose own traces are not the candidate's.
 	b.collectChanges(ctx)
-	if !errors.Is(err, types.ErrSuperseded) {
+	if !superseded && !b.harm.Fatal {
 		b.score(ctx)
 	}
 }
@@ -116,6 +130,9 @@ func (b *branch) runCommand(ctx context.Context) error {
 	defer errLog.Close(nil, b.e.warn)
 	exit, err := b.shell(ctx, b.Command, io.MultiWriter(both, stdout, outLog), io.MultiWriter(both, stderr, errLog))
 	o.Output, o.StdoutTail, o.StderrTail = both.String(), stdout.String(), stderr.String()
+	if code := fault.CodeOf(err); code == fault.Invalid || code == fault.Exhausted {
+		o.Cause = NotStarted
+	}
 	if err != nil {
 		return err
 	}
@@ -124,6 +141,7 @@ func (b *branch) runCommand(ctx context.Context) error {
 	case exit.TimedOut:
 		return b.timedOut()
 	case exit.Error != "":
+		o.Cause = NotStarted
 		return errors.New(exit.Error)
 	}
 	o.OK = exit.Code == 0
@@ -135,6 +153,11 @@ func (b *branch) runFunc(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, b.Timeout, late)
 	defer cancel()
 	value, err := local.Call(ctx, func() (any, error) { return b.Func(ctx, b.sandbox) })
+	value, exitCode := local.Unpack(value)
+	if err == nil && exitCode != 0 {
+		b.outcome.Cause = ExecFailed
+		b.caution(fmt.Sprintf("the function returned the result of a command that exited with %d", exitCode))
+	}
 	b.outcome.Value, b.outcome.OK, b.outcome.TimedOut = value, err == nil, errors.Is(err, late)
 	return err
 }
@@ -170,17 +193,21 @@ func (b *branch) score(ctx context.Context) {
 		outcome := b.outcome
 		score, err = local.Call(ctx, func() (float64, error) { return b.e.Score(ctx, b.sandbox, outcome) })
 	case !b.outcome.OK:
+		return
 	case b.e.ScoreCommand != "":
 		b.emit("scoring", nil)
 		score, err = b.runScoreCommand(ctx)
 	default:
-		score = 1
+		b.outcome.Score, b.scored = 1, true
+		return
 	}
 	if err = cmp.Or(err, local.CheckScore(score)); err != nil {
 		b.fail(fmt.Errorf("score: %w", err))
-		return
+		b.outcome.Cause, b.scorerFailed = cmp.Or(b.outcome.Cause, ScorerFailed), true
+	} else {
+		b.outcome.Score, b.scored = score, true
 	}
-	b.outcome.Score = score
+	b.examine(ctx)
 }
 
 func (b *branch) runScoreCommand(ctx context.Context) (float64, error) {

@@ -39,7 +39,8 @@ type Host struct {
 	Lines func(ctx context.Context, branch *types.Sandbox, changed []types.Change, more bool) (int, int, error)
 	// Keep makes a branch a sandbox like any other.
 	Keep    func(ctx context.Context, branch *types.Sandbox, expires time.Time) error
-	Promote func(ctx context.Context, winner *types.Sandbox) error
+	Promote func(ctx context.Context, winner *types.Sandbox) (checkpoint string, _ error)
+	Harm    func(ctx context.Context, branch *types.Sandbox, container string) Harm
 	Remove  func(branch *types.Sandbox)
 }
 
@@ -140,7 +141,7 @@ func (e *exploration) runAll(ctx context.Context) {
 		workers.Go(func() error {
 			if ctx.Err() == nil {
 				b.run(ctx, race)
-				if e.FirstSuccess && b.outcome.OK && b.outcome.Score > 0 {
+				if e.FirstSuccess && b.outcome.OK && b.canWin() {
 					stop(types.ErrSuperseded)
 				}
 				b.emit("finished", new(b.outcome))
@@ -165,22 +166,6 @@ func (e *exploration) warn(format string, args ...any) {
 	e.warnings = append(e.warnings, fmt.Sprintf(format, args...))
 }
 
-// rank sorts by score, and then by speed. A branch that never ran has no speed.
-func rank(branches []*branch) []*branch {
-	unrun := func(b *branch) int {
-		if b.ran {
-			return 0
-		}
-		return 1
-	}
-	return slices.SortedStableFunc(slices.Values(branches), func(a, b *branch) int {
-		return cmp.Or(
-			cmp.Compare(b.outcome.Score, a.outcome.Score),
-			cmp.Compare(unrun(a), unrun(b)),
-			cmp.Compare(a.outcome.DurationMS, b.outcome.DurationMS))
-	})
-}
-
 // conclude picks the winner, and marks the branches that stay by setting their outcomes' Sandbox.
 func (e *exploration) conclude(ctx context.Context, result *types.ExploreResult) (*types.ExploreResult, error) {
 	if err := fault.Cause(ctx); err != nil {
@@ -188,7 +173,7 @@ func (e *exploration) conclude(ctx context.Context, result *types.ExploreResult)
 	}
 	ranked := rank(e.branches)
 	var winner *branch
-	if ranked[0].outcome.Score > 0 {
+	if ranked[0].canWin() {
 		winner = ranked[0]
 	}
 	promoting := e.Promote && winner != nil
@@ -199,17 +184,18 @@ func (e *exploration) conclude(ctx context.Context, result *types.ExploreResult)
 	}
 	// Promotion comes last, since nothing can take it back.
 	if promoting {
-		if err := e.host.Promote(ctx, winner.sandbox); err != nil {
+		if checkpoint, err := e.host.Promote(ctx, winner.sandbox); err != nil {
 			e.warn("%s was not promoted: %v", winner.outcome.Name, err)
 			winner.keep(ctx)
 		} else {
-			result.Promoted = true
+			result.Promoted, result.Checkpoint = true, checkpoint
 			winner.outcome.Name, winner.outcome.Sandbox, winner.outcome.Kept = e.host.Parent.Name(), e.host.Parent, true
 		}
 	}
 	if err := fault.Cause(ctx); err != nil && !result.Promoted {
 		return nil, err
 	}
+	e.doubt(winner)
 	for _, b := range ranked {
 		result.Branches = append(result.Branches, b.outcome)
 	}

@@ -18,15 +18,31 @@ func indexes(branches []*branch) (list []int) {
 }
 
 func TestRank(t *testing.T) {
+	e := new(exploration)
+	scored := func(o types.Outcome) *branch { return &branch{e: e, ran: true, scored: true, outcome: o} }
 	got := indexes(rank([]*branch{
-		{outcome: types.Outcome{Index: 1}},
-		{ran: true, outcome: types.Outcome{Index: 2, DurationMS: 1}},
-		{ran: true, outcome: types.Outcome{Index: 3, Score: 1, DurationMS: 9}},
-		{ran: true, outcome: types.Outcome{Index: 4, Score: 1, DurationMS: 5}},
-		{ran: true, outcome: types.Outcome{Index: 5, Score: 2, DurationMS: 99}},
+		{e: e, outcome: types.Outcome{Index: 1}},
+		scored(types.Outcome{Index: 2, DurationMS: 1}),
+		scored(types.Outcome{Index: 3, Score: 1, DurationMS: 9}),
+		scored(types.Outcome{Index: 4, Score: 1, DurationMS: 5}),
+		scored(types.Outcome{Index: 5, Score: 2, DurationMS: 99}),
 	}))
 	if !slices.Equal(got, []int{5, 4, 3, 2, 1}) {
 		t.Errorf("got %v", got)
+	}
+
+	branches := []*branch{
+		scored(types.Outcome{Index: 1, Score: 9}),
+		scored(types.Outcome{Index: 2, Score: 8, OK: true, Cause: ExecFailed}),
+		{e: e, ran: true, outcome: types.Outcome{Index: 3, OK: true, Cause: ScorerFailed}},
+		scored(types.Outcome{Index: 4, Score: -7, OK: true}),
+		scored(types.Outcome{Index: 5, Score: -2, OK: true}),
+	}
+	for want, options := range map[int]types.ExploreOptions{1: {}, 0: {RequireOK: true}, 5: {AnyScore: true}} {
+		e.ExploreOptions = options
+		if best := rank(branches)[0]; best.canWin() != (want != 0) || want != 0 && best.outcome.Index != want {
+			t.Errorf("want %d to win, got %+v", want, best.outcome)
+		}
 	}
 }
 

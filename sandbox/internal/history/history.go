@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// Kept is how many checkpoints users see.
+	// Kept is how many of a user's checkpoints are listed, and again how many automatic ones.
 	Kept     = 10
 	maxLabel = 200
 )
@@ -31,6 +31,7 @@ type Record struct {
 	Created    time.Time `json:"created"`
 	Slots      []string  `json:"slots"`
 	Unquiesced bool      `json:"unheld,omitempty"`
+	Automatic  bool      `json:"automatic,omitempty"`
 }
 
 // A Snapshot is a checkpoint's machine in RAM. It counts its holders, and is lost if the host kills its process.
@@ -62,7 +63,7 @@ type entry[S any] struct {
 }
 
 func (e *entry[S]) describe() types.Checkpoint {
-	d := types.Checkpoint{ID: e.ID, Label: e.Label, Created: e.Created, Durable: e.durable}
+	d := types.Checkpoint{ID: e.ID, Label: e.Label, Created: e.Created, Durable: e.durable, Automatic: e.Automatic}
 	if e.err != nil {
 		d.Error = e.err.Error()
 	}
@@ -97,6 +98,10 @@ func (l *List[S]) Add(ctx context.Context, r Record, snapshot S, save func(conte
 	ctx, e.cancel = context.WithCancelCause(ctx)
 	snapshot.Retain()
 	l.mu.Lock()
+	displaced := ""
+	if peers := ofKind(l.entries, r.Automatic); len(peers) >= Kept {
+		displaced = peers[len(peers)-Kept].ID
+	}
 	l.entries = append(l.entries, e)
 	l.mu.Unlock()
 	l.Saves.Go(func() {
@@ -118,7 +123,9 @@ func (l *List[S]) Add(ctx context.Context, r Record, snapshot S, save func(conte
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return e.describe(), nil
+		c := e.describe()
+		c.Displaced = displaced
+		return c, nil
 	}
 }
 
@@ -244,18 +251,31 @@ func (l *List[S]) Clear() {
 	}
 }
 
-// latest returns the checkpoints that users see.
-func latest[S any](all []*entry[S]) []*entry[S] { return all[max(len(all)-Kept, 0):] }
+func ofKind[S any](all []*entry[S], automatic bool) []*entry[S] {
+	return slices.DeleteFunc(slices.Clone(all), func(e *entry[S]) bool { return e.Automatic != automatic })
+}
+
+// latest returns the checkpoints that users see. One displaces only another of its own kind.
+func latest[S any](all []*entry[S]) (listed []*entry[S]) {
+	newer := map[bool]int{}
+	for _, c := range slices.Backward(all) {
+		if newer[c.Automatic]++; newer[c.Automatic] <= Kept {
+			listed = append(listed, c)
+		}
+	}
+	slices.Reverse(listed)
+	return listed
+}
 
 // surplus splits checkpoints into those to keep and those to drop. An older durable one stays, out of sight, until
 // enough newer ones are durable: a full disk or a crash must not cost what was already safe.
 func surplus[S any](all []*entry[S]) (keep, drop []*entry[S]) {
-	durable := 0
-	for i, c := range slices.Backward(all) {
+	listed, durable := latest(all), map[bool]int{}
+	for _, c := range slices.Backward(all) {
 		if c.durable {
-			durable++
+			durable[c.Automatic]++
 		}
-		if i >= len(all)-Kept || c.durable && durable <= Kept {
+		if slices.Contains(listed, c) || c.durable && durable[c.Automatic] <= Kept {
 			keep = append(keep, c)
 		} else {
 			drop = append(drop, c)

@@ -134,3 +134,18 @@ func TestOnlyWhatIsDurableLeavesRAMAndComesBack(t *testing.T) {
 	f.Clear()
 	f.wantGone(t, "unsaved", unsaved)
 }
+
+func TestAutomaticCheckpointsDisplaceOnlyEachOther(t *testing.T) {
+	f, saved := newFixture(), func(context.Context) error { return nil }
+	f.add("seed", saved)
+	var last types.Checkpoint
+	for i := range Kept + 1 {
+		snapshot, _ := newFake()
+		last, _ = f.Add(t.Context(), Record{ID: fmt.Sprint(i), Automatic: true}, snapshot, saved)(t.Context(), true)
+	}
+	f.Saves.Drain()
+	f.Cleanups.Drain()
+	if list := f.Describe(); len(list) != Kept+1 || list[0].ID != "seed" || list[1].ID != "1" || last.Displaced != "0" {
+		t.Errorf("the last displaced %q, leaving %+v", last.Displaced, list)
+	}
+}

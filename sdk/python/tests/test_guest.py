@@ -66,6 +66,9 @@ class Guest(Case):
         self.assertEqual(sb.sync().changes, [Change("b", "added")])
         result = sb.explore(["! test -e secret && sed -i s/1/one/ a && echo >c", "false"], promote=True)
         self.assertEqual([(o.lines_added, o.lines_removed) for o in result.outcomes], [(2, 1), (0, 0)])
+        with result.winner, result.outcomes[0].sandbox:  # they are the parent, which stays
+            pass
+        self.assertEqual([(c.id, c.automatic) for c in sb.checkpoints()], [(result.checkpoint, True)])
         seen = sb.compare(paths=["a"], patch=True)
         self.assertEqual((seen.files[0].lines_added, seen.lines_removed, b"+one" in seen.patch), (1, 1, True))
         (folder / "a").write_text("1\n2\n3\nfour\n")
@@ -143,6 +146,17 @@ class Guest(Case):
         self.assertEqual([(o.ok, o.value, o.score) for o in result.outcomes], [(True, 0, 0), (True, 1, -1)])
         self.assertIn("ZeroDivisionError", result.outcomes[0].error)
         self.assertEqual((result.winner, names(NAME + "-")), (None, []))
+        self.assertIn("-1 / outcome.value", result.outcomes[0].traceback)
+        self.assertIn("ZeroDivisionError", result.warnings[0])
+        self.assertIn("ok (scorer failed)", result.table())
+
+    def test_success_can_be_demanded(self):
+        failing = Candidate.call("failing", lambda branch: branch.exec("exit 3"))
+        result = self.sb.explore([failing, "true"], score_fn=lambda _, o: -o.index, any_score=True)
+        with result.winner:
+            self.assertEqual([(o.index, o.cause) for o in result.outcomes], [(2, None), (1, "exec_failed")])
+            with self.assertWarnsRegex(RuntimeWarning, "main container ended"):
+                self.assertIn("ended", result.winner.exec("reboot -f").warning)
 
     def test_options_of_an_explore(self):
         options = {"env": {"SCORE": "2.5"}, "cwd": "/tmp", "timeout_seconds": 60, "ttl_seconds": 3600}

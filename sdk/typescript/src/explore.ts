@@ -8,7 +8,7 @@ import { decode, encode, environment, milliseconds, refuseUnknown, wellFormed } 
 import { invalid } from "./errors.js";
 import type { Stream } from "./stream.js";
 import { renderTable } from "./table.js";
-import type { Change } from "./types.js";
+import type { Change, ExecResult } from "./types.js";
 
 export type Candidate<Branch, Value> =
   | string
@@ -28,6 +28,10 @@ export interface ExploreOptions<Branch, Value> {
   cwd?: string;
   /** Stop the other branches once one is ok and scores above 0. */
   firstSuccess?: boolean;
+  /** Let only a branch win that is ok and has no cause. */
+  requireOk?: boolean;
+  /** As requireOk, and let a score of 0 or less win too. */
+  anyScore?: boolean;
   keepAll?: boolean;
   /** Checkpoint the parent, and put the winner in its place. */
   promote?: boolean;
@@ -62,6 +66,12 @@ export interface Outcome<Branch, Value> {
   value: Value | undefined;
   /** Why the body or the scorer failed, other than by an exit code. */
   error: string | null;
+  /** not_started, crashed, container_lost, host_disk_full, out_of_memory, scorer_failed or exec_failed. */
+  cause?: string;
+  /** Why the branch may be worse than ok and score say. */
+  warning?: string;
+  /** Of a function or scorer that threw. */
+  traceback?: string;
   /** The branch, if it was kept. */
   sandbox: Branch | null;
 }
@@ -69,9 +79,14 @@ export interface Outcome<Branch, Value> {
 export interface ExploreResult<Branch, Value> {
   /** Best first: by score, and then by speed. */
   outcomes: Outcome<Branch, Value>[];
-  /** An independent sandbox, which the caller removes. It is null if no branch scored above 0. */
+  /**
+   * An independent sandbox, which the caller removes. It is null if no branch could win. After a promotion it is the
+   * parent, which `await using` on this handle leaves alone.
+   */
   winner: Branch | null;
   promoted: boolean;
+  /** The id of the checkpoint that undoes the promotion. */
+  checkpoint?: string;
   forkMs: number;
   warnings: string[];
   /** Renders the outcomes in the candidates' order, with the winner starred. It is safe for a terminal. */
@@ -79,7 +94,7 @@ export interface ExploreResult<Branch, Value> {
 }
 
 type WireOutcome = Omit<Outcome<unknown, unknown>, "sandbox"> & { kept: boolean };
-type WireResult = Pick<ExploreResult<unknown, unknown>, "promoted" | "forkMs" | "warnings"> & {
+type WireResult = Pick<ExploreResult<unknown, unknown>, "promoted" | "checkpoint" | "forkMs" | "warnings"> & {
   winner: string | null;
   branches: WireOutcome[];
 };
@@ -94,7 +109,7 @@ const longestError = 4000;
 export async function explore<Branch, Value>(
   daemon: Daemon,
   route: string,
-  handle: (daemon: Daemon, name: string) => Branch,
+  handle: (daemon: Daemon, name: string, borrowed?: boolean) => Branch,
   given: readonly Candidate<Branch, Value>[],
   { scoreFn, signal, ...options }: ExploreOptions<Branch, Value>,
 ): Promise<ExploreResult<Branch, Value>> {
@@ -105,11 +120,11 @@ export async function explore<Branch, Value>(
   const values = new Map<number, Value>(); // by index; they never leave this process, so they can be anything
   const running = new Map<unknown, AbortController>(); // by callback id
 
-  const toOutcome = ({ kept, ...o }: WireOutcome): Outcome<Branch, Value> => ({
+  const toOutcome = ({ kept, ...o }: WireOutcome, parent?: string | null): Outcome<Branch, Value> => ({
     ...o,
     value: o.ok ? values.get(o.index) : undefined,
     error: o.error || null,
-    sandbox: kept ? handle(daemon, o.name) : null,
+    sandbox: kept ? handle(daemon, o.name, o.name === parent) : null,
   });
 
   async function answer(callback: Callback, signal: AbortSignal): Promise<object> {
@@ -120,8 +135,10 @@ export async function explore<Branch, Value>(
       return { score: Number(score) };
     }
     const { fn } = candidates[callback.index - 1] as Extract<Candidate<Branch, Value>, { fn: unknown }>;
-    values.set(callback.index, await fn(branch, signal));
-    return {};
+    const value = await fn(branch, signal);
+    values.set(callback.index, value);
+    const { ok, exitCode } = (value ?? {}) as Partial<ExecResult>;
+    return ok === false && Number.isSafeInteger(exitCode) ? { exit_code: exitCode } : {};
   }
 
   function start(payload: Buffer, stream: Stream): void {
@@ -130,7 +147,10 @@ export async function explore<Branch, Value>(
     setMaxListeners(0, controller.signal);
     running.set(callback.id, controller);
     void answer(callback, controller.signal)
-      .catch((error: unknown) => ({ error: wellFormed(describe(error).slice(0, longestError)) }))
+      .catch((error: unknown) => ({
+        error: wellFormed(describe(error).slice(0, longestError)),
+        traceback: error instanceof Error ? wellFormed(`${error.stack}\n`.slice(0, longestError)) : undefined,
+      }))
       .then((reply) => {
         running.delete(callback.id);
         stream.send("Y", encode({ id: callback.id, ...reply }));
@@ -141,11 +161,12 @@ export async function explore<Branch, Value>(
 
   try {
     const result = await daemon.stream<WireResult>(route, request, { handlers: { C: start, N: abandon }, signal });
-    const outcomes = result.branches.map(toOutcome);
+    const outcomes = result.branches.map((o) => toOutcome(o, result.promoted ? result.winner : null));
     return {
       outcomes,
-      winner: result.winner ? handle(daemon, result.winner) : null,
+      winner: result.winner ? handle(daemon, result.winner, result.promoted) : null,
       promoted: result.promoted,
+      ...(result.checkpoint ? { checkpoint: result.checkpoint } : {}),
       forkMs: result.forkMs,
       warnings: result.warnings,
       table: () => renderTable(outcomes, result.winner),
@@ -157,7 +178,7 @@ export async function explore<Branch, Value>(
 
 function optionsRequest(options: Omit<ExploreOptions<never, never>, "scoreFn" | "signal">): object {
   const { scoreCommand, maxConcurrency = 4, timeoutSeconds, env, cwd, ...others } = options;
-  const { firstSuccess, keepAll, promote, ttlSeconds, ...rest } = others;
+  const { firstSuccess, requireOk, anyScore, keepAll, promote, ttlSeconds, ...rest } = others;
   refuseUnknown(rest);
   return {
     score_command: scoreCommand,
@@ -166,6 +187,8 @@ function optionsRequest(options: Omit<ExploreOptions<never, never>, "scoreFn" | 
     env: environment(env),
     dir: cwd,
     first_success: firstSuccess,
+    require_ok: requireOk,
+    any_score: anyScore,
     keep_all: keepAll,
     promote,
     ttl_ms: milliseconds(ttlSeconds),

@@ -35,8 +35,11 @@ export class Sandbox {
   readonly filesystem: Filesystem;
   readonly #daemon: Daemon;
   readonly #route: string;
+  /** Another handle owns the sandbox, so `await using` leaves it. */
+  readonly #borrowed: boolean;
 
-  private constructor(daemon: Daemon, name: string) {
+  private constructor(daemon: Daemon, name: string, borrowed = false) {
+    this.#borrowed = borrowed;
     this.#daemon = daemon;
     this.#route = `/v1/sandboxes/${segment(name, "not_found")}`;
     this.name = name;
@@ -90,7 +93,7 @@ export class Sandbox {
 
   async [Symbol.asyncDispose](): Promise<void> {
     try {
-      await this.remove();
+      if (!this.#borrowed) await this.remove();
     } catch (error) {
       if (!(error instanceof Kosa8Error && error.code === "not_found")) throw error;
     }
@@ -120,11 +123,13 @@ export class Sandbox {
       detach,
     };
     const [stdout, stderr] = [new Output(onStdout), new Output(onStderr)];
-    const { exitCode, timedOut, durationMs } = await this.#daemon.stream<ExecResult>(`${this.#route}/exec`, request, {
+    const result = await this.#daemon.stream<ExecResult>(`${this.#route}/exec`, request, {
       handlers: { O: stdout.add, E: stderr.add },
       input: data && ((stream) => stream.write(data)),
       signal,
     });
+    const { exitCode, timedOut, durationMs, warning } = result;
+    if (warning) process.emitWarning(warning, "Kosa8Warning");
     return {
       exitCode,
       ok: exitCode === 0,
@@ -133,6 +138,7 @@ export class Sandbox {
       truncated: stdout.truncated || stderr.truncated,
       timedOut,
       durationMs,
+      ...(warning ? { warning } : {}),
     };
   }
 
@@ -154,7 +160,7 @@ export class Sandbox {
     candidates: readonly Candidate<Value>[],
     options: ExploreOptions<Value> = {},
   ): Promise<ExploreResult<Value>> {
-    const handle = (daemon: Daemon, name: string): Sandbox => new Sandbox(daemon, name);
+    const handle = (daemon: Daemon, name: string, borrowed?: boolean): Sandbox => new Sandbox(daemon, name, borrowed);
     return exploring.explore(this.#daemon, `${this.#route}/explore`, handle, candidates, options);
   }
 

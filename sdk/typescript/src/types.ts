@@ -43,6 +43,8 @@ export interface ExecResult {
   truncated: boolean;
   timedOut: boolean;
   durationMs: number;
+  /** That the main container ended or was restarted, or that memory or the host's disk ran out. */
+  warning?: string;
 }
 
 /** Leads from a TCP port on the loopback address of the daemon's host to one in the guest. */
@@ -80,6 +82,10 @@ export interface Checkpoint {
   created: string;
   /** Whether it is on disk yet, and so survives a crash. */
   durable: boolean;
+  /** Whether a promotion took it. Those are counted apart, and never displace yours. */
+  automatic?: boolean;
+  /** The id of the older checkpoint that made way for this new one. */
+  displaced?: string;
 }
 
 export interface Snapshot {

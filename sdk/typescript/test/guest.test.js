@@ -77,6 +77,8 @@ describe("a guest", () => {
     assert.deepEqual((await box.sync()).changes, [{ path: "b", change: "added" }]);
     const result = await box.explore(["! test -e secret && sed -i s/1/one/ a && echo >c", "false"], { promote: true });
     assert.deepEqual(result.outcomes.flatMap((o) => [o.linesAdded, o.linesRemoved]), [2, 1, 0, 0]);
+    for (const parent of [result.winner, result.outcomes[0].sandbox]) await parent[Symbol.asyncDispose]();
+    assert.deepEqual((await box.checkpoints()).map((c) => [c.id, c.automatic]), [[result.checkpoint, true]]);
     const { digest, patch, linesRemoved } = await box.compare({ paths: ["a"], patch: true });
     assert.deepEqual([linesRemoved, Buffer.from(patch).includes("+one")], [1, true]);
     writeFileSync(`${host}/a`, "1\n2\n3\nfour\n");
@@ -153,6 +155,15 @@ describe("a guest", () => {
     );
     assert.match(result.outcomes[0].error, /not a finite number/);
     assert.deepEqual([result.winner, await names(`${name}-explore`)], [null, []]);
+  });
+
+  it("can demand success", async () => {
+    const scoreFn = (_, outcome) => (outcome.index === 3 ? outcome.no.such : -outcome.index);
+    const result = await sb.explore([{ fn: (branch) => branch.exec("exit 3") }, "true", "true"], { scoreFn, anyScore: true });
+    assert.match((await result.winner.exec("reboot -f")).warning, /main container ended/);
+    await result.winner.remove();
+    assert.deepEqual(result.outcomes.map((o) => o.cause), [undefined, "scorer_failed", "exec_failed"]);
+    assert.match(result.outcomes[1].traceback, /guest\.test\.js/);
   });
 
   it("takes the options of an explore", async () => {

@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from . import _encode
 from ._daemon import Daemon
+from ._types import ExecResult
 
 Branch = TypeVar("Branch")
 
@@ -87,9 +88,12 @@ class Exploration(Generic[Branch]):
             else:
                 fn = self._functions[callback["index"] - 1]
                 assert fn is not None
-                self._values[callback["index"]] = _not_coroutine(fn(branch))
+                value = self._values[callback["index"]] = _not_coroutine(fn(branch))
+                if isinstance(value, ExecResult) and not value.ok:
+                    reply["exit_code"] = value.exit_code
         except BaseException as error:  # sys.exit too spoils only its own branch
             reply["error"] = _describe(error)
+            reply["traceback"] = _well_formed(traceback.format_exc()[-LONGEST_ERROR:])
         with self._lock:
             if self._ringer is not None:
                 self._replies.append(reply)
@@ -115,4 +119,8 @@ def _not_coroutine(value: Any) -> Any:
 def _describe(error: BaseException) -> str:
     """Never fails, even for an error whose __str__ does, since the daemon waits for the reply."""
     text = "".join(traceback.format_exception_only(type(error), error)).strip()
-    return text[:LONGEST_ERROR].encode(errors="replace").decode()
+    return _well_formed(text[:LONGEST_ERROR])
+
+
+def _well_formed(text: str) -> str:
+    return text.encode(errors="replace").decode()

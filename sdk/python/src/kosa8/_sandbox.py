@@ -34,11 +34,12 @@ class Sandbox:
     It outlives this program unless it is removed, as the end of a with block does.
     """
 
-    def __init__(self, _daemon: Daemon, _name: str) -> None:
+    def __init__(self, _daemon: Daemon, _name: str, _borrowed: bool = False) -> None:
         if not isinstance(_daemon, Daemon):
             raise TypeError("use Sandbox.create, Sandbox.get or Sandbox.restore")
         self._daemon = _daemon
         self._route = "/v1/sandboxes/" + _encode.segment(_name, "not_found")
+        self._borrowed = _borrowed  # another handle owns the sandbox, so a with block leaves it
         self.name = _name
         self.filesystem = Filesystem(_daemon, self._route)
 
@@ -111,7 +112,8 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         try:
-            self.remove()
+            if not self._borrowed:
+                self.remove()
         except Kosa8Error as error:
             if error.code != "not_found":
                 raise
@@ -157,6 +159,8 @@ class Sandbox:
                 stream.write(data)
                 stream.send(b"Z")
             result = stream.result()
+        if result.get("warning"):
+            warnings.warn(result["warning"], RuntimeWarning, stacklevel=2)
         truncated = stdout.truncated or stderr.truncated
         return build(ExecResult, result, stdout=stdout.finish(), stderr=stderr.finish(), truncated=truncated)
 
@@ -178,6 +182,8 @@ class Sandbox:
         env: Mapping[str, str] | None = None,
         cwd: str | None = None,
         first_success: bool = False,
+        require_ok: bool = False,
+        any_score: bool = False,
         keep_all: bool = False,
         promote: bool = False,
         ttl_seconds: float | None = None,
@@ -187,6 +193,9 @@ class Sandbox:
         score_fn is called, on a thread of its own, for each branch that ran. Without a scorer, ok scores 1 and
         the rest 0. A candidate or scorer that raises spoils only its own branch. If explore is interrupted,
         every branch is removed.
+
+        With require_ok, only a branch that is ok and has no cause can win. any_score implies that, and lets a
+        score of 0 or less win too.
         """
         options = {
             "score_command": score_command,
@@ -195,6 +204,8 @@ class Sandbox:
             "env": _encode.environment(env),
             "dir": cwd,
             "first_success": first_success,
+            "require_ok": require_ok or None,
+            "any_score": any_score or None,
             "keep_all": keep_all,
             "promote": promote,
             "ttl_ms": _encode.milliseconds(ttl_seconds),
@@ -208,12 +219,15 @@ class Sandbox:
         score = None if score_fn is None else lambda branch, data: score_fn(branch, _outcome(self._daemon, data))
         exploration = Exploration(self._daemon, Sandbox, [c._fn for c in given], score)
         result = exploration.run(self._route + "/explore", request)
+        winner = result["winner"]
+        parent = winner if result["promoted"] else None
         return ExploreResult(
-            outcomes=[_outcome(self._daemon, branch) for branch in result["branches"]],
-            winner=Sandbox(self._daemon, result["winner"]) if result["winner"] else None,
+            outcomes=[_outcome(self._daemon, branch, parent) for branch in result["branches"]],
+            winner=Sandbox(self._daemon, winner, result["promoted"]) if winner else None,
             promoted=result["promoted"],
             fork_ms=result["fork_ms"],
             warnings=result["warnings"],
+            checkpoint=result.get("checkpoint"),
         )
 
     def checkpoint(self, label: str | None = None, *, wait: bool = False) -> Checkpoint:
@@ -358,6 +372,12 @@ class Outcome:
     lines_added: int | None = None
     """By the branch itself, in the copied folder. None if that cannot be told."""
     lines_removed: int | None = None
+    cause: str | None = None
+    """not_started, crashed, container_lost, host_disk_full, out_of_memory, scorer_failed or exec_failed."""
+    warning: str | None = None
+    """Why the branch may be worse than ok and score say."""
+    traceback: str | None = None
+    """Of a function or scorer that raised."""
 
 
 @dataclass(frozen=True)
@@ -365,10 +385,15 @@ class ExploreResult:
     outcomes: list[Outcome]
     """Best first: by score, and then by speed."""
     winner: Sandbox | None
-    """An independent sandbox, which the caller removes. None if no branch scored above 0."""
+    """An independent sandbox, which the caller removes. None if no branch could win.
+
+    After a promotion it is the parent, which the end of a with block on this handle leaves alone.
+    """
     promoted: bool
     fork_ms: float
     warnings: list[str]
+    checkpoint: str | None = None
+    """The id of the checkpoint that undoes the promotion."""
 
     def table(self) -> str:
         """Renders the outcomes in the candidates' order, with the winner starred. It is safe for a terminal."""
@@ -399,12 +424,12 @@ def _info(data: Mapping[str, Any]) -> SandboxInfo:
     return build(SandboxInfo, data, ports=[build(Port, port) for port in data["ports"]])
 
 
-def _outcome(daemon: Daemon, data: Mapping[str, Any]) -> Outcome:
+def _outcome(daemon: Daemon, data: Mapping[str, Any], parent: str | None = None) -> Outcome:
     return build(
         Outcome,
         data,
         score=float(data["score"]),
         files_changed=[build(Change, change) for change in data["files_changed"]],
         error=data["error"] or None,
-        sandbox=Sandbox(daemon, data["name"]) if data["kept"] else None,
+        sandbox=Sandbox(daemon, data["name"], data["name"] == parent) if data["kept"] else None,
     )

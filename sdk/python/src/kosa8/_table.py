@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 TITLE_WIDTH = 80
+NOTE_WIDTH = 300
 SUPERSEDED = "stopped, since another branch passed first"
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[ -?]*[@-~]|\x1b\][^\a\x1b\n]*(?:\a|\x1b\\)")
 
@@ -24,6 +25,8 @@ class Row:
     timed_out: bool
     duration_ms: float
     error: str | None
+    cause: str | None
+    warning: str | None
 
 
 def render(outcomes: Sequence[Row], winner: str | None) -> str:
@@ -34,10 +37,19 @@ def render(outcomes: Sequence[Row], winner: str | None) -> str:
     if all(o.score == o.ok for o in outcomes):
         rows = [row[:2] + row[3:] for row in rows]
     widths = [max(map(len, column)) + 3 for column in zip(*rows)]
-    return "".join("".join(map(str.ljust, row[:-1], widths)) + row[-1] + "\n" for row in rows)
+    table = "".join("".join(map(str.ljust, row[:-1], widths)) + row[-1] + "\n" for row in rows)
+    return table + "".join(f"!{o.name}: {_cell(_note(o), NOTE_WIDTH)}\n" for o in outcomes if _note(o))
+
+
+def _note(o: Row) -> str:
+    return (o.warning or (o.error if o.cause else None) or "").partition("\n")[0]
 
 
 def _result(o: Row) -> str:
+    return f"{_verdict(o)} ({o.cause.replace('_', ' ')})" if o.cause else _verdict(o)
+
+
+def _verdict(o: Row) -> str:
     if o.ok:
         return "ok"
     if o.timed_out:
@@ -46,9 +58,12 @@ def _result(o: Row) -> str:
 
 
 def _title(o: Row) -> str:
-    title = ": ".join(filter(None, [o.label, o.variant])) or "(function)"
-    title = " ".join("".join(map(_spell, ESCAPE_SEQUENCE.sub("", title))).split())
-    return title if len(title) <= TITLE_WIDTH else title[: TITLE_WIDTH - 1] + "…"
+    return _cell(": ".join(filter(None, [o.label, o.variant])) or "(function)", TITLE_WIDTH)
+
+
+def _cell(text: str, width: int) -> str:
+    text = " ".join("".join(map(_spell, ESCAPE_SEQUENCE.sub("", text))).split())
+    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def _spell(char: str) -> str:

@@ -51,6 +51,8 @@ class ExecResult:
     """Whether stdout or stderr is only the last 8 MiB of its stream."""
     timed_out: bool
     duration_ms: float
+    warning: str | None = None
+    """That the main container ended or was restarted, or that memory or the host's disk ran out."""
 
     @property
     def ok(self) -> bool:
@@ -115,6 +117,10 @@ class Checkpoint:
     created: str
     durable: bool
     """Whether it is on disk yet, and so survives a crash."""
+    automatic: bool = False
+    """Whether a promotion took it. Those are counted apart, and never displace yours."""
+    displaced: str | None = None
+    """The id of the older checkpoint that made way for this new one."""
 
 
 @dataclass(frozen=True)
