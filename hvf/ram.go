@@ -53,7 +53,10 @@ const maxMapping = 4 << 20
 func (r *ram) Map(pieces []filemem.Extent) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	kept := slices.SortedFunc(slices.Values(r.mapped), func(a, b hv.Region) int { return cmp.Compare(a.Offset, b.Offset) })
+	kept := slices.SortedFunc(
+		slices.Values(r.mapped),
+		func(a, b hv.Region) int { return cmp.Compare(a.Offset, b.Offset) },
+	)
 	var at int64
 	for _, piece := range pieces {
 		for at < piece.Offset+piece.Length {
@@ -94,7 +97,10 @@ func (r *ram) Unmap(changing []filemem.Extent) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.mapped = slices.DeleteFunc(r.mapped, func(part hv.Region) bool {
-		next := sort.Search(len(changing), func(n int) bool { return changing[n].Offset+changing[n].Length > part.Offset })
+		next := sort.Search(
+			len(changing),
+			func(n int) bool { return changing[n].Offset+changing[n].Length > part.Offset },
+		)
 		if err != nil || next == len(changing) || changing[next].Offset >= part.Offset+part.Size {
 			return false
 		}

@@ -129,7 +129,8 @@ func (u *daemonUser) audit(ctx context.Context) error {
 		u.Fatalf("the sandboxes are %v", found)
 	}
 	points, err := u.client.Sandbox("web").Checkpoints(ctx)
-	if err == nil && !slices.ContainsFunc(points, func(c Checkpoint) bool { return c.ID == u.checkpoint.ID && c.Durable }) {
+	if err == nil &&
+		!slices.ContainsFunc(points, func(c Checkpoint) bool { return c.ID == u.checkpoint.ID && c.Durable }) {
 		u.Fatalf("%+v was durable, and now there are these, of at most %d: %+v", u.checkpoint, history.Kept, points)
 	}
 	for _, info := range list {
@@ -159,7 +160,9 @@ func (u *daemonUser) live(home string, took map[string]time.Duration, steps ...s
 		kill()
 		_ = daemon.Wait()
 		eventually(u.T, "no helper stays", func() bool {
-			return len(hostProcesses(u.T, func(p hostProcess) bool { return p.session == daemon.Process.Pid && !p.zombie })) == 0
+			return len(
+				hostProcesses(u.T, func(p hostProcess) bool { return p.session == daemon.Process.Pid && !p.zombie }),
+			) == 0
 		})
 	}()
 	for i, step := range steps {

@@ -99,7 +99,12 @@ func TestVMFullDiskHarmsNothing(t *testing.T) {
 	result, outcomes := runExplore(t, s,
 		commands("dd if=/dev/zero of=big bs=1M count=16 conv=fsync; true", "sleep 1"), ExploreOptions{KeepAll: true})
 	wantCause(t, result, outcomes[0], "host_disk_full", "no space")
-	if exit, _ := try(t, outcomes[0].Sandbox, "false"); !strings.Contains(exit.Warning, "disk was full") || outcomes[0].OK {
+	if exit, _ := try(
+		t,
+		outcomes[0].Sandbox,
+		"false",
+	); !strings.Contains(exit.Warning, "disk was full") ||
+		outcomes[0].OK {
 		t.Errorf("got %+v after %+v", exit, outcomes[0])
 	}
 	must(t, errors.Join(s.SetTTL(ctx, time.Hour), m.records.Sync(inner(s).id)))

@@ -31,7 +31,8 @@ func TestVMOnlyAnExportWithAReceiptKeepsItsHostPorts(t *testing.T) {
 		imported := get(m.ImportSnapshot(ctx, bytes.NewReader(file.Bytes()), "back"))(t)
 		from := get(m.openSnapshot("back"))(t)
 		rules := get(validateSnapshot(from))(t).Rules
-		if from.Close(); (len(rules.HostPorts) == 1) != own || (len(rules.Allow) == 2) != own || (imported.Warning == "") != own {
+		if from.Close(); (len(rules.HostPorts) == 1) != own || (len(rules.Allow) == 2) != own ||
+			(imported.Warning == "") != own {
 			t.Errorf("with a receipt (%t): %+v, and the warning %q", own, rules, imported.Warning)
 		}
 		if own {
@@ -76,7 +77,9 @@ func TestVMAPanicFailsOnlyItsSandbox(t *testing.T) {
 	}
 	eventually(t, "the stacks are logged", func() bool {
 		lines := strings.Split(string(get(os.ReadFile(log.Name()))(t)), "\n")
-		return len(slices.DeleteFunc(lines, func(l string) bool { return !strings.Contains(l, "trust_vm_test.go") })) == 3
+		return len(
+			slices.DeleteFunc(lines, func(l string) bool { return !strings.Contains(l, "trust_vm_test.go") }),
+		) == 3
 	})
 	expect(t, s, "echo unharmed", "unharmed")
 }

@@ -60,7 +60,11 @@ func TestVMARestartOfTheMainContainerIsNeverSilent(t *testing.T) {
 			t.Errorf("the reboot gave %+v", exit)
 		}
 		get(s.Stat(t.Context(), "/bin"))(t) // which starts it, and has nobody to tell
-		if exit := get(s.Exec(t.Context(), Command{Args: []string{"true"}, Detach: detach}))(t); exit.Warning != restartedWarning {
+		if exit := get(
+			s.Exec(t.Context(), Command{Args: []string{"true"}, Detach: detach}),
+		)(
+			t,
+		); exit.Warning != restartedWarning {
 			t.Errorf("the next command gave %+v", exit)
 		}
 		if exit, _ := try(t, s, "false"); exit.Warning != "" {

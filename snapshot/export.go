@@ -85,7 +85,8 @@ type ImportOptions struct {
 	// Vet, if set, can refuse the snapshot before any page is read. It may change the blobs.
 	// A stream's size counts its holes, so MaxSize does not limit it.
 	Vet func(blobs map[string][]byte, streamSizes map[string]int64) error
-	// Finish, if set, is called once all of the input has been read and found sound. It too may refuse, or change blobs.
+	// Finish, if set, is called once all of the input has been read and found sound. It too may refuse, or change
+	// blobs.
 	Finish func(blobs map[string][]byte) error
 }
 

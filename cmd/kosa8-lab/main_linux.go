@@ -77,7 +77,10 @@ func prepareCommand() *cobra.Command {
 		Short: "Fetch the lab's kernel now, instead of on first use",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return lab.Prepare(cmd.Context(), lab.Options{Arch: arch, Kernel: os.Getenv(kernelVariable), Progress: progress})
+			return lab.Prepare(
+				cmd.Context(),
+				lab.Options{Arch: arch, Kernel: os.Getenv(kernelVariable), Progress: progress},
+			)
 		},
 	}
 	cmd.Flags().StringVar(&arch, "arch", "", "amd64 or arm64")

@@ -12,7 +12,8 @@ type Survey struct {
 	Tokens   map[string]Token // of the files that git does not ignore there
 }
 
-// WriteSurvey writes the folder, 1 if it is up to date, for each file tagEntry, the token and the path, and then tagEnd.
+// WriteSurvey writes the folder, 1 if it is up to date, for each file tagEntry, the token and the path, and then
+// tagEnd.
 // A nil store stands for an empty baseline.
 func WriteSurvey(w io.Writer, dir string, store *os.Root, fingerprint string) error {
 	upToDate := func(a about) bool { return fingerprint != "" && a.fingerprint == fingerprint }

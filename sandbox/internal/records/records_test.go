@@ -22,7 +22,11 @@ func TestDecode(t *testing.T) {
 
 func TestANewerHomeIsRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "home.json")
-	if err := errors.Join(CheckHome(path), CheckHome(path), os.WriteFile(path, []byte(`{"version": 2}`), 0)); err != nil {
+	if err := errors.Join(
+		CheckHome(path),
+		CheckHome(path),
+		os.WriteFile(path, []byte(`{"version": 2}`), 0),
+	); err != nil {
 		t.Fatal(err)
 	}
 	if err := CheckHome(path); fault.CodeOf(err) != fault.Incompatible {
