@@ -197,7 +197,8 @@ func (u *daemonUser) do(ctx, alive context.Context, step string) error {
 		return err
 	}
 	return map[string]func(context.Context) error{
-		"audit": u.audit, "start": u.start, "sync": u.sync, "checkpoint": u.takeCheckpoint, "rewind": u.rewind, "fork": u.fork,
+		"audit": u.audit, "start": u.start, "sync": u.sync,
+		"checkpoint": u.takeCheckpoint, "rewind": u.rewind, "fork": u.fork,
 	}[step](ctx)
 }
 

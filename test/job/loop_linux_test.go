@@ -29,7 +29,8 @@ func (u *user) playTenRounds(image string) {
 	u.run("sh", "-ec", `git config --global user.name Ada; git config --global user.email ada@example.com
 		git config --global --add safe.directory '*'
 		git clone -q --depth 20 "file://$0" repository; git -C repository worktree add -q -b day ../work
-		cd work; echo 0 >forced.out; echo '*.out' >>.gitignore; git add -f .gitignore forced.out; git commit -qm start`, checkout)
+		cd work; echo 0 >forced.out; echo '*.out' >>.gitignore
+		git add -f .gitignore forced.out; git commit -qm start`, checkout)
 	u.run("kosa8", "sandbox", "create", "day", "--image", image, "--copy", "work")
 	server := guest(`mkdir build; echo warm >build/cache; cd /; redis-server --daemonize yes --save '' >/dev/null
 		until redis-cli ping >/dev/null 2>&1; do sleep 0.1; done; pidof redis-server`)

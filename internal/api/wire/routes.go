@@ -117,7 +117,7 @@ var (
 		"handOver",
 		Stream,
 		"POST /handover",
-		"Send files with what a folder last had of them; the inputs are the wanted files, and whether they were applied",
+		"Send files with what a folder last had of them; the inputs are the wanted files, and if they were applied",
 	)
 	Survey = sandbox[SurveyRequest, None]("survey", Stream, "POST /survey",
 		"Send the list of files that the sandbox has from the client's folder")

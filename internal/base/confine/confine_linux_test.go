@@ -48,9 +48,10 @@ func TestAConfinedProcessReachesOnlyItsHome(t *testing.T) {
 	}
 	listener.Close()
 	_, dialErr := net.Dial("unix", at("s"))
+	_, procErr := os.ReadFile("/proc/self/root" + at("secret"))
 	for what, err := range map[string]error{
 		"read beside the home":   read("secret"),
-		"read through /proc":     func() error { _, err := os.ReadFile("/proc/self/root" + at("secret")); return err }(),
+		"read through /proc":     procErr,
 		"write beside the home":  write("new"),
 		"write what it may read": write("bundle"),
 		"link out of the home":   os.Symlink(dir, at("home/out")),

@@ -48,7 +48,7 @@ func Files(access Access) (landlockABI int, _ error) {
 	if err != nil {
 		return 0, err
 	}
-	config := landlock.MustConfig(landlock.V6.HandledAccessFS, landlock.V6.Scoped).BestEffort()
+	config := landlock.Config{HandledAccessFS: landlock.V6.HandledAccessFS, Scoped: landlock.V6.Scoped}.BestEffort()
 	ruleset, flags, err := config.NewRulesetFD(rules(access, self)...)
 	if err != nil || ruleset < 0 {
 		return 0, err

@@ -31,7 +31,9 @@ func TestGuestTextCannotDriveTheTerminal(t *testing.T) {
 		},
 		"explore": func() { out.WriteString(summary(explored) + troubles(explored)) },
 		"diff":    func() { out.WriteString(a.changeList([]client.Change{{Path: hostile, Change: hostile}})) },
-		"stat":    func() { out.WriteString(a.statTable(client.Comparison{Files: []client.FileChange{{Path: hostile}}})) },
+		"stat": func() {
+			out.WriteString(a.statTable(client.Comparison{Files: []client.FileChange{{Path: hostile}}}))
+		},
 		"patch":   func() { out.WriteString(a.colouredPatch(hostile)) },
 		"warning": func() { a.warn(hostile) },
 		"error":   func() { a.conclude(context.Background(), new(cobra.Command), nil, errors.New(hostile)) },

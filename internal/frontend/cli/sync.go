@@ -75,7 +75,7 @@ func (c *syncCommand) keepUp(ctx context.Context, s *client.Sandbox, dir string)
 		warnings := result.Warnings
 		switch code := fault.CodeOf(err); {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // Ctrl-C is how a watch ends
 		case code == fault.Conflict || code == fault.WrongState: // the user can end either
 			warnings = []string{err.Error()}
 		case err != nil:

@@ -74,10 +74,10 @@ type applyInput struct {
 	Dir string `json:"dir" jsonschema:"the host folder, usually the one that was copied in"`
 	selection
 	DryRun  bool   `json:"dry_run,omitempty" jsonschema:"check and list, but write nothing"`
-	Expect  string `json:"expect,omitempty" jsonschema:"sandbox_diff's digest; if the changes differ, nothing is written"`
+	Expect  string `json:"expect,omitempty" jsonschema:"sandbox_diff's digest; other changes are refused"`
 	Merge   bool   `json:"merge,omitempty" jsonschema:"merge text files that both sides changed, unless lines clash"`
 	Markers bool   `json:"markers,omitempty" jsonschema:"merge, and write clashing lines between conflict markers"`
-	Branch  string `json:"branch,omitempty" jsonschema:"write no file, but put the commits and the rest on this new branch"`
+	Branch  string `json:"branch,omitempty" jsonschema:"write no file; put the commits and the rest on this new branch"`
 	Message string `json:"message,omitempty" jsonschema:"with branch, for the commit of what is uncommitted"`
 }
 
@@ -128,7 +128,7 @@ func (s *server) apply(ctx context.Context, _ *reporter, in applyInput) (applyOu
 type syncInput struct {
 	target
 	Dir     string   `json:"dir,omitempty" jsonschema:"the host folder; by default the one that was copied in"`
-	Exclude []string `json:"exclude,omitempty" jsonschema:"patterns as in .gitignore, for this sync and every later one"`
+	Exclude []string `json:"exclude,omitempty" jsonschema:"patterns as in .gitignore, for this and later syncs"`
 }
 
 type syncOutput struct {

@@ -44,7 +44,7 @@ type createInput struct {
 	Disk        string            `json:"disk,omitempty" jsonschema:"default 16G"`
 	Env         map[string]string `json:"env,omitempty" jsonschema:"variables for every command"`
 	Copy        string            `json:"copy,omitempty"`
-	Exclude     []string          `json:"exclude,omitempty" jsonschema:"what to keep out of copy and syncs, as in .gitignore"`
+	Exclude     []string          `json:"exclude,omitempty" jsonschema:"kept out of copy and syncs, as in .gitignore"`
 	Egress      string            `json:"egress,omitempty"`
 	EgressAllow []string          `json:"egress_allow,omitempty"`
 	HostPorts   []int             `json:"host_ports,omitempty"`

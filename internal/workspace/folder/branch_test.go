@@ -18,7 +18,8 @@ func TestABranchGetsCommitsAndNothingElse(t *testing.T) {
 		b := newBox(t, h)
 		h.sh(t, "echo staged >f; git add f; echo dirty >f")
 		b.sh(t, `git checkout -qb side; echo >side; git add .; git commit -qm side; git checkout -q main
-			echo >own; git add .; git commit -qm own --author 'Agent <agent@example.com>'; git merge -q --no-ff -m merge side
+			echo >own; git add .; git commit -qm own --author 'Agent <agent@example.com>'
+			git merge -q --no-ff -m merge side
 			git tag t; git config alias.a '!true'; mkdir -p .git/hooks; echo >.git/hooks/post-checkout
 			echo stray | git hash-object -w --stdin; echo >rest`)
 		before := tree(t, string(top), true)

@@ -71,7 +71,8 @@ func drawSeed(t *rapid.T) string {
 	}
 	attributes := rapid.SampledFrom([]string{"", "* text=auto", "*.txt text eol=crlf", "a/b/** text eol=crlf"})
 	return script + fmt.Sprintf("echo '%s' >.gitattributes\n", attributes.Draw(t, "attributes")) +
-		"git rm -q --cached a/y.o a/b/x a/b/a/z.txt && git add -f .git[ai]* a/.git* a/b/.git* && git commit -qm second; cd ..\n"
+		"git rm -q --cached a/y.o a/b/x a/b/a/z.txt && " +
+		"git add -f .git[ai]* a/.git* a/b/.git* && git commit -qm second; cd ..\n"
 }
 
 // Stat data can make git status doubt a file whose line ends it would convert, so this goes by contents.
@@ -80,7 +81,8 @@ const (
 		"git diff --full-index --no-renames --relative 2>/dev/null; echo; git ls-files -o --exclude-standard"
 	headTree = "git rev-parse HEAD:./"
 	// fullTree is what git add -A would commit.
-	fullTree = `export GIT_INDEX_FILE="$(git rev-parse --absolute-git-dir)/all"; cp "${GIT_INDEX_FILE%all}index" "$GIT_INDEX_FILE"
+	fullTree = `export GIT_INDEX_FILE="$(git rev-parse --absolute-git-dir)/all"
+		cp "${GIT_INDEX_FILE%all}index" "$GIT_INDEX_FILE"
 		git add -A --sparse 2>/dev/null; git write-tree`
 )
 
@@ -159,10 +161,8 @@ func playRounds(t *rapid.T, scratch string, h host, within []string) {
 		want(t, "warnings", fmt.Sprint(synced.Warnings), "[]")
 		agree(t, "after sync", h, b)
 		b.wantDiff(t, "")
-		b.sh(
-			t,
-			"git fsck --no-dangling --no-progress --connectivity-only 2>&1 || test -n \"$(git config remote.origin.promisor)\"",
-		)
+		b.sh(t, "git fsck --no-dangling --no-progress --connectivity-only 2>&1 || "+
+			`test -n "$(git config remote.origin.promisor)"`)
 	}
 }
 

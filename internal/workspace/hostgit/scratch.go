@@ -111,7 +111,8 @@ func (s *scratch) writeIndex(ctx context.Context, entries []workspace.IndexEntry
 	flagged := map[string][]string{}
 	for _, e := range entries {
 		lines = append(lines, fmt.Sprintf("%o %s %d\t%s", e.Mode, e.Object, e.Stage, e.Path))
-		for flag, set := range map[string]bool{"--skip-worktree": e.SkipWorktree, "--assume-unchanged": e.AssumeUnchanged} {
+		flags := map[string]bool{"--skip-worktree": e.SkipWorktree, "--assume-unchanged": e.AssumeUnchanged}
+		for flag, set := range flags {
 			if set && e.Stage == 0 {
 				flagged[flag] = append(flagged[flag], e.Path)
 			}

@@ -95,8 +95,9 @@ func (s *scratch) update(ctx context.Context, v *visit, n note, sent []byte, ent
 			maps.Copy(files, headFiles(ref, head))
 			next.Ref, next.Base, u.Moved = s.ref, s.Head, head != ""
 		} else {
-			u.Warning = "the sandbox has commits of its own, so its HEAD stays, and the host's changes are staged there. " +
-				"The host's commit is kosa8/host: rebase onto that there, or bring them home with kosa8 apply --branch"
+			u.Warning = "the sandbox has commits of its own, so its HEAD stays, " +
+				"and the host's changes are staged there. The host's commit is kosa8/host: rebase onto that there, " +
+				"or bring them home with kosa8 apply --branch"
 		}
 	}
 	if head != "" {
