@@ -26,7 +26,7 @@ func TestVMABranchThatCameToHarmCannotWin(t *testing.T) {
 	s := create(t, "web", Config{})
 	startCounter(t, s)
 	sh(t, s, "count 5")
-	const hog = `dd if=/dev/zero of=/dev/null bs=600M count=1`
+	const hog = `tail /dev/zero`
 	result, outcomes := runExplore(t, s, []Candidate{
 		{Command: "reboot -f"},
 		{Command: "sleep 1; echo ok"},
