@@ -106,7 +106,8 @@ func TestCLIGuide(t *testing.T) {
 		`(?s)got Hello-World\nit fails there too\n.*winner: slug\n.*\+echo .* tr A-Z a-z\n.*it passes here\n`+
 			`modified  test.sh\nHEAD is now at .*promoted.*\n`+
 			`echo "\$1" \| tr "A-Z " a-z- \| tr -d !\nmodified  slug.sh\n`+
-			`.* \+1  -1  in 1 file\n.*└─ try2 .*\n# Run with sh.\npassed\n.*\nSay when the test passes\n.*it is back\n`)
+			`.* \+1  -1  in 1 file\n.*└─ try2 .*\n# Run with sh.\npassed\n.*\n`+
+			`Say when the test passes\n.*it is back\n`)
 	if left := append(sandboxNames(t, "slug"), sandboxNames(t, "try")...); left != nil {
 		t.Errorf("the guide left %q", left)
 	}

@@ -18,7 +18,8 @@ var layouts = map[string]string{
 	"worktree":  "git -C seed worktree add -q ../w && cd w",
 	"detached":  "git -C seed worktree add -q --detach ../w && cd w",
 	"submodule": "git init -q top && cd top && git submodule -q add ../seed m && cd m",
-	"with a submodule": "git clone -q seed lib && cd seed && git submodule -q add ../lib lib && git commit -qm lib && " +
+	"with a submodule": "git clone -q seed lib && cd seed && git submodule -q add ../lib lib && " +
+		"git commit -qm lib && " +
 		"git worktree add -q ../w && cd ../w && git submodule -q update --init",
 	"subfolder":               "cd seed/a",
 	"subfolder of a worktree": "git -C seed worktree add -q ../w && cd w/a/b",
@@ -217,7 +218,8 @@ func TestNothingFromASandboxRunsOnTheHost(t *testing.T) {
 		t,
 		`git init -q && printf '1\n2\n3\n' >a && mkdir hooks && echo >hooks/keep && git add . && git commit -qm a
 		ran="touch $PWD/../ran"
-		git config core.hooksPath hooks && git config core.fsmonitor hooks/monitor && git config include.path ../settings
+		git config core.hooksPath hooks && git config core.fsmonitor hooks/monitor &&
+		git config include.path ../settings
 		git config filter.f.clean "$ran" && git config merge.m.driver "$ran" && git config diff.d.textconv "$ran"`,
 	)
 	b := newBox(t, h)
@@ -228,7 +230,8 @@ func TestNothingFromASandboxRunsOnTheHost(t *testing.T) {
 		done
 		printf 'a merge=m diff=d\nf filter=f\n' >.gitattributes && echo >f && sed -i s/1/one/ a
 		printf '[core]\nfsmonitor = touch `+ran+`\n' >settings
-		git init -q --bare bare && git -C bare config core.fsmonitor 'touch `+ran+`' && git -C bare config core.bare false
+		git init -q --bare bare && git -C bare config core.fsmonitor 'touch `+ran+`' &&
+		git -C bare config core.bare false
 		git -C bare config core.worktree .. && echo >bare/objects/keep && echo >bare/refs/keep`)
 	h.sh(t, "sed -i s/3/three/ a")
 	_, err := b.apply(h, types.ApplyRequest{Merge: true})

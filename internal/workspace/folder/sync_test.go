@@ -193,7 +193,8 @@ func TestExcludedFilesStayOutAndNeverLookDeleted(t *testing.T) {
 
 func TestIgnoredSecretsAreNamedBeforeTheCopy(t *testing.T) {
 	h := newHost(t, `git init -q; mkdir keys node_modules; printf '.env*\nkeys\nnode_modules\n' >.gitignore
-		touch .env .env.example node_modules/test.key tracked.key keys/cert.pem; echo 'BEGIN PRIVATE KEY' >keys/tls.pem`)
+		touch .env .env.example node_modules/test.key tracked.key keys/cert.pem
+		echo 'BEGIN PRIVATE KEY' >keys/tls.pem`)
 	want(t, "the warning", strings.Contains(fmt.Sprint(newBox(t, h).warnings), ": .env, keys/tls.pem; "), true)
 	want(t, "warnings once excluded", len(newBox(t, h, ".env", "keys/").warnings), 0)
 }

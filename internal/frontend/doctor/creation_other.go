@@ -1,0 +1,5 @@
+//go:build !linux
+
+package doctor
+
+func checkCreation() Check { return passed(creationCheck, "not timed on this system") }
