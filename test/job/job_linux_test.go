@@ -100,12 +100,12 @@ func TestARealJob(t *testing.T) {
 func (u *user) cutPower() {
 	u.run("kosa8", "sandbox", "start", "shop")
 	u.run("kosa8", "sandbox", "exec", "shop", "sh", "-c", "echo durable >kept; sync")
-	u.run("kosa8", "fork", "shop", "--count", "3", "--prefix", "late")
+	u.run("kosa8", "fork", "shop", "--count", "3", "--prefix", "unsynced")
 	u.run("kosa8", "checkpoint", "shop")
 	u.run("kosa8-lab", "down", "--force")
 	u.labUp()
 	list := u.run("kosa8", "sandbox", "ls")
-	if strings.Contains(list, "failed") || strings.Count(list, "late")%3 != 0 {
+	if strings.Contains(list, "failed") || strings.Count(list, "unsynced")%3 != 0 {
 		u.Errorf("after a power cut:\n%s", list)
 	}
 	u.run("kosa8", "sandbox", "start", "shop")

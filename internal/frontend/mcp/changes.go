@@ -108,7 +108,7 @@ func (s *server) apply(ctx context.Context, _ *reporter, in applyInput) (applyOu
 	result, err := inFolder(ctx, s, in.Dir, func(dir string) (client.ApplyResult, error) {
 		if top := hostgit.Top(dir); in.Branch != "" && top != "" {
 			if _, err := s.hostPath(top); err != nil {
-				const refusal = "a branch belongs to the whole repository, and this server may use only a part of it; " +
+				const refusal = "a branch belongs to the whole repository, and this server may use only part of it; " +
 					"its user can allow it with kosa8 mcp serve --allow-dir DIR"
 				return client.ApplyResult{}, fault.New(fault.Forbidden, refusal)
 			}
