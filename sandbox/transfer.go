@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -66,6 +67,24 @@ func (m *Manager) receipt(export hash.Hash) string {
 	return m.path(exportsDir, hex.EncodeToString(export.Sum(nil)))
 }
 
+// exported reports whether the bytes that were summed came from this home. An older release kept no receipts, but a
+// snapshot that is still in the store gives the same bytes again. Only one with the same record can.
+func (m *Manager) exported(ctx context.Context, sum hash.Hash, record []byte) bool {
+	if _, err := os.Stat(m.receipt(sum)); err == nil {
+		return true
+	}
+	return slices.ContainsFunc(m.chunks.List(snapshot.Snapshots), func(info snapshot.Info) bool {
+		own, err := m.chunks.Get(info.Key)
+		if err != nil {
+			return false
+		}
+		defer own.Close()
+		again := sha256.New()
+		return bytes.Equal(own.Blob(sandboxBlob), record) && own.Export(ctx, again) == nil &&
+			bytes.Equal(again.Sum(nil), sum.Sum(nil))
+	})
+}
+
 // ImportSnapshot stores what ExportSnapshot wrote. A snapshot that is damaged, newer, or for a CPU that this host
 // cannot stand in for is refused, and changes nothing. Unless this home exported those very bytes, it loses its access
 // to host ports and to addresses that are not public, since its maker has no say over this host's network.
@@ -114,7 +133,7 @@ func (m *Manager) importSnapshot(ctx context.Context, name string,
 				return err
 			},
 			Finish: func(blobs map[string][]byte) error {
-				if _, err := os.Stat(m.receipt(sum)); err == nil {
+				if m.exported(ctx, sum, blobs[sandboxBlob]) {
 					return nil
 				}
 				restricted = len(about.Rules.HostPorts) > 0 || slices.ContainsFunc(about.Rules.Allow, netrule.IsAddress)
