@@ -474,7 +474,7 @@ paths:
           description: Frames follow
         default:
           $ref: '#/components/responses/Failure'
-      summary: Send files with what a folder last had of them; the inputs are the wanted files, and whether they were applied
+      summary: Send files with what a folder last had of them; the inputs are the wanted files, and if they were applied
       x-stream:
         request:
           $ref: '#/components/schemas/HandoverRequest'
