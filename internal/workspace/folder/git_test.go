@@ -81,9 +81,9 @@ const (
 	status = "git diff --cached --name-status --no-renames --relative; echo; " +
 		"git diff --full-index --no-renames --relative 2>/dev/null; echo; git ls-files -o --exclude-standard"
 	headTree = "git rev-parse HEAD:./"
-	// fullTree is what git add -A would commit.
+	// fullTree is what git add -A would commit. By the index's time, git knows which entries it cannot trust.
 	fullTree = `export GIT_INDEX_FILE="$(git rev-parse --absolute-git-dir)/all"
-		cp "${GIT_INDEX_FILE%all}index" "$GIT_INDEX_FILE"
+		cp -p "${GIT_INDEX_FILE%all}index" "$GIT_INDEX_FILE"
 		git add -A --sparse 2>/dev/null; git write-tree`
 )
 
