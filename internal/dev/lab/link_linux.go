@@ -54,7 +54,9 @@ func firstStreams(next func() (*yamux.Stream, error)) (s streams, err error) {
 // linkConfig has no timeouts: a busy lab is slow, and the end of QEMU closes the link.
 func linkConfig() *yamux.Config {
 	c := yamux.DefaultConfig()
-	c.EnableKeepAlive = false
+	// The lab's kernel can miss a timer's interrupt while it runs a guest, which then keeps the CPU until some other
+	// interrupt comes. A ping is one.
+	c.KeepAliveInterval = 2 * time.Second
 	c.ConnectionWriteTimeout = 24 * time.Hour
 	c.StreamOpenTimeout = 0
 	c.StreamCloseTimeout = 0
