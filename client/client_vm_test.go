@@ -63,6 +63,7 @@ func TestVMClient(t *testing.T) {
 			f.testPlain,
 		},
 		{"Files", f.testFiles},
+		{"Changes", f.testChanges},
 		{"Explore", f.testExplore},
 		{"ExploreFailures", f.testExploreFailures},
 		{"CanceledExplore", f.testCanceledExplore},

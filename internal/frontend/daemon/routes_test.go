@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"net/http"
 	"strings"
 	"testing"
@@ -109,6 +111,31 @@ func TestNoRequestOpensAHostPath(t *testing.T) {
 	s.put(wire.KindEnd, "")
 	s.last().expect(t, fault.Corrupt, "ended early")
 	d.ask("GET /v1/images", "").expect(t, "", "[]")
+}
+
+func TestAStopWaitsUntilAStreamIsLogged(t *testing.T) {
+	log := make(chan struct{})
+	stall := &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == "route" {
+			log <- struct{}{}
+			<-log
+		}
+		return a
+	}}
+	d := startServer(t, func(s *server) { s.log = slog.New(slog.NewTextHandler(io.Discard, stall)) })
+	s := d.stream(wire.ImportImage.Path, "{")
+	s.last()
+	s.conn.Close()
+	<-log
+	defer close(log)
+	d.cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- d.wait() }()
+	select {
+	case <-ended:
+		t.Error("the daemon ended with a line still to write")
+	case <-time.After(shutdownGrace / 10):
+	}
 }
 
 func TestMetrics(t *testing.T) {

@@ -193,6 +193,7 @@ func handle[Request, Result any](s *server, route wire.Call[Request, Result], do
 	s.mux.HandleFunc(route.Method+" "+route.Path, func(w http.ResponseWriter, r *http.Request) {
 		start, serve := time.Now(), s.servePlain
 		if route.Mode&wire.Stream != 0 && strings.EqualFold(r.Header.Get("Upgrade"), wire.Protocol) {
+			defer s.streams.Add()() // until it is logged, which would open a closed log again
 			serve = s.serveStream
 		}
 		s.record(route.Route, r, start, serve(w, r, route.Route, run))

@@ -57,7 +57,6 @@ func (s *server) serveStream(w http.ResponseWriter, r *http.Request, route *wire
 		s.respond(w, http.StatusBadRequest, wire.Fail(err))
 		return err
 	}
-	defer s.streams.Add()()
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return err
