@@ -169,6 +169,7 @@ func TestVMDeathFailsOneSandbox(t *testing.T) {
 	wantFailed(panicker, errorOf(panicker.Exec(bounded, Shell("echo c >/proc/sysrq-trigger"))),
 		"panicked: sysrq triggered crash")
 	expect(t, bystander, "cat file; "+addToCounter(1), "synced\n2")
+	must(t, m.records.SyncAll())
 	if record := get(parseRecord(get(os.ReadFile(m.records.Path(inner(parent).id)))(t)))(t); record.State != Failed {
 		t.Errorf("the record says %s", record.State)
 	}
