@@ -18,7 +18,7 @@ SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: check fmt sdk lint-go lint-sdk lint-workflows test test-plain test-vm test-compat test-arm64 test-old-host soak fuzz bench demo lint vet install dist clean
+.PHONY: check fmt sdk lint-go lint-sdk lint-workflows test test-plain test-vm test-long test-compat test-arm64 test-old-host soak fuzz bench demo lint vet install dist clean
 
 # Without apt, MIRROR=URL names a Debian mirror for the guest's packages and the lab's kernel.
 ifdef MIRROR
@@ -33,7 +33,7 @@ all: build bundle
 endif
 
 # Fewer timer ticks leave the lab more time for work: see docs/lab.md.
-test-vm test-compat test-old-host soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
+test-vm test-long test-compat test-old-host soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
 
 # On Linux kosa8 is thin, so that it starts quickly, and hands what it lacks to kosa8-full.
 build: agent lab
@@ -102,10 +102,14 @@ test-vm: build bundle checkkvm
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m ./test/e2e
 	$(MAKE) --no-print-directory images
 	$(if $(filter amd64,$(HOST_ARCH)),scripts/test-vm TestVMBare)
-	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m ./test/job
-	SKIP='^TestVM(Bare|Concurrent)' scripts/test-vm TestVM
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 20m -skip '^TestLong' ./test/job
+	SKIP='^TestVM(Bare|Concurrent|Long)' scripts/test-vm TestVM
 	RACE=$(RACE) scripts/test-vm TestVMConcurrent
 	KOSA8_BUNDLE="$(CURDIR)/build/share/kosa8/guest" scripts/test-vm Example_inVM
+
+test-long: build bundle hypervisor images
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 30m -run '^TestLong' ./test/job
+	scripts/test-vm TestVMLong
 
 # Against the last release: see docs/compatibility.md.
 test-compat: build bundle hypervisor
@@ -120,7 +124,7 @@ test-arm64: deps bundle checkkvm
 # Debian 12's own kernel is 6.1.
 test-old-host: export KOSA8_LAB_KERNEL ?= linux-image-$(HOST_ARCH)
 test-old-host: build bundle hypervisor images
-	scripts/test-vm TestVM
+	TIMEOUT=1h scripts/test-vm TestVM
 
 soak: build bundle hypervisor
 	KOSA8_SOAK=1 TIMEOUT=6h scripts/test-vm 'TestVM.*Soak'

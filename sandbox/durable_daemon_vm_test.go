@@ -202,7 +202,7 @@ func (u *daemonUser) do(ctx, alive context.Context, step string) error {
 	}[step](ctx)
 }
 
-func TestVMDaemonKillsSoak(t *testing.T) {
+func TestVMLongDaemonKillsSoak(t *testing.T) {
 	home, took, kills := t.TempDir(), map[string]time.Duration{}, soakCount(2, 200)
 	copyTree(t, storeWithTemplate(t), filepath.Join(home, chunksDir))
 	u := &daemonUser{

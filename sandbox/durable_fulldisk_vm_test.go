@@ -16,7 +16,7 @@ import (
 )
 
 // The test runs itself again in a user namespace, where it may mount a file system and change its size.
-func TestVMFullDiskHarmsNothing(t *testing.T) {
+func TestVMLongFullDiskHarmsNothing(t *testing.T) {
 	const homeVariable, storeVariable = "KOSA8_TEST_FULL_HOME", "KOSA8_TEST_STORE"
 	ctx, home := t.Context(), os.Getenv(homeVariable)
 	if home == "" {

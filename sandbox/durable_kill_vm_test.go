@@ -146,7 +146,7 @@ var lives = []struct {
 
 // A stopped process has the files that a killed one would leave. So besides the real kills, the test stops each life
 // whenever a file of its stores appears or goes, and opens a copy of the home.
-func TestVMKillLosesNothingPromised(t *testing.T) {
+func TestVMLongKillLosesNothingPromised(t *testing.T) {
 	const homeVariable, lifeVariable = "KOSA8_TEST_VICTIM_HOME", "KOSA8_TEST_VICTIM_LIFE"
 	if home := os.Getenv(homeVariable); home != "" {
 		v := &victim{promises: readPromises(t, home), t: t, home: home}

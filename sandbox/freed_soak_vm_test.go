@@ -23,7 +23,7 @@ done; `
 )
 
 // Each round frees memory, and copies the machine just as the host begins to get it back.
-func TestVMFreedMemorySoak(t *testing.T) {
+func TestVMLongFreedMemorySoak(t *testing.T) {
 	strategies := []cow.Strategy{cow.Spaces, cow.Files, cow.Workers}
 	for _, strategy := range strategies[:soakCount(1, len(strategies))] {
 		t.Run(string(strategy), func(t *testing.T) {

@@ -35,7 +35,7 @@ func (s *sighting) happened() bool {
 	return s.seen
 }
 
-func TestVMNeighbourOutlastsAHostileSandbox(t *testing.T) {
+func TestVMLongNeighbourOutlastsAHostileSandbox(t *testing.T) {
 	const hostileDisk, flood = 64 << 20, "00000000000000000000000"
 	// A lower limit brings the bomb to full strength sooner.
 	const fewPids = "mount -o remount,bind,rw /sys/fs/cgroup; echo 100 >/sys/fs/cgroup/workloads/pids.max; "

@@ -75,7 +75,7 @@ func npmRegistry(t *testing.T) int {
 	return server.Listener.Addr().(*net.TCPAddr).Port
 }
 
-func TestVMProjectInstallsWithNpmAndTestsInAFork(t *testing.T) {
+func TestVMLongProjectInstallsWithNpmAndTestsInAFork(t *testing.T) {
 	port := npmRegistry(t)
 	dir := projectDir(t, map[string]string{
 		"package.json": `{"name": "app", "dependencies": {"answer": "^1.0.0"}, "scripts": {"test": "node test.js"}}`,
@@ -116,7 +116,7 @@ func TestVMProjectInstallsWithNpmAndTestsInAFork(t *testing.T) {
 	}
 }
 
-func TestVMProjectGoesFromAFailingCheckoutToAPassingOne(t *testing.T) {
+func TestVMLongProjectGoesFromAFailingCheckoutToAPassingOne(t *testing.T) {
 	const hostTest = "import test_calc; test_calc.test_add()"
 	dir := projectDir(t, map[string]string{
 		"calc.py":      "def add(a, b):\n    return a - b\n",

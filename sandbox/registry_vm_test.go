@@ -14,7 +14,7 @@ import (
 )
 
 // The image is not the sandbox's own, so it is pulled, converted and attached to machines that are running.
-func TestVMExploreWithNodeFromARegistry(t *testing.T) {
+func TestVMLongExploreWithNodeFromARegistry(t *testing.T) {
 	ctx, project := t.Context(), t.TempDir()
 	ref := testimage.Registry(t, testimage.Node(t))
 	const test = `require('assert').strictEqual(2 + 3, 5); console.log('1 passing')`

@@ -30,7 +30,7 @@ func TestVMSandboxesInheritTheirTemplatesHotPages(t *testing.T) {
 	}
 }
 
-func TestVMImageWhoseShellHangsIsStillUsable(t *testing.T) {
+func TestVMLongImageWhoseShellHangsIsStillUsable(t *testing.T) {
 	busybox := string(get(os.ReadFile(vmtest.Busybox(t)))(t))
 	ref := testimage.Build(t, "", image.Config{}, []testimage.File{
 		{Header: tar.Header{Name: "bin/busybox", Mode: 0o755}, Body: busybox},

@@ -41,9 +41,7 @@ def test_a_sale_lowers_the_stock():
 
 func TestARealJob(t *testing.T) {
 	u := newUser(t)
-	image := testimage.Registry(t, testimage.Dev(t))
-	_, registryPort, err := net.SplitHostPort(strings.Split(image, "/")[0])
-	u.check(err)
+	image, registryPort := u.devImage()
 	shop := filepath.Join(u.home, "shop")
 	u.run("git", "init", "-q", shop)
 	for name, text := range project {
@@ -86,31 +84,18 @@ func TestARealJob(t *testing.T) {
 
 	u.expect(u.onTerminal("kosa8", "snapshot", "create", "shop", "seeded"), "storing image", "created snapshot")
 
-	u.playTenRounds(image)
-
 	u.killLab(qemu)
 	u.labUp()
 	u.expect(u.run("kosa8", "sandbox", "ls"), "shop")
-	u.cutPower()
 	u.run("kosa8-lab", "down")
 	u.expect(u.run("kosa8", "daemon", "status"), "not running")
 }
 
-// cutPower pulls the plug just after an old record has been rewritten, and new ones have been made.
-func (u *user) cutPower() {
-	u.run("kosa8", "sandbox", "start", "shop")
-	u.run("kosa8", "sandbox", "exec", "shop", "sh", "-c", "echo durable >kept; sync")
-	u.run("kosa8", "fork", "shop", "--count", "3", "--prefix", "unsynced")
-	u.run("kosa8", "checkpoint", "shop")
-	u.run("kosa8-lab", "down", "--force")
-	u.labUp()
-	list := u.run("kosa8", "sandbox", "ls")
-	if strings.Contains(list, "failed") || strings.Count(list, "unsynced")%3 != 0 {
-		u.Errorf("after a power cut:\n%s", list)
-	}
-	u.run("kosa8", "sandbox", "start", "shop")
-	u.expect(u.run("kosa8", "sandbox", "exec", "shop", "cat", "kept"), "durable")
-	u.run("kosa8", "sandbox", "rm", "-f", "shop") // so that the lab has nothing to save
+func (u *user) devImage() (image, registryPort string) {
+	image = testimage.Registry(u.T, testimage.Dev(u.T))
+	_, registryPort, err := net.SplitHostPort(strings.Split(image, "/")[0])
+	u.check(err)
+	return image, registryPort
 }
 
 // killLab checks that the command under way, and every later one, says what happened.

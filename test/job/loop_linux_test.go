@@ -7,12 +7,16 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"testing"
 
 	"github.com/kosa8-vmm/kosa8/client"
 )
 
 // playTenRounds works on kosa8's own repository, in a worktree, as the guide describes.
-func (u *user) playTenRounds(image string) {
+func TestLongTenRounds(t *testing.T) {
+	u := newUser(t)
+	image, registryPort := u.devImage()
+	u.labUp("--host-port", registryPort)
 	host := func(script string) string { u.Helper(); return u.run("sh", "-ec", "cd work; "+script) }
 	guest := func(script string) string {
 		u.Helper()
@@ -74,4 +78,5 @@ func (u *user) playTenRounds(image string) {
 	same("the branch", strings.ReplaceAll(host("git status -sb; git log --format='%an: %s' day..fix"), "\n", ", "),
 		"## day, Ada: the rest, Ada: by the agent")
 	u.run("kosa8", "sandbox", "rm", "day")
+	u.run("kosa8-lab", "down")
 }
