@@ -132,8 +132,8 @@ func TestAStopWaitsUntilAStreamIsLogged(t *testing.T) {
 	ended := make(chan error, 1)
 	go func() { ended <- d.wait() }()
 	select {
-	case <-ended:
-		t.Error("the daemon ended with a line still to write")
+	case err := <-ended:
+		t.Errorf("the daemon ended (%v) with a line still to write", err)
 	case <-time.After(shutdownGrace / 10):
 	}
 }
