@@ -77,6 +77,20 @@ func TestVMARestartOfTheMainContainerIsNeverSilent(t *testing.T) {
 	wantWinner(t, result, 2)
 }
 
+// A command whose output nobody reads is not cleaned up until after its container has been started again.
+func TestVMACommandThatOutlastsItsContainerLeavesTheNextAlone(t *testing.T) {
+	s := create(t, "web", Config{})
+	slow := get(s.Spawn(t.Context(), Shell("yes")))(t)
+	sh(t, s, `written() { grep wchar /proc/$(pidof yes)/io; }
+		until was=$(written) && sleep 0.5 && [ "$was" = "$(written)" ]; do :; done`)
+	try(t, s, "reboot -f")
+	try(t, s, "true")
+	get(slow.Wait())(t)
+	// Two at once take both of the new container's spare cgroups.
+	sh(t, s, "sleep 1000 >/dev/null 2>&1 &")
+	expect(t, s, "echo ok", "ok")
+}
+
 func TestVMExploreWarnsOfWhatTheRankingHides(t *testing.T) {
 	s := create(t, "web", Config{})
 	candidates := []Candidate{

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -119,13 +120,16 @@ type cgroupPool struct {
 	path string
 
 	mu        sync.Mutex // guards the fields below
-	made      int
 	spare     []*cgroup
 	lingering []string // still had processes when their command ended
 	closed    bool
 }
 
 const maxSpareCgroups = 4
+
+// cgroupsMade numbers the commands' cgroups. No path is used twice, since a command may still signal or remove its own
+// after its container has been started again.
+var cgroupsMade atomic.Uint64
 
 func newCgroupPool(path string) (*cgroupPool, error) {
 	if err := os.Mkdir(path, 0o755); err != nil {
@@ -159,8 +163,7 @@ func (p *cgroupPool) take() (*cgroup, error) {
 }
 
 func (p *cgroupPool) make() (*cgroup, error) {
-	p.made++
-	path := p.path + "/" + strconv.Itoa(p.made)
+	path := p.path + "/" + strconv.FormatUint(cgroupsMade.Add(1), 10)
 	if err := os.Mkdir(path, 0o755); err != nil {
 		return nil, err
 	}
