@@ -60,10 +60,10 @@ func TestVMBareFileForksGoDeepAndLeaveNothing(t *testing.T) {
 		)
 	}
 	withEachFileStrategy(t, func(t *testing.T) {
-		check(t, bootBare(t, 64<<20).Close()) // the first machine opens what all share
-		before := held()
+		check(t, bootBare(t, 64<<20).Close())                 // the first machine opens what all share
+		before, others := held(), len(childPIDs(t, "kosa8-")) // an earlier test may have booted the Linux template
 		m := bootBare(t, 64<<20)
-		if os.Getenv("KOSA8_MEMORY") == "file" && len(childPIDs(t, "kosa8-")) > 0 {
+		if os.Getenv("KOSA8_MEMORY") == "file" && len(childPIDs(t, "kosa8-")) > others {
 			t.Error("a VM on file memory has a process")
 		}
 		for generation := range uint64(depth) {
