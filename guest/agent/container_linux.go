@@ -14,6 +14,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/atomicfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
+	"github.com/kosa8-vmm/kosa8/internal/guest/outputlog"
 )
 
 // recordVersion is the first byte of a container's record, and stands for the layout of the whole disk.
@@ -23,7 +24,7 @@ const recordVersion = 1
 type container struct {
 	spec    agentproto.Container
 	created agentproto.Clock
-	log     *outputLog
+	log     *outputlog.Log
 
 	mu       sync.Mutex // guards the fields below
 	instance *instance  // nil unless running
@@ -37,7 +38,7 @@ func newContainer(state agentproto.ContainerState) *container {
 	close(stopped)
 	return &container{
 		spec: state.Container, created: state.Created, exitCode: state.ExitCode,
-		log: loadLog(containerDir(state.ID) + "/log"), stopped: stopped,
+		log: outputlog.Load(containerDir(state.ID) + "/log"), stopped: stopped,
 	}
 }
 
@@ -80,12 +81,12 @@ func (c *container) run(gate *gate, stopping *atomic.Bool) error {
 	}
 	state := c.state()
 	state.Running, state.ExitCode = true, 0
-	if err := errors.Join(c.log.open(), saveRecord(state)); err != nil {
-		c.log.close()
+	if err := saveRecord(state); err != nil {
 		in.kill()
 		in.reap()
 		return err
 	}
+	c.log.Open()
 	stopped := make(chan struct{})
 	c.mu.Lock()
 	c.instance, c.exitCode, c.stopped = in, 0, stopped
@@ -100,7 +101,7 @@ func (c *container) run(gate *gate, stopping *atomic.Bool) error {
 		c.mu.Lock()
 		c.instance, c.exitCode = nil, exitCode
 		c.mu.Unlock()
-		c.log.close()
+		c.log.Close()
 		if !stopping.Load() && c.spec.ID != agentproto.MainContainer {
 			_ = saveRecord(c.state()) // on a full disk it stays on record as running, and runs again after a restart
 		}
@@ -128,10 +129,9 @@ func (c *container) startProcess(in *instance) (wait func() (exitCode int)) {
 // fail records that a container could not be brought back.
 func (c *container) fail(cause error) {
 	failed := asStartError(cause)
-	if c.log.open() == nil {
-		failed.report(agentproto.NewConn(nil, c.log), false)
-	}
-	c.log.close()
+	c.log.Open()
+	failed.report(agentproto.NewConn(nil, c.log), false)
+	c.log.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.exitCode = failed.code
@@ -151,6 +151,15 @@ func (c *container) stop() {
 		in.kill()
 	}
 	<-stopped
+}
+
+func (a *agent) logs(c *call, request *agentproto.Logs) error {
+	container, err := a.registry.find(request.Container)
+	if err != nil {
+		return err
+	}
+	c.readInBackground(func(agentproto.Kind, []byte) {}, func() {})
+	return container.log.Send(c.socket, request.Follow, c.hungUp)
 }
 
 func saveRecord(state agentproto.ContainerState) error {

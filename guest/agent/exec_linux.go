@@ -15,26 +15,26 @@ func (a *agent) exec(c *call, cmd *agentproto.Command) error {
 		return err
 	}
 	kills := memoryKills()
-	answer := func(exit agentproto.Exit) {
-		if in.spec.ID == agentproto.MainContainer {
-			exit.Restarted, exit.During.ContainerEnded = a.registry.revived.Swap(false), in.dying()
-		}
+	isMain := in.spec.ID == agentproto.MainContainer
+	restarted := func() bool { return isMain && a.registry.revived.Swap(false) }
+	complete := func(exit agentproto.Exit, tellRestart bool) *agentproto.Exit {
+		exit.Restarted, exit.During.ContainerEnded = tellRestart && restarted(), isMain && in.dying()
 		if exit.ExitCode != 0 {
 			exit.During.MemoryKills = memoryKills() - kills
 		}
-		c.answer(&exit, nil)
+		return &exit
 	}
 	p, err := in.spawn(cmd, c.header.Session)
 	if failed, ok := errors.AsType[*startError](err); ok {
-		answer(failed.report(c.Conn, cmd.Terminal))
+		c.answer(complete(failed.report(c.Conn, cmd.Terminal), true), nil)
 		return nil
 	}
 	if err != nil {
 		return err
 	}
 	defer p.release()
-	if cmd.Detach {
-		answer(agentproto.Exit{})
+	if cmd.Detach && cmd.Task == 0 {
+		c.answer(complete(agentproto.Exit{}, true), nil)
 		c.readInBackground(func(agentproto.Kind, []byte) {}, func() {})
 		p.run(nil)
 		return nil
@@ -45,7 +45,17 @@ func (a *agent) exec(c *call, cmd *agentproto.Command) error {
 		go input.feed()
 	}
 	c.readInBackground(input.receive, input.hangUp)
-	answer(p.run(c.Conn))
+	if cmd.Task == 0 {
+		c.answer(complete(p.run(c.Conn), true), nil)
+		return nil
+	}
+	t := a.tasks.add(cmd.Task, p, c.Conn)
+	if cmd.Detach {
+		_ = c.Send(agentproto.Started, &agentproto.Start{Restarted: restarted()}) // a lost host can attach
+	}
+	exit := complete(p.run(t), !cmd.Detach)
+	a.tasks.end(t, *exit)
+	c.answer(exit, nil)
 	return nil
 }
 

@@ -163,7 +163,7 @@ func explainStart(name, dir string, err error) error {
 }
 
 // run sends the command's output until its first process has ended. The caller must then call release.
-func (p *process) run(to *agentproto.Conn) agentproto.Exit {
+func (p *process) run(to sink) agentproto.Exit {
 	p.streams.forward(to)
 	exit := agentproto.Exit{ExitCode: p.child.wait(), Duration: time.Since(p.started)}
 	if p.timer != nil {

@@ -21,6 +21,7 @@ type agent struct {
 	random   int // /dev/urandom
 	registry registry
 	tracker  tracker
+	tasks    taskList
 	heap     heap
 	atWake   atomic.Pointer[tally] // of the last wake that tracked changes
 	baseline sync.RWMutex          // an update frees what a diff may be reading
@@ -140,6 +141,10 @@ func (a *agent) dispatch(c *call) error {
 		return with(c, a.logs)
 	case agentproto.OpExec:
 		return with(c, a.exec)
+	case agentproto.OpAttach:
+		return with(c, a.attach)
+	case agentproto.OpTrust:
+		return with(c, trust)
 	case agentproto.OpReadFile:
 		return with(c, a.readFile)
 	case agentproto.OpWriteFile:

@@ -29,7 +29,7 @@ func (s *streams) open(cmd *agentproto.Command, user account) (theirs [3]int, er
 	case cmd.Terminal:
 		slave, err := s.openTerminal(cmd.Window, user)
 		return [3]int{slave, slave, slave}, err
-	case cmd.Detach:
+	case cmd.Detach && cmd.Task == 0:
 		null, err := openNull()
 		return [3]int{null, null, null}, err
 	case cmd.Stdin:
@@ -101,8 +101,13 @@ func (s *streams) close() {
 	}
 }
 
-// forward starts sending the output. A nil connection discards it.
-func (s *streams) forward(to *agentproto.Conn) {
+// A sink takes a command's output.
+type sink interface {
+	SendChunk(agentproto.Kind, *agentproto.Chunk) error
+}
+
+// forward starts sending the output. A nil sink discards it.
+func (s *streams) forward(to sink) {
 	if s.stdout != nil {
 		s.flushed.Add(1)
 		go s.pump(s.stdout, to, agentproto.Data)
@@ -128,7 +133,7 @@ func (s *streams) finish() {
 
 // pump reads one stream to its end, which comes later than the command's if that left processes behind. Those must
 // neither block nor get SIGPIPE, so their output is read and dropped. So is all output once the connection is lost.
-func (s *streams) pump(file *os.File, to *agentproto.Conn, kind agentproto.Kind) {
+func (s *streams) pump(file *os.File, to sink, kind agentproto.Kind) {
 	defer file.Close()
 	raw, _ := file.SyscallConn() // fails only for a nil file
 	ended := false

@@ -28,6 +28,9 @@ var etcFiles = []string{"hosts", "hostname", "resolv.conf"}
 func (a *agent) wake(c *call, w *agentproto.Wake) error {
 	return a.gate.wake(c.serial, c.header.Session, func() error {
 		err := errors.Join(reseed(a.random, w.Entropy), setClock(w.Clock), a.setIdentity(c, &w.Identity))
+		if w.KeepTracking {
+			return err
+		}
 		if a.tracker.stop(); w.TrackChanges {
 			a.tracker.start()
 			a.atWake.Store(new(a.tally()))

@@ -47,6 +47,8 @@ type (
 	Health          = agentproto.Health
 	FileInfo        = agentproto.FileInfo
 	ContainerStatus = agentproto.ContainerState
+	Position        = agentproto.Position
+	Start           = agentproto.Start
 )
 
 // ImageOffset returns the byte of the second disk at which the guest looks for a slot's EROFS file system.
@@ -135,12 +137,19 @@ func (c *Client) Shutdown(ctx context.Context, grace time.Duration) error {
 	return c.call(ctx, exchange{op: agentproto.OpShutdown, request: &agentproto.Shutdown{Grace: grace}})
 }
 
+// Trust gives every container agentproto.AuthorityFile and BundleFile, until the machine stops.
+func (c *Client) Trust(ctx context.Context, authority, others []byte) error {
+	request := agentproto.Trust{Authority: string(authority), Others: string(others)}
+	return c.call(ctx, exchange{op: agentproto.OpTrust, request: &request})
+}
+
 // exchange is one request with its streams.
 type exchange struct {
 	op             agentproto.Op
 	request, reply agentproto.Message
 	upload         io.Reader
 	data, stderr   io.Writer
+	started        func(Start)
 }
 
 func (c *Client) call(ctx context.Context, e exchange) error {

@@ -29,11 +29,24 @@ type Command struct {
 	Terminal *WindowSize
 	// Detach ends the call once the command has started. It gets no input, and its output is dropped.
 	Detach bool
+	// Task lets a later Start find the command. With Detach, the call then goes on and has the output, unless the agent
+	// is too old for tasks.
+	Task Task
+}
+
+// A Task is a command that outlasts its connection. The zero value is none.
+type Task struct {
+	ID uint64
+	// From has Start attach to the command, and not run it. Only the streams of the Command count then.
+	From *Position
+	// Started is called before any output of a command that was detached or attached to.
+	Started func(Start)
 }
 
 // Process is a command that has been sent to the guest.
 type Process struct {
 	link      *link
+	started   func(Start)
 	window    chan struct{} // holds a token for each Data frame that awaits its Credit
 	done      chan struct{} // closed by Wait
 	abandoned atomic.Pointer[error]
@@ -55,6 +68,7 @@ func (c *Client) Start(ctx context.Context, cmd Command) (*Process, error) {
 	request := agentproto.Command{
 		Container: cmd.Container, Args: cmd.Args, Env: cmd.Env, User: cmd.User, Dir: cmd.Dir, Timeout: cmd.Timeout,
 		Stdin: cmd.Stdin != nil && !cmd.Detach, Terminal: cmd.Terminal != nil, Detach: cmd.Detach,
+		Task: cmd.Task.ID,
 	}
 	if cmd.Terminal != nil {
 		request.Window = *cmd.Terminal
@@ -64,12 +78,17 @@ func (c *Client) Start(ctx context.Context, cmd Command) (*Process, error) {
 		return nil, err
 	}
 	stop := l.closeWith(ctx)
-	err = l.request(agentproto.OpExec, &request)
+	if from := cmd.Task.From; from != nil {
+		err = l.request(agentproto.OpAttach, &agentproto.Attach{Task: cmd.Task.ID, Position: *from})
+	} else {
+		err = l.request(agentproto.OpExec, &request)
+	}
 	stop()
 	if err != nil {
 		return nil, l.close(err)
 	}
 	p := &Process{link: l, window: make(chan struct{}, agentproto.InputWindow), done: make(chan struct{})}
+	p.started = cmd.Task.Started
 	stopWatching := context.AfterFunc(ctx, func() { p.abandon(interrupted(ctx)) })
 	p.wait = sync.OnceValues(func() (Result, error) { return p.finish(cmd.Stdout, cmd.Stderr, stopWatching) })
 	if request.Stdin {
@@ -87,7 +106,8 @@ func (p *Process) Wait() (Result, error) { return p.wait() }
 
 func (p *Process) finish(stdout, stderr io.Writer, stopWatching func() bool) (Result, error) {
 	var exit Result
-	err := p.link.await(exchange{reply: &exit, data: output{p, stdout}, stderr: output{p, stderr}}, p.credit)
+	e := exchange{reply: &exit, data: output{p, stdout}, stderr: output{p, stderr}, started: p.started}
+	err := p.link.await(e, p.credit)
 	stopWatching()
 	close(p.done)
 	err = p.link.close(err)

@@ -23,6 +23,7 @@ const (
 type Wake struct {
 	Identity
 	TrackChanges bool // start recording for Changes
+	KeepTracking bool // go on with the record that the machine had when it was saved
 }
 
 // Hold freezes the workloads, so that a fork made now runs none of them before its Wake. Commands asked for meanwhile
@@ -68,6 +69,7 @@ func (c *Client) Wake(ctx context.Context, w Wake) error {
 		Clock:        now(),
 		Entropy:      string(random[8:]),
 		TrackChanges: w.TrackChanges,
+		KeepTracking: w.KeepTracking,
 	})
 	if err != nil {
 		c.session.Store(previous)

@@ -107,6 +107,15 @@ func (l *link) await(e exchange, credit func()) error {
 			err = deliver(e.data, payload)
 		case agentproto.Stderr:
 			err = deliver(e.stderr, payload)
+		case agentproto.Started:
+			var start Start
+			if err := agentproto.Unmarshal(payload, &start); err != nil {
+				return violation("%v", err)
+			}
+			if started := e.started; started != nil {
+				e.started = nil
+				started(start)
+			}
 		case agentproto.Credit:
 			if credit != nil {
 				credit()

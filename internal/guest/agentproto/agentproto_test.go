@@ -41,6 +41,9 @@ var messages = []Message{
 	&Change{},
 	&ChangeList{},
 	&Diff{},
+	&Attach{},
+	&Start{},
+	&Trust{},
 }
 
 func blank(m Message) Message { return reflect.New(reflect.TypeOf(m).Elem()).Interface().(Message) }

@@ -64,6 +64,7 @@ type Wake struct {
 	Clock        Clock
 	Entropy      string
 	TrackChanges bool
+	KeepTracking bool // the machine was only saved, so the record of its changes goes on
 }
 
 func (m *Wake) fields(c *codec) {
@@ -71,6 +72,7 @@ func (m *Wake) fields(c *codec) {
 	c.message(2, &m.Clock)
 	c.text(3, &m.Entropy)
 	c.flag(4, &m.TrackChanges)
+	c.flag(5, &m.KeepTracking)
 }
 
 // SyncAbove asks for a sync if the guest has more than Pending bytes to write.
@@ -166,6 +168,9 @@ type Command struct {
 	Timeout                 time.Duration
 	Stdin, Terminal, Detach bool
 	Window                  Window
+	// Task is an id under which OpAttach finds the command. With Detach, a Started frame then takes the place of the
+	// early answer, and the output follows.
+	Task uint64
 }
 
 func (m *Command) fields(c *codec) {
@@ -179,6 +184,45 @@ func (m *Command) fields(c *codec) {
 	c.flag(8, &m.Terminal)
 	c.flag(9, &m.Detach)
 	c.message(10, &m.Window)
+	number(c, 11, &m.Task)
+}
+
+// Position counts the bytes of a task's output.
+type Position struct{ Stdout, Stderr int64 }
+
+func (m *Position) fields(c *codec) {
+	number(c, 1, &m.Stdout)
+	number(c, 2, &m.Stderr)
+}
+
+// Attach asks for a task's output from a position on, and for its exit.
+type Attach struct {
+	Task     uint64
+	Position Position
+}
+
+func (m *Attach) fields(c *codec) {
+	number(c, 1, &m.Task)
+	c.message(2, &m.Position)
+}
+
+// Start says where the output that follows begins.
+type Start struct {
+	Position  Position
+	Restarted bool // as in Exit
+}
+
+func (m *Start) fields(c *codec) {
+	c.message(1, &m.Position)
+	c.flag(2, &m.Restarted)
+}
+
+// Trust has certificates in PEM: the gateway's authority, and those to go with it in a bundle.
+type Trust struct{ Authority, Others string }
+
+func (m *Trust) fields(c *codec) {
+	c.text(1, &m.Authority)
+	c.text(2, &m.Others)
 }
 
 // Exit is how a command ended.

@@ -26,6 +26,9 @@ const (
 	MainContainer = "main"
 	// Workspace is the folder that all containers share.
 	Workspace = "/workspace"
+	// AuthorityFile and BundleFile are where every container finds what OpTrust sent.
+	AuthorityFile = "/run/kosa8/authority.pem"
+	BundleFile    = "/run/kosa8/ca-bundle.pem"
 	// MaxImages is the number of slots on the image disk.
 	MaxImages = 254
 	// MaxContainers is how many containers, running or not, a guest may have.
@@ -55,6 +58,7 @@ const (
 	Credit                  // the command took one Data frame
 	Signal                  // a Kill, for the connection's command
 	Resize                  // a Window, for the connection's terminal
+	Started                 // a Start, before a task's output
 )
 
 // Op names a request.
@@ -91,6 +95,8 @@ const (
 	OpSurvey     // Survey; sends Data
 	OpUpdate     // Update; takes Data
 	OpHealth     // Target; answered by Health
+	OpAttach     // Attach; goes on as a task's OpExec did
+	OpTrust      // Trust
 )
 
 // ValidID reports whether id may name a container. Such a name is safe in a path and in a mount option.

@@ -1,4 +1,4 @@
-package agent
+package outputlog
 
 import (
 	"bytes"
@@ -13,13 +13,13 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
-func say(l *outputLog, text string) {
+func say(l *Log, text string) {
 	_, _ = io.WriteString(agentproto.NewConn(nil, l).Writer(agentproto.Data), text)
 }
 
-func logText(t *testing.T, l *outputLog, follow bool) string {
+func logText(t *testing.T, l *Log, follow bool) string {
 	var wire bytes.Buffer
-	err := errors.Join(l.send(&wire, follow, nil), agentproto.NewConn(nil, &wire).Send(agentproto.End, nil))
+	err := errors.Join(l.Send(&wire, follow, nil), agentproto.NewConn(nil, &wire).Send(agentproto.End, nil))
 	text, readErr := io.ReadAll(agentproto.NewConn(&wire, nil).Reader())
 	if err != nil || readErr != nil {
 		t.Error(err, readErr)
@@ -29,9 +29,9 @@ func logText(t *testing.T, l *outputLog, follow bool) string {
 
 func TestLogKeepsItsEndAndFollowersMissNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := loadLog(t.TempDir())
+		l := Load(t.TempDir())
 		l.segmentSize = 100
-		check(t, l.open())
+		l.Open()
 		followed := make(chan string)
 		go func() { followed <- logText(t, l, true) }()
 		all := ""
@@ -42,12 +42,12 @@ func TestLogKeepsItsEndAndFollowersMissNothing(t *testing.T) {
 				synctest.Wait()
 			}
 		}
-		l.close()
+		l.Close()
 		if got := <-followed; got != all {
 			t.Errorf("the follower got %q", got)
 		}
 		files, _ := os.ReadDir(l.dir)
-		if got := logText(t, loadLog(l.dir), false); len(got) != 15*5 || !strings.HasSuffix(all, got) ||
+		if got := logText(t, Load(l.dir), false); len(got) != 15*5 || !strings.HasSuffix(all, got) ||
 			len(files) != 2 {
 			t.Errorf("%d files hold %q", len(files), got)
 		}
@@ -55,15 +55,17 @@ func TestLogKeepsItsEndAndFollowersMissNothing(t *testing.T) {
 }
 
 func TestLogSurvivesATornFrame(t *testing.T) {
-	l := loadLog(t.TempDir())
-	check(t, l.open())
+	l := Load(t.TempDir())
+	l.Open()
 	say(l, "whole ")
 	say(l, "torn")
-	l.close()
-	check(t, os.Truncate(l.path(0), l.size-1))
-	l = loadLog(l.dir)
-	check(t, l.open())
-	defer l.close()
+	l.Close()
+	if err := os.Truncate(l.path(0), l.size-1); err != nil {
+		t.Fatal(err)
+	}
+	l = Load(l.dir)
+	l.Open()
+	defer l.Close()
 	if say(l, "next"); logText(t, l, false) != "whole next" {
 		t.Errorf("got %q", logText(t, l, false))
 	}

@@ -1,4 +1,5 @@
-package agent
+// Package outputlog keeps the end of a command's output on disk, for the agent and for the host. Its one lock is a leaf.
+package outputlog
 
 import (
 	"errors"
@@ -13,24 +14,25 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
-const logSegmentSize = 4 << 20
+const defaultSegmentSize = 4 << 20
 
-// outputLog keeps the end of a container's output, as protocol frames in files numbered from zero. Only the last two
+// Log keeps the end of a command's output, as protocol frames in files numbered from zero. Only the last two
 // files are kept.
-type outputLog struct {
+type Log struct {
 	dir         string
 	segmentSize int64
 
 	mu      sync.Mutex // guards the fields below
-	file    *os.File   // the last segment, while the container runs
+	live    bool       // more may come
+	file    *os.File   // the last segment, once there is something to write
 	segment int
 	size    int64         // of the last segment's whole frames
 	changed chan struct{} // closed at the next change; nil if nobody waits
 }
 
-// loadLog finds the end of an existing log. It skips a last frame that a crash left incomplete.
-func loadLog(dir string) *outputLog {
-	l := &outputLog{dir: dir, segmentSize: logSegmentSize}
+// Load finds the end of an existing log. It skips a last frame that a crash left incomplete.
+func Load(dir string) *Log {
+	l := &Log{dir: dir, segmentSize: defaultSegmentSize}
 	entries, _ := os.ReadDir(dir) // there may be no log yet
 	for _, entry := range entries {
 		if n, err := strconv.Atoi(entry.Name()); err == nil {
@@ -51,36 +53,42 @@ func loadLog(dir string) *outputLog {
 	}
 }
 
-func (l *outputLog) path(segment int) string { return filepath.Join(l.dir, strconv.Itoa(segment)) }
+func (l *Log) path(segment int) string { return filepath.Join(l.dir, strconv.Itoa(segment)) }
 
-// open makes the log writable, and makes followers wait for more.
-func (l *outputLog) open() error {
-	if err := os.MkdirAll(l.dir, 0o700); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(l.path(l.segment), os.O_WRONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
+// Open makes the log writable, and makes followers wait for more. It touches no file.
+func (l *Log) Open() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.file = file
-	return file.Truncate(l.size)
+	l.live = true
 }
 
-func (l *outputLog) close() {
+func (l *Log) openSegment() bool {
+	if os.MkdirAll(l.dir, 0o700) != nil {
+		return false
+	}
+	file, err := os.OpenFile(l.path(l.segment), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err == nil && file.Truncate(l.size) != nil {
+		file.Close()
+	} else if err == nil {
+		l.file = file
+	}
+	return l.file != nil
+}
+
+// Close lets followers end.
+func (l *Log) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.file.Close()
-	l.file = nil
+	l.file, l.live = nil, false
 	l.announce()
 }
 
-// Write adds one whole frame. It never fails: while the disk is full, output is dropped and the container runs on.
-func (l *outputLog) Write(frame []byte) (int, error) {
+// Write adds one whole frame. It never fails: while the disk is full, output is dropped and the command runs on.
+func (l *Log) Write(frame []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.size < l.segmentSize || l.rotate() {
+	if l.live && (l.file != nil || l.openSegment()) && (l.size < l.segmentSize || l.rotate()) {
 		if _, err := l.file.WriteAt(frame, l.size); err == nil {
 			l.size += int64(len(frame))
 		} else {
@@ -91,7 +99,7 @@ func (l *outputLog) Write(frame []byte) (int, error) {
 	return len(frame), nil
 }
 
-func (l *outputLog) rotate() bool {
+func (l *Log) rotate() bool {
 	_ = os.Remove(l.path(l.segment - 1))
 	next, err := os.OpenFile(l.path(l.segment+1), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
@@ -103,21 +111,21 @@ func (l *outputLog) rotate() bool {
 	return true
 }
 
-func (l *outputLog) announce() {
+func (l *Log) announce() {
 	if l.changed != nil {
 		close(l.changed)
 		l.changed = nil
 	}
 }
 
-// send writes the log's frames to w. With follow it goes on until the log or cancel is closed. A reader that is slower
-// than the container misses the segments that are deleted meanwhile, and never holds the container up.
-func (l *outputLog) send(w io.Writer, follow bool, cancel <-chan struct{}) error {
+// Send writes the log's frames to w. With follow it goes on until the log or cancel is closed. A reader that is slower
+// than the command misses the segments that are deleted meanwhile, and never holds the command up.
+func (l *Log) Send(w io.Writer, follow bool, cancel <-chan struct{}) error {
 	var segment int
 	var offset int64
 	for {
 		l.mu.Lock()
-		last, size, live := l.segment, l.size, l.file != nil
+		last, size, live := l.segment, l.size, l.live
 		if l.changed == nil {
 			l.changed = make(chan struct{})
 		}
@@ -145,7 +153,7 @@ func (l *outputLog) send(w io.Writer, follow bool, cancel <-chan struct{}) error
 	}
 }
 
-func (l *outputLog) copy(w io.Writer, segment int, from, to int64) error {
+func (l *Log) copy(w io.Writer, segment int, from, to int64) error {
 	file, err := os.Open(l.path(segment))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -154,14 +162,8 @@ func (l *outputLog) copy(w io.Writer, segment int, from, to int64) error {
 		return err
 	}
 	defer file.Close()
-	return relay(w, io.NewSectionReader(file, from, to-from))
-}
-
-func (a *agent) logs(c *call, request *agentproto.Logs) error {
-	container, err := a.registry.find(request.Container)
-	if err != nil {
-		return err
-	}
-	c.readInBackground(func(agentproto.Kind, []byte) {}, func() {})
-	return container.log.send(c.socket, request.Follow, c.hungUp)
+	chunk := agentproto.NewChunk()
+	defer chunk.Release()
+	_, err = io.CopyBuffer(struct{ io.Writer }{w}, io.NewSectionReader(file, from, to-from), chunk.Space())
+	return err
 }
