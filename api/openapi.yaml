@@ -22,6 +22,21 @@ paths:
                 type: string
           description: The metrics
       summary: Report Prometheus metrics
+  /v1/activity:
+    get:
+      operationId: getActivity
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: '#/components/schemas/Activity'
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: List the sandboxes with their memory and CPU time
   /v1/check:
     get:
       operationId: check
@@ -119,6 +134,147 @@ paths:
         default:
           $ref: '#/components/responses/Failure'
       summary: Drop an image's name, and the image with its last name
+  /v1/jobs:
+    get:
+      operationId: listJobs
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: '#/components/schemas/Job'
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: List the explores and detached commands without their results, oldest first
+  /v1/jobs/{name}:
+    delete:
+      operationId: removeJob
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Delete a job that has ended
+    get:
+      operationId: getJob
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Describe a job as it is now
+  /v1/jobs/{name}/cancel:
+    post:
+      operationId: cancelJob
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/BranchRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Kill a job's commands, or one branch's, and answer once their outcomes and patches are kept
+  /v1/jobs/{name}/keep:
+    post:
+      operationId: keepBranch
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/BranchRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Have a running explore keep a branch, whoever wins
+  /v1/jobs/{name}/logs:
+    post:
+      operationId: jobLogs
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send the output of a detached command or a branch
+      x-stream:
+        request:
+          $ref: '#/components/schemas/JobLogOptions'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/jobs/{name}/patch:
+    post:
+      operationId: jobPatch
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send a branch's changes as a patch for git apply
+      x-stream:
+        request:
+          $ref: '#/components/schemas/BranchRequest'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/jobs/{name}/wait:
+    post:
+      operationId: waitJob
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Describe a job once it has ended
   /v1/prune:
     post:
       operationId: prune
@@ -480,6 +636,38 @@ paths:
           $ref: '#/components/schemas/HandoverRequest'
         result:
           $ref: '#/components/schemas/None'
+  /v1/sandboxes/{name}/jobs:
+    post:
+      operationId: startExplore
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: false
+          schema:
+            const: kosa8-stream
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ExploreRequest'
+      responses:
+        "101":
+          description: Frames follow
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Start an explore that needs no caller, and answer once its branches are forked
+      x-stream:
+        request:
+          $ref: '#/components/schemas/ExploreRequest'
+        result:
+          $ref: '#/components/schemas/Job'
   /v1/sandboxes/{name}/kill:
     post:
       operationId: killContainer
@@ -847,6 +1035,55 @@ paths:
           $ref: '#/components/schemas/WriteRequest'
         result:
           $ref: '#/components/schemas/None'
+  /v1/secrets:
+    get:
+      operationId: listSecrets
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: '#/components/schemas/Secret'
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: List the secrets, by name
+  /v1/secrets/{name}:
+    delete:
+      operationId: removeSecret
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Withdraw a secret from every sandbox
+    post:
+      operationId: setSecret
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/SecretRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Secret'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Store a secret, or rotate it
   /v1/snapshots:
     get:
       operationId: listSnapshots
@@ -1072,6 +1309,81 @@ components:
       required:
         - id
       type: object
+    Activity:
+      description: Activity is what a sandbox uses of the host.
+      properties:
+        ancestor:
+          description: the nearest that exists, once the parent is gone
+          type: string
+        cpu_ms:
+          description: CPUMS is the time that its CPUs have run since it last started or was rewound. It is 0 where that is unknown.
+          type: number
+        cpus:
+          type: integer
+        created:
+          format: date-time
+          type: string
+        disk_bytes:
+          type: integer
+        expires:
+          format: date-time
+          type: string
+        generation:
+          description: how many forks, rewinds and restores lie behind it
+          type: integer
+        id:
+          type: string
+        image:
+          type: string
+        ip:
+          type: string
+        job:
+          description: the explore that forked it
+          type: string
+        label:
+          description: of the candidate that it was forked for
+          type: string
+        memory_bytes:
+          type: integer
+        name:
+          type: string
+        parent:
+          description: the name of the sandbox it was forked from, while that exists
+          type: string
+        ports:
+          items:
+            $ref: '#/components/schemas/Port'
+          type: array
+        reason:
+          description: why it failed, or stopped unasked
+          type: string
+        state:
+          type: string
+        usage:
+          $ref: '#/components/schemas/Usage'
+      required:
+        - id
+        - name
+        - state
+        - parent
+        - image
+        - ip
+        - cpus
+        - memory_bytes
+        - disk_bytes
+        - generation
+        - created
+        - ports
+        - usage
+        - cpu_ms
+      type: object
+    BranchRequest:
+      description: BranchRequest names a branch of a job.
+      properties:
+        branch:
+          description: a name, label or index from 1
+          type: string
+      type: object
     Callback:
       description: Callback asks the client to run a function on a branch.
       properties:
@@ -1103,6 +1415,11 @@ components:
         command:
           description: run with sh -c
           type: string
+        edits:
+          description: made next, in order; one that does not fit fails the branch
+          items:
+            $ref: '#/components/schemas/Edit'
+          type: array
         env:
           description: KEY=VALUE, for Command and the score command
           items:
@@ -1328,6 +1645,11 @@ components:
           type: array
         registry:
           $ref: '#/components/schemas/RegistryOptions'
+        secrets:
+          description: Secrets names those that the sandbox and its forks may use. Each is a variable that holds a placeholder.
+          items:
+            type: string
+          type: array
         ttl_ms:
           description: remove the sandbox after this long
           type: number
@@ -1335,6 +1657,9 @@ components:
     Details:
       description: Details describe a sandbox in full.
       properties:
+        ancestor:
+          description: the nearest that exists, once the parent is gone
+          type: string
         checkpoints:
           items:
             $ref: '#/components/schemas/Checkpoint'
@@ -1383,6 +1708,12 @@ components:
           type: string
         ip:
           type: string
+        job:
+          description: the explore that forked it
+          type: string
+        label:
+          description: of the candidate that it was forked for
+          type: string
         memory_bytes:
           type: integer
         name:
@@ -1401,6 +1732,11 @@ components:
           description: newest last
           items:
             $ref: '#/components/schemas/Refusal'
+          type: array
+        secrets:
+          description: the names of those that it was granted
+          items:
+            type: string
           type: array
         state:
           type: string
@@ -1435,6 +1771,19 @@ components:
           description: include what .gitignore ignores
           type: boolean
       type: object
+    Edit:
+      description: Edit replaces exact text in a file. In a file whose lines all end in CRLF, LF stands for that.
+      properties:
+        all:
+          type: boolean
+        new:
+          type: string
+        old:
+          description: must be there exactly once, unless All is set
+          type: string
+        path:
+          type: string
+      type: object
     ExecRequest:
       description: ExecRequest is a command to run.
       properties:
@@ -1446,7 +1795,7 @@ components:
           description: Container is the id of the container to run in. The default is the main one.
           type: string
         detach:
-          description: Detach returns once the command has started. With Image its output goes to Logs; otherwise it is dropped.
+          description: Detach returns once the command has started. With Image its output goes to Logs; otherwise it is a job.
           type: boolean
         dir:
           description: default /workspace, or the image's WorkingDir if nothing was copied there
@@ -1488,6 +1837,12 @@ components:
         id:
           description: of a detached container
           type: string
+        job:
+          description: the id of a detached command's job
+          type: string
+        refused:
+          description: Refused names the traffic that the sandbox's egress rules stopped while the command ran.
+          type: string
         stderr:
           type: string
         stdout:
@@ -1496,6 +1851,36 @@ components:
         timed_out:
           type: boolean
         truncated:
+          type: boolean
+        warning:
+          description: 'Warning says what Code cannot: the main container ended or was restarted, or memory or the host''s disk ran out.'
+          type: string
+      required:
+        - exit_code
+        - timed_out
+        - duration_ms
+      type: object
+    Exit:
+      description: Exit says how a command ended.
+      properties:
+        duration_ms:
+          type: number
+        error:
+          description: why it could not start; also written to Stderr
+          type: string
+        exit_code:
+          description: Code is the command's status, or as in a shell 124 (timed out), 126 or 127 (not started) or 128 plus a signal.
+          type: integer
+        id:
+          description: of a detached container
+          type: string
+        job:
+          description: the id of a detached command's job
+          type: string
+        refused:
+          description: Refused names the traffic that the sandbox's egress rules stopped while the command ran.
+          type: string
+        timed_out:
           type: boolean
         warning:
           description: 'Warning says what Code cannot: the main container ended or was restarted, or memory or the host''s disk ran out.'
@@ -1521,6 +1906,9 @@ components:
         index:
           description: 1-based
           type: integer
+        job:
+          description: with forked
+          type: string
         kind:
           description: forked, and then for each branch started, scoring and finished
           type: string
@@ -1597,6 +1985,9 @@ components:
           type: string
         fork_ms:
           type: number
+        job:
+          description: the id under which the result, output and patches are kept
+          type: string
         parent:
           type: string
         promoted:
@@ -1759,6 +2150,9 @@ components:
     Info:
       description: Info describes a sandbox briefly.
       properties:
+        ancestor:
+          description: the nearest that exists, once the parent is gone
+          type: string
         cpus:
           type: integer
         created:
@@ -1777,6 +2171,12 @@ components:
         image:
           type: string
         ip:
+          type: string
+        job:
+          description: the explore that forked it
+          type: string
+        label:
+          description: of the candidate that it was forked for
           type: string
         memory_bytes:
           type: integer
@@ -1807,6 +2207,107 @@ components:
         - generation
         - created
         - ports
+      type: object
+    Job:
+      description: A Job is an explore or a detached command, with what came of it. Its text may come from a guest, and is not escaped.
+      properties:
+        branches:
+          description: an explore's, in the candidates' order
+          items:
+            $ref: '#/components/schemas/JobBranch'
+          type: array
+        command:
+          description: a command's first 200 characters
+          type: string
+        created:
+          format: date-time
+          type: string
+        detached:
+          type: boolean
+        error:
+          description: what was lost, or why there is no result
+          type: string
+        exit:
+          $ref: '#/components/schemas/Exit'
+          description: if it has ended by itself
+        finished:
+          format: date-time
+          type: string
+        id:
+          type: string
+        kind:
+          description: explore or command
+          type: string
+        last_line:
+          description: of its output
+          type: string
+        promote:
+          description: as asked for
+          type: boolean
+        result:
+          $ref: '#/components/schemas/ExploreResult'
+          description: once it has ended; a list of jobs leaves it out
+        sandbox:
+          description: its name when the job began
+          type: string
+        state:
+          description: running, done, canceled or lost
+          type: string
+      required:
+        - id
+        - kind
+        - sandbox
+        - detached
+        - state
+        - created
+      type: object
+    JobBranch:
+      description: A JobBranch says how far one branch of an explore has come.
+      properties:
+        finished:
+          format: date-time
+          type: string
+        index:
+          description: from 1
+          type: integer
+        keep:
+          description: it was asked to stay, whoever wins
+          type: boolean
+        label:
+          type: string
+        last_line:
+          type: string
+        name:
+          type: string
+        started:
+          format: date-time
+          type: string
+        state:
+          description: waiting, running, scoring or finished
+          type: string
+        variant:
+          description: the command's first 200 characters
+          type: string
+        verdict:
+          description: 'once finished: ok, failed, timeout, stopped, canceled or lost'
+          type: string
+      required:
+        - index
+        - name
+        - label
+        - variant
+        - state
+        - last_line
+      type: object
+    JobLogOptions:
+      description: JobLogOptions say which output of a job to send, and where.
+      properties:
+        branch:
+          description: 'of an explore: a name, label or index'
+          type: string
+        follow:
+          description: go on until the command ends
+          type: boolean
       type: object
     KillRequest:
       description: KillRequest signals a container.
@@ -1892,7 +2393,7 @@ components:
       description: Outcome is how one branch did. Its text comes from the guest, and is not escaped.
       properties:
         cause:
-          description: 'Cause sorts what went wrong, if more is known than an exit code: not_started, crashed, container_lost, host_disk_full, out_of_memory, scorer_failed, or exec_failed for a function that returned a failed command''s result. A branch with one of the first four is not ok, is not scored, and cannot win.'
+          description: 'Cause sorts what went wrong, if more is known than an exit code: not_started, canceled, lost, crashed, container_lost, host_disk_full, out_of_memory, scorer_failed, or exec_failed for a function that returned a failed command''s result. A branch with one of the first six is not ok, is not scored, and cannot win.'
           type: string
         duration_ms:
           description: of the body alone
@@ -2078,6 +2579,9 @@ components:
     RegistryOptions:
       description: RegistryOptions configure a transfer of an image or snapshot. The zero value is valid.
       properties:
+        keep_pulling:
+          description: KeepPulling lets an image's pull go on when the call that needs it gives up. A later such call joins it.
+          type: boolean
         login:
           $ref: '#/components/schemas/Login'
           description: By default the registry is asked anonymously.
@@ -2137,6 +2641,11 @@ components:
         name:
           description: by default one is generated
           type: string
+        secrets:
+          description: as in Config; added to the snapshot's own, of which an imported one has none
+          items:
+            type: string
+          type: array
         ttl_ms:
           type: number
       type: object
@@ -2145,6 +2654,35 @@ components:
       properties:
         to:
           description: an id or label; default the latest
+          type: string
+      type: object
+    Secret:
+      description: Secret describes a value that stays on the host, and that the gateway puts into requests to its hosts.
+      properties:
+        hosts:
+          description: each HOST:PORT
+          items:
+            type: string
+          type: array
+        name:
+          type: string
+        updated:
+          format: date-time
+          type: string
+      required:
+        - name
+        - hosts
+        - updated
+      type: object
+    SecretRequest:
+      description: SecretRequest gives a secret its value.
+      properties:
+        hosts:
+          description: each HOST or HOST:PORT; by default those that it had
+          items:
+            type: string
+          type: array
+        value:
           type: string
       type: object
     Signal:

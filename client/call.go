@@ -128,7 +128,8 @@ func (c *Client) request(route *wire.Route, name string, body []byte) (*http.Req
 		if strings.Trim(name, "./") == "" && strings.HasPrefix(path, wire.List.Path) {
 			return nil, fault.New(fault.NotFound, "no sandbox is named %q", name)
 		} else if strings.Trim(name, "./") == "" {
-			return nil, fault.New(fault.Invalid, "%q is not a valid snapshot name", name)
+			kind := strings.TrimSuffix(strings.Split(path, "/")[2], "s")
+			return nil, fault.New(fault.Invalid, "%q is not a valid %s name", name, kind)
 		}
 		path = strings.Replace(path, "{name}", url.PathEscape(name), 1)
 	}

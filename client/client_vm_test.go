@@ -67,6 +67,7 @@ func TestVMClient(t *testing.T) {
 		{"Explore", f.testExplore},
 		{"ExploreFailures", f.testExploreFailures},
 		{"CanceledExplore", f.testCanceledExplore},
+		{"Jobs", f.testJobs},
 		{"KilledClient", f.testKilledClient},
 		{"Lifecycle", f.testLifecycle},
 		{"Snapshots", f.testSnapshots},

@@ -28,6 +28,7 @@ type Candidate struct {
 	Command string        // run with sh -c
 	Env     []string      // KEY=VALUE, for Command and the score command
 	Files   []File        // written to the branch first
+	Edits   []Edit        // made next, in order
 	Timeout time.Duration // default ExploreOptions.Timeout
 	// Func runs in this process with the live branch, and its value becomes the outcome's, with its type intact.
 	// Its context ends at the timeout, and Explore does not wait for it after that.
@@ -118,8 +119,15 @@ func exploreRequest(candidates []Candidate, o ExploreOptions) wire.ExploreReques
 	}
 	for _, c := range candidates {
 		request.Candidates = append(request.Candidates, wire.Candidate{
-			Candidate:     types.Candidate{Label: c.Label, Command: c.Command, Env: c.Env, Files: c.Files},
-			TimeoutMillis: wire.ToMillis(c.Timeout), Callback: c.Func != nil,
+			Candidate: types.Candidate{
+				Label:   c.Label,
+				Command: c.Command,
+				Env:     c.Env,
+				Files:   c.Files,
+				Edits:   c.Edits,
+			},
+			TimeoutMillis: wire.ToMillis(c.Timeout),
+			Callback:      c.Func != nil,
 		})
 	}
 	return request

@@ -10,6 +10,7 @@ import (
 //
 //	go doc github.com/kosa8-vmm/kosa8/internal/api/types.Config
 type (
+	Activity          = types.Activity
 	ApplyOptions      = types.ApplyOptions
 	ApplyRequest      = types.ApplyRequest
 	ApplyResult       = types.ApplyResult
@@ -24,6 +25,7 @@ type (
 	Copy              = types.Copy
 	Details           = types.Details
 	DiffOptions       = types.DiffOptions
+	Edit              = types.Edit
 	Exit              = types.Exit
 	ExploreEvent      = types.ExploreEvent
 	File              = types.File
@@ -32,6 +34,9 @@ type (
 	ForkOptions       = types.ForkOptions
 	Image             = types.Image
 	Info              = types.Info
+	Job               = types.Job
+	JobBranch         = types.JobBranch
+	JobLogOptions     = types.JobLogOptions
 	Login             = types.Login
 	Outcome           = types.Outcome // its Sandbox is always nil; use Client.Sandbox with its Name
 	Port              = types.Port
@@ -40,6 +45,7 @@ type (
 	PruneResult       = types.PruneResult
 	RegistryOptions   = types.RegistryOptions
 	RestoreOptions    = types.RestoreOptions
+	Secret            = types.Secret
 	Snapshot          = types.Snapshot
 	State             = types.State
 	SyncOptions       = types.SyncOptions

@@ -3,6 +3,7 @@ package cow
 import (
 	"io"
 	"os"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/machine/space"
@@ -20,12 +21,14 @@ type MemoryConfig struct {
 	Device *os.File
 }
 
-// MemoryUsage is what one copy of some memory costs the host, in bytes.
+// MemoryUsage is what one copy of some memory costs the host. Sizes are in bytes.
 type MemoryUsage struct {
 	Shared       int64 // resident, and also part of another copy
 	Private      int64 // resident, and freed if this copy is closed
 	Proportional int64 // Private, plus this copy's share of Shared
 	PageTables   int64
+	// CPUTime is that of the process which holds the memory and runs its vCPUs. It is 0 unless that is a space.
+	CPUTime time.Duration
 }
 
 // memoryBacking is what a strategy provides. Memory has checked all ranges.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -80,7 +81,8 @@ func (m spaceMemory) Extents() (found []Extent, _ error) {
 
 func (m spaceMemory) usage() (MemoryUsage, error) {
 	sizes := map[string]int64{}
-	for _, name := range []string{"smaps_rollup", "status"} {
+	var cpu time.Duration
+	for _, name := range []string{"smaps_rollup", "status", "stat"} {
 		file, err := m.OpenProc(name, os.O_RDONLY)
 		if err != nil {
 			return MemoryUsage{}, err
@@ -90,8 +92,13 @@ func (m spaceMemory) usage() (MemoryUsage, error) {
 		if err != nil {
 			return MemoryUsage{}, m.lostOr(err)
 		}
+		const userTime, systemTime, tick = 13, 14, 10 * time.Millisecond
 		for line := range strings.Lines(string(text)) {
-			if fields := strings.Fields(line); len(fields) == 3 && fields[2] == "kB" {
+			if fields := strings.Fields(line); name == "stat" && len(fields) > systemTime {
+				user, _ := strconv.Atoi(fields[userTime])
+				system, _ := strconv.Atoi(fields[systemTime])
+				cpu = time.Duration(user+system) * tick
+			} else if len(fields) == 3 && fields[2] == "kB" {
 				kilobytes, _ := strconv.ParseInt(fields[1], 10, 64) // the kernel wrote it
 				sizes[fields[0]] = kilobytes << 10
 			}
@@ -102,6 +109,7 @@ func (m spaceMemory) usage() (MemoryUsage, error) {
 		Private:      sizes["Private_Clean:"] + sizes["Private_Dirty:"],
 		Proportional: sizes["Pss:"],
 		PageTables:   sizes["VmPTE:"],
+		CPUTime:      cpu,
 	}, nil
 }
 

@@ -23,7 +23,7 @@ import (
 // If it fails, nothing is left but the image and the template.
 func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sandbox, error) {
 	spec, err := resolve(config)
-	if err != nil {
+	if err := cmp.Or(err, m.secrets.Check(config.Secrets)); err != nil {
 		return nil, err
 	}
 	r := record{}
@@ -97,6 +97,9 @@ func (m *Manager) launch(ctx context.Context, clone func(*netrule.Policy) (*inst
 		err = inst.awake(ctx)
 	}
 	watch.lap("wake")
+	if err == nil {
+		err = inst.trustGateway(ctx, &r)
+	}
 	if err == nil && len(config.Copy) > 0 {
 		phase.Begin(ctx, "copying files")
 		err = inst.stream(ctx, func(ctx context.Context) error { return copyFolders(ctx, inst.agent, config) })
@@ -178,7 +181,9 @@ func resolve(c Config) (spec, error) {
 		DiskSize: cmp.Or(c.Disk, defaultDisk),
 		Env:      slices.Clone(c.Env),
 		Exclude:  slices.Clone(c.Exclude),
-		Rules:    netrule.Rules{Egress: c.Egress, Allow: slices.Clone(c.EgressAllow), HostPorts: hostPorts},
+		Rules: netrule.Rules{
+			Egress: c.Egress, Allow: slices.Clone(c.EgressAllow), HostPorts: hostPorts, Secrets: distinct(c.Secrets),
+		},
 	}
 	if err := cmp.Or(s.check(), checkPorts(c.Ports), types.CheckDuration("TTL", c.TTL)); err != nil {
 		return spec{}, err
@@ -200,6 +205,8 @@ func (s spec) check() error {
 		checkSize("disk", s.DiskSize, ext4.MinSize, ext4.MaxSize),
 		types.CheckEnv(s.Env), folder.CheckExclude(s.Exclude), badRules)
 }
+
+func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
 
 func roundUp(size int64) int64 { return (size + hugePage - 1) / hugePage * hugePage }
 

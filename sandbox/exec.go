@@ -29,11 +29,7 @@ const (
 func Shell(script string) Command { return types.Shell(script) }
 
 func (s *sandbox) Exec(ctx context.Context, command Command) (Exit, error) {
-	process, err := s.Spawn(ctx, command)
-	if err != nil {
-		return Exit{}, err
-	}
-	return process.Wait()
+	return waitFor(s.Spawn(ctx, command))
 }
 
 // A process implements Process.
@@ -53,27 +49,37 @@ func (s *sandbox) Spawn(ctx context.Context, command Command) (*Process, error) 
 	if command.Image != "" {
 		return s.spawnContainer(ctx, command)
 	}
-	if command.Container == "" || command.Container == guest.MainContainer {
-		// The main container comes from a template, which knows nothing of this sandbox.
-		r := s.record()
-		command.Env, command.Dir = slices.Concat(r.Env, command.Env), cmp.Or(command.Dir, r.Dir)
+	if command = s.withDefaults(command); command.Detach {
+		return s.spawnDetached(ctx, inst, command)
 	}
-	return inst.spawn(ctx, s.Name(), command, func() {})
+	return inst.spawn(ctx, s.Name(), command, guest.Task{}, func() {})
+}
+
+// withDefaults adds what the main container lacks: it comes from a template, which knows nothing of this sandbox.
+func (s *sandbox) withDefaults(c Command) Command {
+	if c.Container == "" || c.Container == guest.MainContainer {
+		r := s.record()
+		c.Env, c.Dir = slices.Concat(r.environment(), c.Env), cmp.Or(c.Dir, r.Dir)
+	}
+	return c
 }
 
 // spawn calls cleanUp when the command has ended, or could not start.
-func (i *instance) spawn(ctx context.Context, name string, c Command, cleanUp func()) (*Process, error) {
+func (i *instance) spawn(ctx context.Context, name string, c Command, task guest.Task,
+	cleanUp func()) (*Process, error) {
 	request := guest.Command{
 		Container: c.Container, Args: c.Args, Env: c.Env, User: c.User, Dir: c.Dir, Detach: c.Detach,
-		Timeout: min(c.Timeout, types.LongestTimeout), Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr,
+		Timeout: min(c.Timeout, types.LongestTimeout), Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Task: task,
 	}
 	if c.Terminal != nil {
 		request.Terminal = &guest.WindowSize{Rows: c.Terminal.Rows, Columns: c.Terminal.Cols}
 	}
 	ctx, leave := join(ctx, i.ctx)
-	context.AfterFunc(ctx, i.m.pacer.Work())
+	if !c.Detach { // a server is mostly idle, and may be paused for any time
+		context.AfterFunc(ctx, i.m.pacer.Work())
+	}
 	stopTimer := func() {}
-	if c.Timeout > 0 {
+	if c.Timeout > 0 && !c.Detach {
 		ctx, stopTimer = context.WithTimeoutCause(ctx, request.Timeout+timeoutSlack, types.ErrNoAnswer)
 	}
 	finish := func() { stopTimer(); leave(); cleanUp() }
@@ -94,13 +100,21 @@ func (i *instance) spawn(ctx context.Context, name string, c Command, cleanUp fu
 			return Exit{}, err
 		}
 		// The guest's figure leaves out the transport, but is believed only as far as it is possible.
-		ms := types.Milliseconds(max(min(result.Duration, time.Since(start)), 0))
+		if task.From == nil {
+			result.Duration = min(result.Duration, time.Since(start))
+		}
 		if result.Restarted {
 			i.m.log.Warn(restartedWarning, "sandbox", name)
 		}
 		return Exit{
-			Code: result.ExitCode, TimedOut: result.TimedOut, Error: result.StartError, DurationMS: ms,
+			Code:     result.ExitCode,
+			TimedOut: result.TimedOut,
+			Error:    result.StartError,
+			DurationMS: types.Milliseconds(
+				result.Duration,
+			),
 			Warning: i.warning(result, refused),
+			Refused: i.refusedSince(start),
 		}, nil
 	})}), nil
 }
@@ -158,7 +172,7 @@ func (s *sandbox) spawnContainer(ctx context.Context, c Command) (*Process, erro
 	if c.Detach {
 		return types.NewProcess(&process{wait: func() (Exit, error) { return Exit{ID: c.Container}, nil }}), nil
 	}
-	return inst.spawn(ctx, s.Name(), c, func() { inst.removeContainer(c.Container) })
+	return inst.spawn(ctx, s.Name(), c, guest.Task{}, func() { inst.removeContainer(c.Container) })
 }
 
 // startContainer starts a container with c's settings, which runs c's arguments if c is detached.
@@ -174,7 +188,7 @@ func (s *sandbox) startContainer(ctx context.Context, img fetched, c Command) (i
 	}
 	container := containerOf(img.Image, registry.NewID(), slot)
 	container.Image = img.shown
-	container.Env = slices.Concat(container.Env, s.record().Env, c.Env)
+	container.Env = slices.Concat(container.Env, s.record().environment(), c.Env)
 	container.User, container.Dir = cmp.Or(c.User, container.User), cmp.Or(c.Dir, container.Dir)
 	if c.Detach {
 		container.Args = c.Args

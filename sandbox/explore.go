@@ -2,11 +2,13 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/explore"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/jobs"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
@@ -14,31 +16,112 @@ func (s *sandbox) Explore(ctx context.Context, candidates []Candidate, options E
 	if err := explore.Check(candidates, options); err != nil {
 		return nil, err
 	}
-	host := explore.Host{
-		Parent: s.handle, GuestTimeout: guestTimeout,
-		Fork: s.forkBranches, Changes: branchChanges, Lines: s.branchLines, Keep: keepBranch, Promote: s.promote,
-		Harm: branchHarm, Remove: func(branch *Sandbox) { s.m.reap(inner(branch)) },
-	}
 	return within(ctx, s.m, func(ctx context.Context) (*ExploreResult, error) {
 		defer s.m.pacer.Work()()
-		if options.Image != "" {
-			img, err := s.m.fetch(ctx, options.Image, options.Registry)
-			if err != nil {
-				return nil, err
-			}
-			defer img.unpin()
-			host.StartContainer = func(ctx context.Context, branch *Sandbox) (string, error) {
-				_, id, err := inner(branch).startContainer(ctx, img, Command{Dir: guest.Workspace})
-				return id, err
-			}
+		e, release, err := s.startExplore(ctx, false, candidates, options)
+		if err != nil {
+			return nil, err
 		}
-		return explore.Run(ctx, host, candidates, options)
+		defer release()
+		return e.Run(ctx)
 	})
 }
 
-func (s *sandbox) forkBranches(ctx context.Context, count, awake int, ttl time.Duration) (*ForkResult, error) {
-	names := registry.BranchNames(s.Name(), count, time.Now())
-	return s.fork(ctx, forkPlan{names: names, awake: awake, ttl: ttl, branches: true})
+func (s *sandbox) StartExplore(ctx context.Context, candidates []Candidate, options ExploreOptions) (Job, error) {
+	if err := explore.CheckDetached(candidates, options); err != nil {
+		return Job{}, err
+	}
+	return within(ctx, s.m, func(ctx context.Context) (Job, error) {
+		e, release, err := s.startExplore(ctx, true, candidates, options)
+		if err != nil {
+			return Job{}, err
+		}
+		defer s.m.runDetached(e, release)
+		return e.Job().Summary(), nil
+	})
+}
+
+// startExplore forks the branches. Their image is pinned until release is called.
+func (s *sandbox) startExplore(ctx context.Context, detached bool, candidates []Candidate,
+	options ExploreOptions) (_ *explore.Exploration, release func(), err error) {
+	img := fetched{unpin: func() {}}
+	if options.Image != "" {
+		if img, err = s.m.fetch(ctx, options.Image, options.Registry); err != nil {
+			return nil, nil, err
+		}
+		options.Image = img.Digest // a tag may have moved by the time that the job is resumed
+	}
+	e, err := explore.Start(ctx, s.exploreHost(img), s.m.jobs, detached, candidates, options)
+	if err != nil {
+		img.unpin()
+	}
+	return e, img.unpin, err
+}
+
+func (m *Manager) resumeExplore(job *jobs.Job) error {
+	var plan explore.Plan
+	if err := job.Read(jobs.PlanName, &plan); err != nil {
+		return err
+	}
+	img := fetched{unpin: func() {}}
+	if digest := plan.Options.Image; digest != "" {
+		stored, err := m.images.Lookup(digest)
+		if err != nil {
+			return err
+		}
+		img = fetched{stored, shownName(stored), m.imagePool.Pin(digest)}
+	}
+	host := m.orRemoved(job.SandboxID(), job.Summary().Sandbox).exploreHost(img)
+	e, err := explore.Resume(host, job, plan, func(id, name string) *Sandbox { return m.orRemoved(id, name).handle })
+	if err != nil {
+		img.unpin()
+		return err
+	}
+	m.runDetached(e, img.unpin)
+	return nil
+}
+
+func (m *Manager) runDetached(e *explore.Exploration, release func()) {
+	m.jobRunners.Go(func() {
+		defer release()
+		if _, err := e.Run(context.Background()); !errors.Is(err, explore.ErrSuspended) {
+			m.logErr("finish job "+e.Job().ID(), err)
+		}
+	})
+}
+
+func (s *sandbox) exploreHost(img fetched) explore.Host {
+	m := s.m
+	host := explore.Host{
+		Parent: s.handle, GuestTimeout: guestTimeout,
+		Fork: s.forkBranches, Changes: branchChanges, Lines: s.branchLines, Keep: keepBranch, Promote: s.promote,
+		Harm: branchHarm, Run: runTask, Within: m.do, Closing: func() bool { return m.ctx.Err() != nil },
+		Remove: func(branch *Sandbox) { m.reap(inner(branch)) },
+		Sync: func(ctx context.Context, branch *Sandbox) error {
+			return inner(
+				branch,
+			).ask(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Sync(ctx) })
+		},
+		Revived: func(ctx context.Context, branch *Sandbox) error {
+			_, err := inner(branch).revived(ctx)
+			return err
+		},
+	}
+	if img.Digest != "" {
+		host.StartContainer = func(ctx context.Context, branch *Sandbox) (string, error) {
+			return within(ctx, m, func(ctx context.Context) (string, error) {
+				_, id, err := inner(branch).startContainer(ctx, img, Command{Dir: guest.Workspace})
+				return id, err
+			})
+		}
+	}
+	return host
+}
+
+func (s *sandbox) forkBranches(ctx context.Context, job string, labels []string, awake int,
+	ttl time.Duration) (*ForkResult, error) {
+	names := registry.BranchNames(s.Name(), len(labels), time.Now())
+	return s.fork(ctx, forkPlan{names: names, awake: awake, ttl: ttl, job: job, labels: labels})
 }
 
 func branchChanges(ctx context.Context, b *Sandbox, container string, limit int) (list []Change, more bool, err error) {

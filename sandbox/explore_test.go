@@ -16,7 +16,8 @@ func TestExploreRefusesBadInputBeforeForking(t *testing.T) {
 		candidates []Candidate
 		options    ExploreOptions
 	}{
-		"one variant":          {[]Candidate{ok}, ExploreOptions{}},
+		"an edit of nothing":   {[]Candidate{{Command: "true", Edits: []Edit{{Path: "a"}}}}, ExploreOptions{}},
+		"no variant":           {nil, ExploreOptions{}},
 		"257 variants":         {slices.Repeat([]Candidate{ok}, 257), ExploreOptions{}},
 		"a blank command":      {[]Candidate{ok, {Command: " "}}, ExploreOptions{}},
 		"a file with no path":  {[]Candidate{ok, {Command: "true", Files: []File{{}}}}, ExploreOptions{}},

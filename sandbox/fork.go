@@ -34,10 +34,12 @@ func (s *sandbox) Fork(ctx context.Context, options ForkOptions) (*ForkResult, e
 }
 
 type forkPlan struct {
-	names    registry.Namer
-	awake    int // how many children start; the rest stay paused
-	ttl      time.Duration
-	branches bool // they are an explore's: provisional, tracking their changes, and first to go if memory runs out
+	names registry.Namer
+	awake int // how many children start; the rest stay paused
+	ttl   time.Duration
+	// job is set for an explore's: they are provisional, track their changes, and go first if memory runs out.
+	job    string
+	labels []string
 }
 
 func (s *sandbox) fork(ctx context.Context, plan forkPlan) (_ *ForkResult, err error) {
@@ -105,7 +107,7 @@ func (s *sandbox) beginAll(ctx context.Context, plan forkPlan, parent record, na
 		ids[i] = registry.NewID()
 	}
 	var together *records.Group
-	if len(ids) > 1 && !plan.branches { // which no crash leaves anyway
+	if len(ids) > 1 && plan.job == "" { // no crash leaves branches whose job has not begun
 		together, err = s.m.records.Begin(ids)
 	}
 	children, born := make([]*sandbox, len(names)), time.Now()
@@ -118,7 +120,10 @@ func (s *sandbox) beginAll(ctx context.Context, plan forkPlan, parent record, na
 			Generation: parent.Generation + 1, Ports: unbound(parent.Ports),
 			CopiedFrom: parent.CopiedFrom, Lineage: parent.Lineage, Membership: together.Membership(),
 			Created: born.Add(time.Duration(i)), // keeps siblings in order
-			Expires: deadline(plan.ttl, parent.Expires), Provisional: plan.branches, State: Running,
+			Expires: deadline(plan.ttl, parent.Expires), State: Running,
+		}
+		if plan.job != "" {
+			r.Provisional, r.Job, r.Label, r.Expires = true, plan.job, plan.labels[i], deadline(plan.ttl, time.Time{})
 		}
 		if i >= plan.awake {
 			r.State = Paused

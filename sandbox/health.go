@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/guest"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/explore"
@@ -45,6 +46,21 @@ func (i *instance) warning(result guest.Result, refusedBefore int) string {
 		all = append(all, err.Error())
 	}
 	return strings.Join(all, "; ")
+}
+
+// refusedSince names the latest traffic that the egress rules have stopped.
+func (i *instance) refusedSince(start time.Time) string {
+	const shown = 3
+	var all []string
+	for _, r := range i.net.Refusals() {
+		if !r.Last.Before(start) {
+			all = append(all, fmt.Sprintf("%s (%s)", strings.TrimSpace(r.Protocol+" "+r.Target+" "+r.Name), r.Reason))
+		}
+	}
+	if len(all) == 0 {
+		return ""
+	}
+	return "egress was refused: " + strings.Join(all[max(0, len(all)-shown):], ", ")
 }
 
 func branchHarm(ctx context.Context, branch *Sandbox, container string) explore.Harm {

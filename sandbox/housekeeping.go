@@ -41,6 +41,7 @@ func (m *Manager) housekeep() {
 		evict = evict || slices.ContainsFunc(s.checkpoints.InRAM(), func(c Checkpoint) bool { return c.Durable })
 	}
 	m.logErr("sync a record", m.records.SyncAll())
+	m.logErr("remove an old job", m.jobs.Trim())
 	m.retries.run()
 	if m.slept() {
 		m.stepClocks()

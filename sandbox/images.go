@@ -88,7 +88,7 @@ func (m *Manager) fetch(ctx context.Context, ref string, options RegistryOptions
 		f.Image, err = m.builtinImage(ctx)
 		ref = builtinRef
 	} else {
-		f.Image, err = m.images.Get(ctx, ref, imageOptions(options))
+		f.Image, err = m.getImage(ctx, ref, options)
 	}
 	if err != nil {
 		return fetched{}, err

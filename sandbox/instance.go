@@ -53,12 +53,13 @@ type instance struct {
 	close func()
 
 	// The owner's state lock guards these.
-	slots      []string // digests of the images on its image disk
-	paused     bool
-	unstarted  bool // a copy that has not run yet; its workloads are held until it is woken
-	unquiesced bool // paused without the guest having frozen its workloads
-	track      bool // record changed files from the wake on
-	renamed    bool // renamed while paused
+	slots        []string // digests of the images on its image disk
+	paused       bool
+	unstarted    bool // a copy that has not run yet; its workloads are held until it is woken
+	unquiesced   bool // paused without the guest having frozen its workloads
+	track        bool // record changed files from the wake on
+	keepTracking bool // the record is from before the machine was saved
+	renamed      bool // renamed while paused
 }
 
 // crashError is the cause of an instance's end when nobody asked for it.
@@ -71,7 +72,7 @@ func (m *Manager) newInstance(vm *vmm.Machine, slots []string, policy *netrule.P
 	inst := &instance{m: m, vm: vm, agent: guest.NewClient(vm.Dial), slots: slots, paused: true, unstarted: true}
 	inst.ctx, inst.end = context.WithCancelCause(context.Background())
 	inst.net = network.New(network.Config{
-		Policy: policy, Deliver: vm.Deliver, Inherit: net, Outside: m.outside, Failed: inst.fail,
+		Policy: policy, Deliver: vm.Deliver, Inherit: net, Outside: m.outside, Failed: inst.fail, Secrets: m.secrets,
 	})
 	vm.SetNetwork(inst.net.Input)
 	inst.close = sync.OnceFunc(func() {
@@ -141,7 +142,8 @@ func identity(r *record, setHostname bool) guest.Identity {
 // wake starts a copy, without waiting for it. The message goes first, so that the guest finds it at once.
 func (i *instance) wake(ctx context.Context, id guest.Identity) error {
 	err := i.ask(ctx, func(ctx context.Context) error {
-		if err := i.agent.Wake(ctx, guest.Wake{Identity: id, TrackChanges: i.track}); err != nil {
+		wake := guest.Wake{Identity: id, TrackChanges: i.track, KeepTracking: i.track && i.keepTracking}
+		if err := i.agent.Wake(ctx, wake); err != nil {
 			return err
 		}
 		return i.vm.Resume()
@@ -226,6 +228,18 @@ func (i *instance) setImages(slots []string) error {
 	}
 	i.slots = slots
 	return nil
+}
+
+// usage is zero for a machine that is ending.
+func (i *instance) usage() (_ Usage, cpuMS float64) {
+	used, _ := i.vm.Usage()
+	return Usage{
+			Shared:     used.Shared,
+			Private:    used.Private,
+			PageTables: used.PageTables,
+		}, types.Milliseconds(
+			used.CPUTime,
+		)
 }
 
 func (i *instance) flush() error {

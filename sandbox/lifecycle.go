@@ -113,6 +113,8 @@ func (s *sandbox) startFromDisk(ctx context.Context, r record) error {
 		err = inst.mount(ctx, r.Slots, identity(&r, true))
 	}
 	if err == nil {
+		// Its secrets may have gone with the authority, which is no reason not to start.
+		s.m.logErr("have a guest trust the gateway", inst.trustGateway(ctx, &r))
 		r.State = Running
 		err = s.install(inst, r)
 	}
@@ -163,7 +165,7 @@ func (s *sandbox) Remove(ctx context.Context) error {
 }
 
 func (s *sandbox) remove() error {
-	s.cancel(fault.New(fault.NotFound, "sandbox %s has been removed", s.Name()))
+	s.cancel(errRemoved(s.Name()))
 	s.stateLock.lock()
 	defer s.stateLock.unlock()
 	if s.gone {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -23,11 +24,13 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/tasks"
 	"github.com/kosa8-vmm/kosa8/internal/network"
+	"github.com/kosa8-vmm/kosa8/internal/network/secret"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 	"github.com/kosa8-vmm/kosa8/internal/workspace/ledger"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/hostmem"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/images"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/jobs"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/pace"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/records"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
@@ -44,6 +47,8 @@ const (
 	scratchDir = "scratch"
 	ledgersDir = "applied"
 	exportsDir = "exports"
+	jobsDir    = "jobs"
+	secretsDir = "secrets"
 )
 
 // recordsRoom is how much of the home's file system no guest can take.
@@ -57,6 +62,8 @@ type Options struct {
 	Observer func(Timing) // called, perhaps concurrently, as each operation ends; it must be quick
 	// MemoryReserve is how much of the host's memory a new machine must leave available. The default is 256 MiB.
 	MemoryReserve int64
+	// Proxy says which HTTP proxy, if any, carries a guest's TCP connection to https://HOST:PORT. nil is none.
+	Proxy func(*url.URL) (*url.URL, error)
 }
 
 // A Manager owns the sandboxes, snapshots and images in one home folder. Only one may have a home open.
@@ -71,6 +78,9 @@ type Manager struct {
 	sandboxes *registry.Registry[*sandbox]
 	records   *records.Store
 	ledgers   *ledger.Store
+	jobs      *jobs.Store
+	secrets   *secret.Store
+	pulls     sync.Map // by pullKey
 	templates *templates.Cache[templateKey, *memSnapshot]
 	imagePool *images.Pool
 	pacer     pace.Pacer
@@ -87,13 +97,14 @@ type Manager struct {
 	holdTimeout time.Duration
 	slept       func() bool
 
-	ctx      context.Context // ends when Close begins
-	cancel   context.CancelCauseFunc
-	close    func() error
-	calls    tasks.Group // end soon after ctx does
-	saves    tasks.Group // background writes, which Close lets finish
-	cleanups tasks.Group // short clean-ups that a reply does not wait for
-	garbage  atomic.Bool // the chunk store has something to collect
+	ctx        context.Context // ends when Close begins
+	cancel     context.CancelCauseFunc
+	close      func() error
+	calls      tasks.Group // end soon after ctx does
+	jobRunners tasks.Group // detached jobs, which end or are suspended once their machines are saved
+	saves      tasks.Group // background writes, which Close lets finish
+	cleanups   tasks.Group // short clean-ups that a reply does not wait for
+	garbage    atomic.Bool // the chunk store has something to collect
 }
 
 // DefaultHome returns $KOSA8_HOME, or else ~/.kosa8.
@@ -119,6 +130,7 @@ func Open(options Options) (_ *Manager, err error) {
 		pacer:       pace.Pacer{Cores: runtime.NumCPU()},
 		available:   hostmem.Available,
 		holdTimeout: holdTimeout,
+		outside:     network.Outside{Proxy: options.Proxy},
 		sandboxes:   registry.New[*sandbox](),
 		slept:       watchSleep(),
 		room:        diskroom.Guard{Dir: filepath.Join(options.Home, scratchDir), Keep: recordsRoom},
@@ -174,6 +186,12 @@ func (m *Manager) openStores() (err error) {
 	if m.images, err = image.Open(m.path(imagesDir), ""); err != nil {
 		return err
 	}
+	if m.jobs, err = jobs.Open(m.path(jobsDir), &m.room); err != nil {
+		return err
+	}
+	if m.secrets, err = secret.Open(m.path(secretsDir)); err != nil {
+		return err
+	}
 	m.imagePool = images.New(m.images, m.imageRecorded)
 	return atomicfile.SyncDir(m.options.Home)
 }
@@ -195,8 +213,9 @@ func (m *Manager) closeStores() error {
 	return errors.Join(errs...)
 }
 
-// Close ends the calls in flight, lets checkpoints become durable, and saves each running or paused sandbox for
-// the next Open. One that cannot be saved is stopped with its disk intact, and named in the error.
+// Close ends the calls in flight, lets checkpoints become durable, and saves each running or paused sandbox, and
+// each detached job, for the next Open. A sandbox that cannot be saved is stopped with its disk intact, and named in
+// the error.
 func (m *Manager) Close() error { return m.close() }
 
 func (m *Manager) shutDown() error {
@@ -204,6 +223,10 @@ func (m *Manager) shutDown() error {
 	m.cancel(errClosed)
 	m.calls.Drain()
 	err := m.saveAll()
+	m.jobRunners.Drain()
+	for _, job := range m.jobs.Running() {
+		err = errors.Join(err, job.Suspend())
+	}
 	m.saves.Drain()
 	for _, s := range m.all() {
 		s.checkpoints.Evict(history.All)
@@ -272,6 +295,10 @@ var errClosed = fault.New(fault.Unavailable, "kosa8 is shutting down")
 
 func errNoSandbox(name string) error {
 	return fault.New(fault.NotFound, "no sandbox is named %q", name)
+}
+
+func errRemoved(name string) error {
+	return fault.New(fault.NotFound, "sandbox %s has been removed", name)
 }
 
 // join returns a context that also ends, with the same cause, when other does.

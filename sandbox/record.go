@@ -33,13 +33,17 @@ type record struct {
 	CopiedFrom string `json:"copied_from,omitempty"`
 	ledger.Lineage
 	records.Membership // of the fork that made it
-	// Provisional marks a branch of an explore that has not ended. It does not outlive its process.
-	Provisional bool `json:"provisional,omitempty"`
+	// Provisional marks a branch of an explore that has not ended. Only a detached job's outlives its process.
+	Provisional bool   `json:"provisional,omitempty"`
+	Job         string `json:"job,omitempty"`
+	Label       string `json:"label,omitempty"`
 
 	State  State  `json:"state"`
 	Reason string `json:"reason,omitempty"`
 	// Saved is the state to resume in, if the machine is in the chunk store.
 	Saved State `json:"saved,omitempty"`
+	// Tracking says that the saved machine has a record of its changes, which is to go on.
+	Tracking bool `json:"tracking,omitempty"`
 
 	Disk        string           `json:"disk"`  // its name in the disk store
 	Slots       []string         `json:"slots"` // digests of the images that the guest can see; the first is its own
@@ -119,7 +123,7 @@ func (m *Manager) recover() error {
 		found = append(found, s)
 	}
 	for _, s := range found {
-		if s.rec.Provisional || s.rec.expired() {
+		if s.rec.Provisional && !m.ownsBranches(s.rec.Job) || s.rec.expired() {
 			if err := s.m.records.Remove(s.id); err != nil {
 				return err
 			}
@@ -142,6 +146,7 @@ func (m *Manager) recover() error {
 	}
 	m.garbage.Store(true)
 	m.resumeSaved()
+	m.resumeJobs()
 	return nil
 }
 

@@ -293,10 +293,17 @@ func (s *sandbox) Info() Info {
 	info := Info{
 		ID: s.id, Name: r.Name, State: r.State, Reason: r.Reason, Image: r.Image, IP: netrule.GuestAddr,
 		CPUs: r.CPUs, Memory: r.Memory, Disk: r.DiskSize, Generation: r.Generation,
-		Created: r.Created, Expires: r.Expires, Ports: ports(r.Ports),
+		Created: r.Created, Expires: r.Expires, Ports: ports(r.Ports), Label: r.Label, Job: r.Job,
 	}
 	if parent := s.m.sandboxes.ByID(r.Parent); parent != nil {
 		info.Parent = parent.Name()
+		return info
+	}
+	for _, ancestor := range slices.Backward(r.Ancestors) {
+		if found := s.m.sandboxes.ByID(ancestor.ID); found != nil {
+			info.Ancestor = found.Name()
+			break
+		}
 	}
 	return info
 }
@@ -313,7 +320,7 @@ func (s *sandbox) Inspect(ctx context.Context) (Details, error) {
 	d := Details{
 		Info: s.Info(), Env: append([]string{}, r.Env...), Checkpoints: checkpoints, Refusals: []Refusal{},
 		Egress: s.policy.Egress(), EgressAllow: append([]string{}, r.Rules.Allow...), HostPorts: []int{},
-		CopiedFrom: r.CopiedFrom, Exclude: slices.Clone(r.Exclude),
+		CopiedFrom: r.CopiedFrom, Exclude: slices.Clone(r.Exclude), Secrets: slices.Clone(r.Rules.Secrets),
 	}
 	for _, port := range r.Rules.HostPorts {
 		d.HostPorts = append(d.HostPorts, int(port))
@@ -323,9 +330,6 @@ func (s *sandbox) Inspect(ctx context.Context) (Details, error) {
 	}
 	d.Refusals = append(d.Refusals, inst.net.Refusals()...)
 	d.Console = inst.vm.ConsoleTail()
-	// A machine that is ending has no usage to read, which is no reason to hide the rest.
-	if usage, err := inst.vm.Usage(); err == nil {
-		d.Usage = Usage{Shared: usage.Shared, Private: usage.Private, PageTables: usage.PageTables}
-	}
+	d.Usage, _ = inst.usage()
 	return d, nil
 }

@@ -79,7 +79,9 @@ func (s *sandbox) saveMachine(state State) error {
 	if err := snap.store(s.ctx, savedKey(s.record().Disk)); err != nil {
 		return err
 	}
-	return s.update(func(r *record) { r.Saved = state })
+	return s.update(func(r *record) {
+		r.Saved, r.Tracking = state, s.inst.track && (!s.inst.unstarted || s.inst.keepTracking)
+	})
 }
 
 // resumeSaved takes the state lock of each saved sandbox before Open returns, and brings them back oldest first.
@@ -131,7 +133,7 @@ func (s *sandbox) restoreSaved(ctx context.Context, bases *baseCache, state Stat
 	if err != nil {
 		return err
 	}
-	r.State = state
+	r.State, inst.track, inst.keepTracking = state, r.Provisional, r.Tracking
 	return s.replace(ctx, inst, r)
 }
 

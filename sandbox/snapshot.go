@@ -251,7 +251,8 @@ func (m *Manager) Restore(ctx context.Context, snapshotName, name string, option
 		if options.Egress != "" || len(options.EgressAllow) > 0 {
 			about.Rules.Egress, about.Rules.Allow = options.Egress, slices.Clone(options.EgressAllow)
 		}
-		if err := about.check(); err != nil {
+		about.Rules.Secrets = distinct(slices.Concat(about.Rules.Secrets, options.Secrets))
+		if err := cmp.Or(about.check(), m.secrets.Check(options.Secrets)); err != nil {
 			return nil, err
 		}
 		source, err := m.loadSnapshot(ctx, from, about)

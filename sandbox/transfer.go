@@ -68,10 +68,11 @@ func (m *Manager) receipt(export hash.Hash) string {
 }
 
 // exported reports whether the bytes that were summed came from this home. An older release kept no receipts, but a
-// snapshot that is still in the store gives the same bytes again. Only one with the same record can.
-func (m *Manager) exported(ctx context.Context, sum hash.Hash, record []byte) bool {
-	if _, err := os.Stat(m.receipt(sum)); err == nil {
-		return true
+// snapshot that is still in the store gives the same bytes again. Only one with the same record can, and
+// that is slow, so it is tried only with search.
+func (m *Manager) exported(ctx context.Context, sum hash.Hash, record []byte, search bool) bool {
+	if _, err := os.Stat(m.receipt(sum)); err == nil || !search {
+		return err == nil
 	}
 	return slices.ContainsFunc(m.chunks.List(snapshot.Snapshots), func(info snapshot.Info) bool {
 		own, err := m.chunks.Get(info.Key)
@@ -88,6 +89,7 @@ func (m *Manager) exported(ctx context.Context, sum hash.Hash, record []byte) bo
 // ImportSnapshot stores what ExportSnapshot wrote. A snapshot that is damaged, newer, or for a CPU that this host
 // cannot stand in for is refused, and changes nothing. Unless this home exported those very bytes, it loses its access
 // to host ports and to addresses that are not public, since its maker has no say over this host's network.
+// It always loses its secrets, which Restore can grant again.
 func (m *Manager) ImportSnapshot(ctx context.Context, r io.Reader, name string) (Snapshot, error) {
 	return m.importSnapshot(ctx, name, func(context.Context) (io.ReadCloser, error) { return io.NopCloser(r), nil })
 }
@@ -132,12 +134,17 @@ func (m *Manager) importSnapshot(ctx context.Context, name string,
 				about, err = vetSnapshot(func(name string) []byte { return blobs[name] }, sizes)
 				return err
 			},
-			Finish: func(blobs map[string][]byte) error {
-				if m.exported(ctx, sum, blobs[sandboxBlob]) {
-					return nil
+			Finish: func(blobs map[string][]byte) (err error) {
+				opensHost := len(about.Rules.HostPorts) > 0 || slices.ContainsFunc(about.Rules.Allow, netrule.IsAddress)
+				if !m.exported(ctx, sum, blobs[sandboxBlob], opensHost || len(about.Rules.Allow) > 0) {
+					restricted = opensHost
+					return restrictNetwork(blobs, about)
 				}
-				restricted = len(about.Rules.HostPorts) > 0 || slices.ContainsFunc(about.Rules.Allow, netrule.IsAddress)
-				return restrictNetwork(blobs, about)
+				if len(about.Rules.Secrets) > 0 {
+					about.Rules.Secrets = nil
+					blobs[sandboxBlob], err = json.Marshal(about)
+				}
+				return err
 			},
 		})
 		if err != nil {

@@ -9,7 +9,7 @@ import "github.com/kosa8-vmm/kosa8/internal/api/types"
 //	Files       ReadFile, WriteFile, Stat, Upload, Download, CopyIn, CopyOut
 //	Changes     Diff, Patch, Apply, ExportChanges
 //	Network     Publish, Dial
-//	Copies      Fork, Explore, Checkpoint, Checkpoints, Rewind, Snapshot
+//	Copies      Fork, Explore, StartExplore, Checkpoint, Checkpoints, Rewind, Snapshot
 //	Lifecycle   Pause, Resume, Stop, Start, Rename, SetTTL, Remove
 //
 // [types.SandboxMethods] describes each:
@@ -24,6 +24,7 @@ type Process = types.Process
 //
 //	go doc github.com/kosa8-vmm/kosa8/internal/api/types.Config
 type (
+	Activity          = types.Activity          // what a sandbox uses of the host
 	ApplyOptions      = types.ApplyOptions      // configure Sandbox.Apply
 	ApplyRequest      = types.ApplyRequest      // configures Sandbox.ApplyWith
 	ApplyResult       = types.ApplyResult       // what Sandbox.ApplyWith did
@@ -40,6 +41,7 @@ type (
 	Copy              = types.Copy              // a folder to put in a new sandbox
 	Details           = types.Details           // describe a sandbox in full
 	DiffOptions       = types.DiffOptions       // configure Sandbox.Diff, Patch and ExportChanges
+	Edit              = types.Edit              // replaces exact text in a file
 	Exit              = types.Exit              // how a command ended
 	ExploreEvent      = types.ExploreEvent      // the progress of Sandbox.Explore
 	ExploreOptions    = types.ExploreOptions    // configure Sandbox.Explore
@@ -51,6 +53,9 @@ type (
 	ForkResult        = types.ForkResult        // describes a fork
 	Image             = types.Image             // describes a stored image
 	Info              = types.Info              // describes a sandbox briefly
+	Job               = types.Job               // an explore or a detached command, with what came of it
+	JobBranch         = types.JobBranch         // how far one branch of a Job has come
+	JobLogOptions     = types.JobLogOptions     // configure Manager.JobLogs
 	Login             = types.Login             // a registry's credentials
 	Outcome           = types.Outcome           // how one branch of an explore did
 	Port              = types.Port              // leads from a TCP port on the host to one in the guest
@@ -60,6 +65,7 @@ type (
 	Refusal           = types.Refusal           // traffic that the egress rules stopped
 	RegistryOptions   = types.RegistryOptions   // configure a transfer of an image or snapshot
 	RestoreOptions    = types.RestoreOptions    // configure Manager.Restore
+	Secret            = types.Secret            // describes a value that stays on the host
 	Snapshot          = types.Snapshot          // describes a stored sandbox
 	State             = types.State             // where a sandbox is in its life
 	SyncOptions       = types.SyncOptions       // configure Sandbox.Sync

@@ -168,16 +168,29 @@ func (n *Network) resolve(question dnsmessage.Question) ([]dnsmessage.Resource, 
 	return answers, dnsmessage.RCodeSuccess
 }
 
+// lookUpAddrs makes an address up for a name that only the proxy may know.
+func (n *Network) lookUpAddrs(ctx context.Context, name string) ([]netip.Addr, error) {
+	if !n.isProxied(name) {
+		return n.outside.Resolver.LookupNetIP(ctx, "ip4", name)
+	}
+	ctx, cancel := context.WithTimeout(ctx, proxiedLookupTimeout)
+	defer cancel()
+	if addrs, err := n.outside.Resolver.LookupNetIP(ctx, "ip4", name); err == nil {
+		return addrs, nil
+	}
+	return []netip.Addr{n.standIn(name)}, nil
+}
+
 // lookUp finds no records of the types that it does not know. That includes AAAA, as the guest has no IPv6 route.
 func (n *Network) lookUp(name string, kind dnsmessage.Type) (records []dnsmessage.ResourceBody, _ error) {
 	ctx, cancel := context.WithTimeout(n.ctx, lookupTimeout)
 	defer cancel()
 	if kind == dnsmessage.TypeA {
-		addrs, err := n.outside.Resolver.LookupNetIP(ctx, "ip4", name)
+		addrs, err := n.lookUpAddrs(ctx, name)
 		for _, addr := range addrs {
 			if addr = addr.Unmap(); addr.Is4() && len(records) < maxRecords {
 				records = append(records, &dnsmessage.AResource{A: addr.As4()})
-				if n.policy.Denies() {
+				if n.policy.Denies() || len(n.policy.Secrets()) > 0 || n.outside.Proxy != nil {
 					n.learn(binding{name, addr})
 				}
 			}

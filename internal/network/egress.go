@@ -14,6 +14,9 @@ var hostLoopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // route returns the address to dial for the guest's destination, or records a refusal.
 func (n *Network) route(protocol string, to netip.AddrPort) (netip.AddrPort, bool) {
+	if protocol == "tcp" && n.isStandIn(to) {
+		return to, true
+	}
 	if reason := n.denyReason(to); reason != "" {
 		n.refuse(protocol, to, reason)
 		return netip.AddrPort{}, false
@@ -53,6 +56,12 @@ type binding struct {
 func (n *Network) learn(b binding) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if n.outside.Proxy != nil {
+		if n.latest == nil || len(n.latest) == maxLearnt {
+			n.latest = map[netip.Addr]string{}
+		}
+		n.latest[b.Addr] = b.Name
+	}
 	// One that is near to being pushed out is added again.
 	if slices.Contains(n.learnt[max(0, len(n.learnt)-maxLearnt/2):], b) {
 		return
@@ -83,6 +92,10 @@ func (n *Network) refuse(protocol string, to netip.AddrPort, reason string) {
 		}
 	}
 	n.refusals.add(refusal)
+}
+
+func (n *Network) refuseFor(name string, to netip.AddrPort, reason string) {
+	n.refusals.add(Refusal{Protocol: "tcp", Target: to.String(), Name: name, Reason: reason})
 }
 
 // Refusal is something that the guest asked for and did not get. Its text is safe to print.

@@ -21,6 +21,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
+	"github.com/kosa8-vmm/kosa8/internal/network/secret"
 )
 
 var (
@@ -50,6 +51,8 @@ const (
 type Config struct {
 	// Policy is nil for the default rules.
 	Policy *netrule.Policy
+	// Secrets has those that the policy names. It may be nil if that names none.
+	Secrets *secret.Store
 	// Deliver hands a frame to the guest. It must not block or keep the frame, and is also called from within
 	// New and Input.
 	Deliver func(frame []byte)
@@ -64,6 +67,7 @@ type Config struct {
 // Network is the gateway of one guest.
 type Network struct {
 	policy  *netrule.Policy
+	secrets *secret.Store
 	deliver func([]byte)
 	outside Outside
 	failed  func(error)
@@ -82,8 +86,9 @@ type Network struct {
 	connections map[flowID]*connection
 	open, wide  int // connections that hold a slot, and those among them with wide buffers
 	udpFlows    map[flowID]*udpFlow
-	learnt      []binding         // shared with captures: elements are never overwritten
-	inherited   map[flowID]uint32 // the parent's connections that the guest may still believe in
+	learnt      []binding             // shared with captures: elements are never overwritten
+	latest      map[netip.Addr]string // the name that was last looked up for an address, if there is a proxy
+	inherited   map[flowID]uint32     // the parent's connections that the guest may still believe in
 	resetTimer  *time.Timer
 }
 
@@ -98,6 +103,7 @@ func New(cfg Config) *Network {
 	n := &Network{
 		policy: cmp.Or(cfg.Policy, &netrule.Policy{}), failed: cfg.Failed, outside: cfg.Outside.withDefaults(),
 		queries: semaphore.NewWeighted(maxQueries), udpFlows: map[flowID]*udpFlow{}, learnt: cfg.Inherit.learnt,
+		secrets: cfg.Secrets,
 	}
 	n.deliver = func(frame []byte) { // netstack's own goroutines call it too
 		defer fault.Recover(n.failed)

@@ -2,8 +2,10 @@ package network
 
 import (
 	"context"
+	"crypto/x509"
 	"net"
 	"net/netip"
+	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +21,10 @@ type Outside struct {
 	Resolver Resolver
 	// HostAddrs lists the addresses of the host's own interfaces.
 	HostAddrs func() ([]netip.Addr, error)
+	// Roots are the authorities that the host trusts.
+	Roots *x509.CertPool
+	// Proxy is as in http.Transport, but for a URL. nil is none.
+	Proxy func(*url.URL) (*url.URL, error)
 }
 
 // Resolver looks up names, which come in lower case and without a final dot. One that also has net.Resolver's

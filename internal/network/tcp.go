@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"gvisor.dev/gvisor/pkg/waiter"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
 // connection is what a fork needs to know of a TCP connection. Network.mu guards it.
@@ -118,7 +120,16 @@ func (n *Network) accept(request *tcp.ForwarderRequest) {
 		}
 		return
 	}
-	remote := n.dialTCP(id.remote)
+	if names := n.secretHosts(id.remote); len(names) > 0 {
+		if _, allowed := n.route("tcp", id.remote); !allowed {
+			request.Complete(true)
+		} else if guest := n.handshake(request, c); guest != nil {
+			n.intercept(guest, id.remote, names)
+			guest.finish()
+		}
+		return
+	}
+	remote := n.dialTCP(id.remote, "")
 	if remote == nil {
 		request.Complete(true)
 		return
@@ -133,14 +144,28 @@ func (n *Network) accept(request *tcp.ForwarderRequest) {
 	guest.finish()
 }
 
-func (n *Network) dialTCP(to netip.AddrPort) net.Conn {
+// dialTCP returns nil on failure. name is what the guest meant by the address, if that is known.
+func (n *Network) dialTCP(to netip.AddrPort, name string) net.Conn {
 	target, ok := n.route("tcp", to)
 	if !ok {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(n.ctx, dialTimeout)
 	defer cancel()
-	conn, err := n.outside.Dial(ctx, "tcp", target)
+	var conn net.Conn
+	proxy, host, err := n.proxyRoute(to, name)
+	if proxy != nil && err == nil {
+		if conn, err = n.tunnel(ctx, proxy, host); err == nil {
+			return conn
+		}
+	}
+	// Most proxies tunnel only HTTPS, and the host's own programs reach other ports without them.
+	direct := err == nil || errors.Is(err, errProxyRefused) && to.Port() != httpsPort
+	if !direct || n.isStandIn(to) {
+		n.refuse("tcp", to, termtext.Line(cmp.Or(err, errors.New("only the proxy knows the name")).Error()))
+		return nil
+	}
+	conn, err = n.outside.Dial(ctx, "tcp", target)
 	if target.Addr() == hostLoopback && errors.Is(err, syscall.ECONNREFUSED) {
 		// Many servers that are told to listen on localhost take only ::1.
 		conn, err = n.outside.Dial(ctx, "tcp", netip.AddrPortFrom(netip.IPv6Loopback(), target.Port()))

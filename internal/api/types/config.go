@@ -16,6 +16,8 @@ type Config struct {
 	Memory int64    `json:"memory_bytes,omitempty"` // default 2 GiB; rounded up to 2 MiB
 	Disk   int64    `json:"disk_bytes,omitempty"`   // default 16 GiB; rounded up to 2 MiB
 	Env    []string `json:"env,omitempty"`          // KEY=VALUE, for every command
+	// Secrets names those that the sandbox and its forks may use. Each is a variable that holds a placeholder.
+	Secrets []string `json:"secrets,omitempty"`
 
 	// Egress is "any" (the public internet) or "deny". The default is "any", or "deny" if EgressAllow has entries.
 	Egress      string   `json:"egress,omitempty"`

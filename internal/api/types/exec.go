@@ -19,7 +19,7 @@ type Command struct {
 	// and default to its Cmd. The container is removed afterwards, unless Detach is set.
 	Image    string          `json:"image,omitempty"`
 	Registry RegistryOptions `json:"registry,omitzero"`
-	// Detach returns once the command has started. With Image its output goes to Logs; otherwise it is dropped.
+	// Detach returns once the command has started. With Image its output goes to Logs; otherwise it is a job.
 	Detach bool `json:"detach,omitempty"`
 
 	Terminal *TerminalSize `json:"terminal,omitempty"` // run on a terminal, with all output on Stdout
@@ -42,9 +42,12 @@ type Exit struct {
 	TimedOut   bool    `json:"timed_out"`
 	Error      string  `json:"error,omitempty"` // why it could not start; also written to Stderr
 	ID         string  `json:"id,omitempty"`    // of a detached container
+	Job        string  `json:"job,omitempty"`   // the id of a detached command's job
 	DurationMS float64 `json:"duration_ms"`
 	// Warning says what Code cannot: the main container ended or was restarted, or memory or the host's disk ran out.
 	Warning string `json:"warning,omitempty"`
+	// Refused names the traffic that the sandbox's egress rules stopped while the command ran.
+	Refused string `json:"refused,omitempty"`
 }
 
 // A Process is a command that has been started.

@@ -21,6 +21,7 @@ type Candidate struct {
 	Command string        `json:"command,omitempty"` // run with sh -c
 	Env     []string      `json:"env,omitempty"`     // KEY=VALUE, for Command and the score command
 	Files   []File        `json:"files,omitempty"`   // written to the branch first
+	Edits   []Edit        `json:"edits,omitempty"`   // made next, in order; one that does not fit fails the branch
 	Timeout time.Duration `json:"-"`                 // default ExploreOptions.Timeout
 	// Func is given the live branch, and its value becomes the outcome's. Its context ends at the timeout, and
 	// Explore does not wait for it after that.
@@ -32,6 +33,14 @@ type File struct {
 	Path string      `json:"path"`
 	Data []byte      `json:"data"`
 	Mode fs.FileMode `json:"mode,omitempty"`
+}
+
+// Edit replaces exact text in a file. In a file whose lines all end in CRLF, LF stands for that.
+type Edit struct {
+	Path string `json:"path"`
+	Old  string `json:"old"` // must be there exactly once, unless All is set
+	New  string `json:"new"`
+	All  bool   `json:"all,omitempty"`
 }
 
 // ExploreOptions configure Explore. The zero value is valid.
@@ -77,6 +86,7 @@ type ExploreOptions struct {
 type ExploreEvent struct {
 	Kind     string   `json:"kind"`               // forked, and then for each branch started, scoring and finished
 	ForkMS   float64  `json:"fork_ms,omitempty"`  // with forked
+	Job      string   `json:"job,omitempty"`      // with forked
 	Branches []string `json:"branches,omitempty"` // with forked, in the candidates' order
 	Index    int      `json:"index,omitempty"`    // 1-based
 	Branch   string   `json:"branch,omitempty"`
@@ -85,6 +95,10 @@ type ExploreEvent struct {
 
 // ErrSuperseded is the error of a branch that FirstSuccess stopped.
 var ErrSuperseded = fault.New(fault.Canceled, "stopped, since another branch passed first")
+
+// ErrDetachedFunction refuses what only a caller that stays could do.
+var ErrDetachedFunction = fault.New(fault.Invalid,
+	"a detached explore cannot call back: give it commands and a score command, and read its logs from the job")
 
 const (
 	maxVariantWidth = 80
@@ -105,9 +119,10 @@ type Outcome struct {
 	DurationMS float64 `json:"duration_ms"` // of the body alone
 	Value      any     `json:"value"`       // what a function returned
 	Error      string  `json:"error"`       // why the body or the scorer failed, other than by an exit code
-	// Cause sorts what went wrong, if more is known than an exit code: not_started, crashed, container_lost,
-	// host_disk_full, out_of_memory, scorer_failed, or exec_failed for a function that returned a failed command's
-	// result. A branch with one of the first four is not ok, is not scored, and cannot win.
+	// Cause sorts what went wrong, if more is known than an exit code: not_started, canceled, lost, crashed,
+	// container_lost, host_disk_full, out_of_memory, scorer_failed, or exec_failed for a function that returned a
+	// failed
+	// command's result. A branch with one of the first six is not ok, is not scored, and cannot win.
 	Cause     string `json:"cause,omitempty"`
 	Warning   string `json:"warning,omitempty"`   // why the branch may be worse than OK and Score say
 	Traceback string `json:"traceback,omitempty"` // of a function or scorer that panicked or raised
@@ -139,6 +154,7 @@ type ExploreResult struct {
 	Warnings []string  `json:"warnings"`
 	// Checkpoint is the id of the checkpoint that undoes the promotion.
 	Checkpoint string `json:"checkpoint,omitempty"`
+	Job        string `json:"job,omitempty"` // the id under which the result, output and patches are kept
 }
 
 // Best returns the winner's outcome, or nil.
@@ -185,7 +201,7 @@ func (r *ExploreResult) Table() string {
 }
 
 func (o Outcome) note() string {
-	if o.Warning == "" && o.Cause == "" {
+	if o.Warning == "" && (o.Cause == "" || o.Error == o.Cause) {
 		return ""
 	}
 	first, _, _ := strings.Cut(cmp.Or(o.Warning, o.Error), "\n")
@@ -193,16 +209,19 @@ func (o Outcome) note() string {
 }
 
 func (o Outcome) result() string {
-	if o.Cause != "" {
-		return o.verdict() + " (" + termtext.Line(strings.ReplaceAll(o.Cause, "_", " ")) + ")"
+	if o.Cause != "" && o.Cause != Verdict(o) {
+		return Verdict(o) + " (" + termtext.Line(strings.ReplaceAll(o.Cause, "_", " ")) + ")"
 	}
-	return o.verdict()
+	return Verdict(o)
 }
 
-func (o Outcome) verdict() string {
+// Verdict sums an outcome up in one word.
+func Verdict(o Outcome) string {
 	switch {
 	case o.OK:
 		return "ok"
+	case o.Cause == JobCanceled, o.Cause == JobLost:
+		return o.Cause
 	case o.TimedOut:
 		return "timeout"
 	case o.Error == ErrSuperseded.Error():

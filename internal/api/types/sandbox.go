@@ -100,6 +100,9 @@ type SandboxMethods interface {
 	// If Explore fails, or ctx ends, every branch is gone when it returns. If the process ends, the next Open
 	// removes them.
 	Explore(ctx context.Context, candidates []Candidate, options ExploreOptions) (*ExploreResult, error)
+	// StartExplore is Explore as a job that needs no caller, and returns once the branches are forked. The job goes on
+	// after Close and the next Open. It takes no function: no Func, Score, Events or Log.
+	StartExplore(ctx context.Context, candidates []Candidate, options ExploreOptions) (Job, error)
 	// Checkpoint records the sandbox as it is now, for the cost of a fork, and writes that to disk in the background.
 	// A sandbox keeps its last 10 checkpoints.
 	Checkpoint(ctx context.Context, options CheckpointOptions) (Checkpoint, error)
@@ -147,8 +150,11 @@ type Info struct {
 	ID         string    `json:"id"`
 	Name       string    `json:"name"`
 	State      State     `json:"state"`
-	Reason     string    `json:"reason,omitempty"` // why it failed, or stopped unasked
-	Parent     string    `json:"parent"`           // the name of the sandbox it was forked from, while that exists
+	Reason     string    `json:"reason,omitempty"`   // why it failed, or stopped unasked
+	Parent     string    `json:"parent"`             // the name of the sandbox it was forked from, while that exists
+	Ancestor   string    `json:"ancestor,omitempty"` // the nearest that exists, once the parent is gone
+	Label      string    `json:"label,omitempty"`    // of the candidate that it was forked for
+	Job        string    `json:"job,omitempty"`      // the explore that forked it
 	Image      string    `json:"image"`
 	IP         string    `json:"ip"`
 	CPUs       int       `json:"cpus"`
@@ -174,6 +180,7 @@ type Details struct {
 
 	CopiedFrom string   `json:"copied_from,omitempty"` // the host folder that Sync reads by default
 	Exclude    []string `json:"exclude,omitempty"`     // what Sync leaves out
+	Secrets    []string `json:"secrets,omitempty"`     // the names of those that it was granted
 }
 
 // Usage is the host memory that a sandbox's RAM takes.

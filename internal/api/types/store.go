@@ -46,6 +46,7 @@ type RestoreOptions struct {
 	// Egress and EgressAllow are as in Config. If either is set, they take the place of the snapshot's.
 	Egress      string   `json:"egress,omitempty"`
 	EgressAllow []string `json:"egress_allow,omitempty"`
+	Secrets     []string `json:"secrets,omitempty"` // as in Config; added to the snapshot's own, of which an imported one has none
 }
 
 // Image describes an image that has been converted for use in sandboxes.
@@ -63,6 +64,8 @@ type RegistryOptions struct {
 	// PublicOnly is for a reference from someone who is not trusted with this host. The transfer then reaches no
 	// address that is closed to guests, whatever names and redirects lead to.
 	PublicOnly bool `json:"public_only,omitempty"`
+	// KeepPulling lets an image's pull go on when the call that needs it gives up. A later such call joins it.
+	KeepPulling bool `json:"keep_pulling,omitempty"`
 }
 
 // Login is a registry's credentials. It is never stored, logged or sent to a guest.

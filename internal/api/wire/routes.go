@@ -83,6 +83,41 @@ var (
 		"Try each candidate in a fork, and keep the best")
 )
 
+// Jobs. The name in a path is a job's id, or the start of it.
+var (
+	StartExplore = sandbox[ExploreRequest, types.Job]("startExplore", Either, "POST /jobs",
+		"Start an explore that needs no caller, and answer once its branches are forked")
+	Jobs = define[None, []types.Job]("listJobs", Plain, "GET /v1/jobs",
+		"List the explores and detached commands without their results, oldest first")
+	GetJob  = define[None, types.Job]("getJob", Plain, "GET /v1/jobs/{name}", "Describe a job as it is now")
+	WaitJob = define[None, types.Job](
+		"waitJob",
+		Plain,
+		"POST /v1/jobs/{name}/wait",
+		"Describe a job once it has ended",
+	)
+	CancelJob = define[BranchRequest, types.Job]("cancelJob", Plain, "POST /v1/jobs/{name}/cancel",
+		"Kill a job's commands, or one branch's, and answer once their outcomes and patches are kept")
+	KeepBranch = define[BranchRequest, types.Job]("keepBranch", Plain, "POST /v1/jobs/{name}/keep",
+		"Have a running explore keep a branch, whoever wins")
+	RemoveJob = define[None, None]("removeJob", Plain, "DELETE /v1/jobs/{name}", "Delete a job that has ended")
+	JobLogs   = define[types.JobLogOptions, None]("jobLogs", Stream, "POST /v1/jobs/{name}/logs",
+		"Send the output of a detached command or a branch")
+	JobPatch = define[BranchRequest, None]("jobPatch", Stream, "POST /v1/jobs/{name}/patch",
+		"Send a branch's changes as a patch for git apply")
+	Activity = define[None, []types.Activity]("getActivity", Plain, "GET /v1/activity",
+		"List the sandboxes with their memory and CPU time")
+)
+
+// Secrets. No route returns a value.
+var (
+	Secrets   = define[None, []types.Secret]("listSecrets", Plain, "GET /v1/secrets", "List the secrets, by name")
+	SetSecret = define[SecretRequest, types.Secret]("setSecret", Plain, "POST /v1/secrets/{name}",
+		"Store a secret, or rotate it")
+	RemoveSecret = define[None, None]("removeSecret", Plain, "DELETE /v1/secrets/{name}",
+		"Withdraw a secret from every sandbox")
+)
+
 // Commands and files.
 var (
 	Exec = sandbox[ExecRequest, ExecResult]("exec", Either, "POST /exec",

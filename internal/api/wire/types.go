@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io/fs"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
@@ -178,6 +179,22 @@ type ExploreRequest struct {
 	TTLMillis     Millis `json:"ttl_ms,omitempty"`         // of the branches that are kept
 	ScoreCallback bool   `json:"score_callback,omitempty"` // streams only: the client scores each branch
 	Logs          bool   `json:"logs,omitempty"`           // streams only: send each branch's whole output and patch
+}
+
+// CallsBack reports whether the client must stay for the whole exploration.
+func (r ExploreRequest) CallsBack() bool {
+	return r.Logs || r.ScoreCallback || slices.ContainsFunc(r.Candidates, func(c Candidate) bool { return c.Callback })
+}
+
+// BranchRequest names a branch of a job.
+type BranchRequest struct {
+	Branch string `json:"branch,omitempty"` // a name, label or index from 1
+}
+
+// SecretRequest gives a secret its value.
+type SecretRequest struct {
+	Value string   `json:"value"`
+	Hosts []string `json:"hosts,omitempty"` // each HOST or HOST:PORT; by default those that it had
 }
 
 // Candidate is one approach to try: a command, or a callback.

@@ -83,11 +83,12 @@ The exit status is 0, 1 for a failure, or 2 for wrong usage.`
 	}
 
 	section(root, "Sandboxes:",
-		a.sandboxCommand(), a.forkCommand(), a.exploreCommand(), a.diffCommand(), a.applyCommand(), a.syncCommand())
+		a.sandboxCommand(), a.forkCommand(), a.exploreCommand(), a.jobCommand(),
+		a.diffCommand(), a.applyCommand(), a.syncCommand())
 	section(root, "Saved state:",
 		a.checkpointCommand(), a.rewindCommand(), a.snapshotCommand(), a.imageCommand(), a.pruneCommand())
 	daemon := a.daemonCommand()
-	section(root, "This machine:", daemon)
+	section(root, "This machine:", a.secretCommand(), daemon)
 	a.addHeavyCommands(root, daemon)
 	root.AddCommand(command("version", "Print the version", a.printVersion), a.completionCommand(), a.packCommand())
 	root.SetHelpCommand(helpCommand())

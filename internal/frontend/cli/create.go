@@ -43,6 +43,7 @@ network. It reaches an allowed host port at host.kosa8.internal.`
 		"copy the contents of `DIR[:GUEST]` to GUEST, or to /workspace", parseCopy)
 	excludeFlag(cmd, &c.config.Exclude, "keep `PATTERN` out of --copy and of every sync")
 	c.env.register(flags, "for every command")
+	secretFlag(cmd, &c.config.Secrets)
 	valueFlag(flags, &c.config.Egress, "egress", "",
 		"open or close the public internet: `any|deny` (default any, or deny with --egress-allow)", parseEgress)
 	listFlag(flags, &c.config.EgressAllow, "egress-allow", "",

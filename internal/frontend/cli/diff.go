@@ -100,9 +100,16 @@ func (d *diffCommand) run(ctx context.Context, c *client.Client, args []string) 
 	return err
 }
 
-func (d *diffCommand) show(found client.Comparison, patch string) error {
-	if d.json && !utf8.ValidString(patch) {
+func (a *app) checkPatchText(patch string) error {
+	if a.json && !utf8.ValidString(patch) {
 		return fault.New(fault.Invalid, "the patch is not UTF-8, which JSON needs; leave out --json")
+	}
+	return nil
+}
+
+func (d *diffCommand) show(found client.Comparison, patch string) error {
+	if err := d.checkPatchText(patch); err != nil {
+		return err
 	}
 	whole := struct {
 		client.Comparison

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -46,7 +47,7 @@ and is part of every later fork.` + "\n\n" + guestCommandHelp
   kosa8 sandbox exec -d web npm run dev
   kosa8 sandbox exec -it web sh`
 	cmd.Flags().BoolVarP(&c.command.Detach, "detach", "d", false,
-		"return once the command has started, and drop its output")
+		"return once the command has started; 'kosa8 job' then has its output and exit")
 	valueFlag(cmd.Flags(), &c.command.Container, "container", "",
 		"run in container `ID` instead of the main one", parseText)
 	return cmd
@@ -146,20 +147,29 @@ func (c *execCommand) run(ctx context.Context, s *client.Sandbox, _ []string) (e
 	if exit.ID != "" {
 		text = line("%s", exit.ID)
 	}
-	c.warn(exit.Warning)
+	if exit.Job != "" && !c.json {
+		c.notice("job %s", exit.Job) // not on standard output, which scripts may expect to be empty
+	}
 	if exit.TimedOut && !c.json {
 		c.notice("kosa8: the command timed out after %s", c.command.Timeout)
 	}
-	if err := c.print(struct {
+	status, err := c.showExit(exit, output(), text)
+	return cmp.Or(err, error(status))
+}
+
+// showExit prints how a command ended, and returns the status to exit with.
+func (a *app) showExit(exit client.Exit, output captured, text string) (exitStatus, error) {
+	if a.warn(exit.Warning); exit.Code != 0 {
+		a.warn(exit.Refused)
+	}
+	err := a.print(struct {
 		client.Exit
 		captured
-	}{exit, output()}, text); err != nil {
-		return err
-	}
+	}{exit, output}, text)
 	if exit.Code < 0 || exit.Code > 255 { // the host would keep only the low byte, which may be 0
-		return exitStatus(255)
+		return 255, err
 	}
-	return exitStatus(exit.Code)
+	return exitStatus(exit.Code), err
 }
 
 type captured struct {

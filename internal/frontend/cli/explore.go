@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -27,6 +26,7 @@ type exploreCommand struct {
 	variants, variantFiles, labels []string
 	env                            environment
 	logDir                         string
+	detach                         bool
 }
 
 func (a *app) exploreCommand() *cobra.Command {
@@ -41,11 +41,19 @@ Variants run in the main container. With --image, each runs instead in a fresh c
 that sees /workspace and the sandbox's running servers: --image hides what was installed
 elsewhere.
 
-The exit status is 1 if there is no winner. Ctrl-C removes every branch.`
+The exit status is 1 if there is no winner. Ctrl-C removes every branch. With -d the
+daemon runs it alone, and 'kosa8 job' and 'kosa8 top' follow it.`
 	cmd.Example = `  kosa8 explore web --variant "npm test" --variant "npm test -- --babel"
   kosa8 explore web --variants-file ideas.txt --score ./measure.sh --promote`
 	flags, o := cmd.Flags(), &c.options
-	listFlag(flags, &c.variants, "variant", "", "try the shell command `CMD`; two or more are needed", parseText)
+	listFlag(
+		flags,
+		&c.variants,
+		"variant",
+		"",
+		"try the shell command `CMD`; two or more are needed, or one with -d",
+		parseText,
+	)
 	listFlag(flags, &c.variantFiles, "variants-file", "",
 		"also try each line of `FILE`; - is standard input", parseText)
 	listFlag(flags, &c.labels, "label", "", "label the variants in order: the first `L` goes to the first", parseText)
@@ -54,6 +62,13 @@ The exit status is 1 if there is no winner. Ctrl-C removes every branch.`
 	valueFlag(flags, &o.Timeout, "timeout", "", "give each variant `DURATION` (default 2m)", parseDuration)
 	valueFlag(flags, &o.ScoreCommand, "score", "",
 		"run `CMD` in each successful branch; its last line is the score, and one above 0 can win", parseText)
+	flags.BoolVarP(
+		&c.detach,
+		"detach",
+		"d",
+		false,
+		"print a job's id once the branches are forked, and leave it running",
+	)
 	flags.BoolVar(&o.AnyScore, "any-score", false, "let a score of 0 or less win too")
 	valueFlag(flags, &o.Keep, "keep", "",
 		"keep the branch with this `NAME|LABEL|INDEX` instead of the winner; indexes start at 1", parseText)
@@ -79,6 +94,9 @@ func (c *exploreCommand) run(ctx context.Context, s *client.Sandbox, _ []string)
 	if c.options.Env, err = c.env.resolve(); err != nil {
 		return err
 	}
+	if c.detach {
+		return c.start(ctx, s, candidates)
+	}
 	if c.logDir != "" {
 		logs, err := openLogDir(c.logDir)
 		if err != nil {
@@ -86,24 +104,47 @@ func (c *exploreCommand) run(ctx context.Context, s *client.Sandbox, _ []string)
 		}
 		defer logs.Close()
 		c.options.Log = func(branch, stream string) (io.WriteCloser, error) {
-			return logs.OpenFile(branch+"."+stream, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+			return createLog(logs, branch, stream)
 		}
 	}
 	result, err := c.explore(ctx, s, candidates)
 	if err != nil {
 		return err
 	}
-	c.warn(result.Warnings...)
-	if err := c.print(result, summary(result)); err != nil {
+	status, err := c.showResult(&result.ExploreResult, c.options.Promote)
+	return cmp.Or(err, error(status))
+}
+
+func (c *exploreCommand) start(ctx context.Context, s *client.Sandbox, candidates []client.Candidate) error {
+	if c.logDir != "" {
+		return usagef("with -d, give --log-dir to 'kosa8 job wait' or 'kosa8 job result'")
+	}
+	bars := c.transfers()
+	c.options.Registry = bars.registry()
+	job, err := s.StartExplore(ctx, candidates, c.options)
+	if bars.close(); err != nil {
 		return err
 	}
-	if !c.json && result.Winner == nil {
-		fmt.Fprint(c.Stderr, troubles(result))
+	return c.print(job, line("%s", job.ID))
+}
+
+func (a *app) showFork(branches int, ms float64) {
+	fmt.Fprintf(a.Stdout, "forked %d branches in %.0fms\n\n", branches, ms)
+}
+
+// showResult prints what an explore found, and returns the status to exit with.
+func (a *app) showResult(result *types.ExploreResult, promote bool) (exitStatus, error) {
+	a.warn(result.Warnings...)
+	if err := a.print(result, summary(result)); err != nil {
+		return 0, err
 	}
-	if result.Winner == nil || c.options.Promote && !result.Promoted {
-		return exitStatus(statusFailure)
+	if !a.json && result.Winner == nil {
+		fmt.Fprint(a.Stderr, troubles(result))
 	}
-	return nil
+	if result.Winner == nil || promote && !result.Promoted {
+		return statusFailure, nil
+	}
+	return 0, nil
 }
 
 func (c *exploreCommand) candidates() ([]client.Candidate, error) {
@@ -121,7 +162,7 @@ func (c *exploreCommand) candidates() ([]client.Candidate, error) {
 		c.variants = append(c.variants, variants...)
 	}
 	switch count := len(c.variants); {
-	case count < 2:
+	case count == 0, count == 1 && !c.detach:
 		return nil, usagef("explore needs at least two variants, and was given %d; use --variant or --variants-file",
 			count)
 	case count > types.MaxChildren:
@@ -138,13 +179,6 @@ func (c *exploreCommand) candidates() ([]client.Candidate, error) {
 	return candidates, nil
 }
 
-func openLogDir(dir string) (*os.Root, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	return os.OpenRoot(dir)
-}
-
 // explore shows the image's download and then the branches, while it waits for the result.
 func (c *exploreCommand) explore(ctx context.Context, s *client.Sandbox,
 	candidates []client.Candidate) (*client.ExploreResult, error) {
@@ -152,27 +186,30 @@ func (c *exploreCommand) explore(ctx context.Context, s *client.Sandbox,
 	defer bars.close()
 	defer live.close()
 	c.options.Registry = bars.registry()
+	titles := mapped(candidates, func(c client.Candidate) string {
+		return strings.TrimPrefix(c.Label+": ", ": ") + c.Command
+	})
 	c.options.Events = func(event client.ExploreEvent) {
 		if event.Kind == "forked" {
 			bars.close()
 			if !c.json {
-				fmt.Fprintf(c.Stdout, "forked %d branches in %.0fms\n\n", len(event.Branches), event.ForkMS)
+				c.showFork(len(event.Branches), event.ForkMS)
 			}
 		}
 		if c.animated() {
-			showEvent(live, event, c.variants)
+			showEvent(live, event, titles)
 		}
 	}
 	return s.Explore(ctx, candidates, c.options)
 }
 
-func inVariantOrder(result *client.ExploreResult) []client.Outcome {
+func inVariantOrder(result *types.ExploreResult) []client.Outcome {
 	return slices.SortedFunc(slices.Values(result.Branches), func(a, b client.Outcome) int {
 		return cmp.Compare(a.Index, b.Index)
 	})
 }
 
-func summary(result *client.ExploreResult) string {
+func summary(result *types.ExploreResult) string {
 	text := result.Table()
 	if result.Winner != nil {
 		text += line("winner: %s", *result.Winner)
@@ -198,7 +235,7 @@ func summary(result *client.ExploreResult) string {
 }
 
 // troubles says what the table cannot: how each branch ended.
-func troubles(result *client.ExploreResult) string {
+func troubles(result *types.ExploreResult) string {
 	var text strings.Builder
 	for _, o := range inVariantOrder(result) {
 		text.WriteString("\n" + line("%s: %s", o.Name, ending(o)))

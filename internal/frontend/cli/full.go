@@ -16,7 +16,7 @@ import (
 
 // addHeavyCommands adds the commands whose packages are slow to initialise, and which a thin build leaves out.
 func (a *app) addHeavyCommands(root, daemonGroup *cobra.Command) {
-	for _, cmd := range []*cobra.Command{a.doctorCommand(), a.setupCommand(), a.mcpCommand()} {
+	for _, cmd := range []*cobra.Command{a.topCommand(), a.doctorCommand(), a.setupCommand(), a.mcpCommand()} {
 		cmd.GroupID = daemonGroup.GroupID
 		root.AddCommand(cmd)
 	}

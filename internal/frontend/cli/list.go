@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/tree"
 )
 
 const (
@@ -27,15 +29,18 @@ func (a *app) listCommand() *cobra.Command {
 			return err
 		}
 		rows := table{{"NAME", "STATE", "PARENT", "IMAGE", "CPUS", "MEMORY", "CREATED", "PORTS"}}
+		if slices.ContainsFunc(infos, func(info client.Info) bool { return info.Label != "" }) {
+			rows[0] = append(rows[0], "LABEL")
+		}
 		var names []string
 		add := func(prefix string, info client.Info) {
 			names = append(names, info.Name)
 			rows.add(prefix+info.Name, string(info.State), cmp.Or(info.Parent, "-"),
 				termtext.Cell(info.Image, maxCellWidth), strconv.Itoa(info.CPUs), size(info.Memory), age(info.Created),
-				portsCell(info.Ports))
+				portsCell(info.Ports), termtext.Cell(info.Label, maxCellWidth))
 		}
 		if asTree {
-			walkTree(infos, add)
+			tree.Walk(infos, add)
 		} else {
 			for _, info := range infos {
 				add("", info)
@@ -50,31 +55,6 @@ func (a *app) listCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&asTree, "tree", false, "show each fork under its parent")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the names")
 	return cmd
-}
-
-// walkTree visits each sandbox after its parent, with the lines that lead to it.
-func walkTree(infos []client.Info, visit func(prefix string, info client.Info)) {
-	listed, children := map[string]bool{}, map[string][]client.Info{}
-	for _, info := range infos {
-		listed[info.Name] = true
-		children[info.Parent] = append(children[info.Parent], info)
-	}
-	var walk func(info client.Info, prefix, indent string)
-	walk = func(info client.Info, prefix, indent string) {
-		visit(prefix, info)
-		for i, child := range children[info.Name] {
-			if i < len(children[info.Name])-1 {
-				walk(child, indent+"├─ ", indent+"│  ")
-			} else {
-				walk(child, indent+"└─ ", indent+"   ")
-			}
-		}
-	}
-	for _, info := range infos {
-		if !listed[info.Parent] {
-			walk(info, "", "")
-		}
-	}
 }
 
 func (a *app) inspect(ctx context.Context, s *client.Sandbox, _ []string) error {
@@ -95,7 +75,10 @@ func describe(d client.Details) string {
 	field("name", d.Name)
 	field("id", d.ID)
 	field("state", string(d.State))
+	field("label", d.Label)
+	field("job", d.Job)
 	field("parent", d.Parent)
+	field("ancestor", d.Ancestor)
 	field("generation", strconv.Itoa(d.Generation))
 	field("created", timestamp(d.Created))
 	if !d.Expires.IsZero() {
@@ -117,6 +100,7 @@ func describe(d client.Details) string {
 		name, _, _ := strings.Cut(entry, "=")
 		return name
 	})...)
+	field("secrets", d.Secrets...)
 	field("checkpoints", strconv.Itoa(len(d.Checkpoints)))
 
 	text := rows.String()

@@ -32,6 +32,16 @@ The agent reaches no file and no port on this machine unless a flag allows it.`
 		"let the agent publish a guest's port on this machine's `PORT`; 0 is any free one", parsePublishPort)
 	listFlag(flags, &options.Registries, "allow-registry", "",
 		"let the agent pull images from `HOST[:PORT]` on this machine or a private network", parseText)
+	listFlag(
+		flags,
+		&options.Secrets,
+		"allow-secret",
+		"",
+		"let the agent grant the secret `NAME` to a sandbox",
+		parseText,
+	)
+	valueFlag(flags, &options.MaxWait, "max-wait", "",
+		"return a command or an explore as a job if it takes over `DURATION` (default: never)", parseDuration)
 	valueFlag(flags, &options.Egress, "egress", "",
 		"open or close the public internet for all the agent's sandboxes: `any|deny`", parseEgress)
 	listFlag(flags, &options.EgressAllow, "egress-allow", "",

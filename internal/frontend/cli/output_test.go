@@ -11,6 +11,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/doctor"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/tree"
 	"github.com/kosa8-vmm/kosa8/sandbox"
 )
 
@@ -29,7 +30,7 @@ func TestGuestTextCannotDriveTheTerminal(t *testing.T) {
 				Refusals: []sandbox.Refusal{{Target: hostile, Name: hostile}},
 			}))
 		},
-		"explore": func() { out.WriteString(summary(explored) + troubles(explored)) },
+		"explore": func() { out.WriteString(summary(&explored.ExploreResult) + troubles(&explored.ExploreResult)) },
 		"diff":    func() { out.WriteString(a.changeList([]client.Change{{Path: hostile, Change: hostile}})) },
 		"stat": func() {
 			out.WriteString(a.statTable(client.Comparison{Files: []client.FileChange{{Path: hostile}}}))
@@ -59,7 +60,7 @@ func TestGuestTextCannotDriveTheTerminal(t *testing.T) {
 
 func TestTree(t *testing.T) {
 	var text string
-	walkTree([]client.Info{
+	tree.Walk([]client.Info{
 		{
 			Name: "web",
 		},

@@ -13,6 +13,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
@@ -95,8 +96,8 @@ func showEvent(d *display, event client.ExploreEvent, variants []string) {
 	case "finished":
 		if o := event.Outcome; o != nil && o.OK {
 			set(event.Branch, fixed(fmt.Sprintf("ok %.0fms", o.DurationMS)), "")
-		} else {
-			set(event.Branch, fixed("failed"), "")
+		} else if o != nil {
+			set(event.Branch, fixed(types.Verdict(*o)), "")
 		}
 	}
 }

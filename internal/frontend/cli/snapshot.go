@@ -74,6 +74,7 @@ func (a *app) restoreCommand() *cobra.Command {
 		"in place of the snapshot's rules, open or close the public internet: `any|deny`", parseEgress)
 	listFlag(cmd.Flags(), &options.EgressAllow, "egress-allow", "",
 		"in place of the snapshot's rules, let the guest reach `RULE`, as in sandbox create", parseText)
+	secretFlag(cmd, &options.Secrets)
 	valueFlag(cmd.Flags(), &options.TTL, "ttl", "", "remove the sandbox after `DURATION`", parseDuration)
 	return completing(cmd, snapshotNames)
 }

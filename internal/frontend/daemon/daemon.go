@@ -63,6 +63,9 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer home.release()
+	if err := applySettings(home.dir); err != nil {
+		return err
+	}
 
 	file := &lumberjack.Logger{Filename: filepath.Join(home.dir, logName), MaxSize: logMegabytes, MaxBackups: oldLogs}
 	defer file.Close()
@@ -79,7 +82,7 @@ func Run(ctx context.Context, options Options) error {
 		defer tcp.Close()
 		listeners = append(listeners, tcp)
 	}
-	s, err := newServer(sandbox.Options{Home: home.dir, Bundle: options.Bundle, Logger: log})
+	s, err := newServer(sandbox.Options{Home: home.dir, Bundle: options.Bundle, Logger: log, Proxy: guestProxy()})
 	if err != nil {
 		log.Error("could not start", "error", err)
 		return err

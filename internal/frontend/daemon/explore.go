@@ -20,17 +20,26 @@ import (
 // maxReplyError is how many characters of a callback's error, and of its traceback, are kept.
 const maxReplyError = 16 << 10
 
+// prepareExplore completes a request's options, and returns its candidates.
+func (c *call) prepareExplore(r *wire.ExploreRequest) (candidates []sandbox.Candidate, _ error) {
+	r.Timeout, r.TTL = r.TimeoutMillis.Duration(), r.TTLMillis.Duration()
+	for _, candidate := range r.Candidates {
+		candidate.Timeout = candidate.TimeoutMillis.Duration()
+		candidates = append(candidates, candidate.Candidate)
+	}
+	return candidates, c.prepareRegistry(r.Image, &r.Registry)
+}
+
 func explore(c *call, r wire.ExploreRequest) (sandbox.ExploreResult, error) {
-	if err := c.prepareRegistry(r.Image, &r.Registry); err != nil {
+	candidates, err := c.prepareExplore(&r)
+	if err != nil {
 		return sandbox.ExploreResult{}, err
 	}
-	r.Timeout, r.TTL = r.TimeoutMillis.Duration(), r.TTLMillis.Duration()
 	client := &callbacks{stream: c.stream}
-	isCallback := func(c wire.Candidate) bool { return c.Callback }
 	if st := c.stream; st != nil {
 		st.onControl(client.deliver)
 		r.Events = func(event sandbox.ExploreEvent) { st.notify(wire.KindEvent, event) }
-	} else if r.Logs || r.ScoreCallback || slices.ContainsFunc(r.Candidates, isCallback) {
+	} else if r.CallsBack() {
 		return sandbox.ExploreResult{}, errNeedsStream("an explore with callbacks or logs")
 	}
 	if r.Logs {
@@ -39,15 +48,12 @@ func explore(c *call, r wire.ExploreRequest) (sandbox.ExploreResult, error) {
 	if r.ScoreCallback {
 		r.Score = client.score
 	}
-	candidates := make([]sandbox.Candidate, len(r.Candidates))
 	for i, candidate := range r.Candidates {
-		candidate.Timeout = candidate.TimeoutMillis.Duration()
 		if candidate.Callback {
-			candidate.Func = func(ctx context.Context, branch *sandbox.Sandbox) (any, error) {
+			candidates[i].Func = func(ctx context.Context, branch *sandbox.Sandbox) (any, error) {
 				return client.run(ctx, i+1, branch)
 			}
 		}
-		candidates[i] = candidate.Candidate
 	}
 	return value(c.box.Explore(c.ctx, candidates, r.ExploreOptions))
 }

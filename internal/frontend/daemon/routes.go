@@ -150,6 +150,14 @@ func (s *server) storeRoutes() {
 	handle(s, wire.RemoveImage, func(_ *call, r wire.RefRequest) (none, error) { return none{}, m.RemoveImage(r.Ref) })
 }
 
+func (s *server) secretRoutes() {
+	handle(s, wire.Secrets, func(*call, none) ([]sandbox.Secret, error) { return s.manager.Secrets() })
+	handle(s, wire.SetSecret, func(c *call, r wire.SecretRequest) (sandbox.Secret, error) {
+		return s.manager.SetSecret(c.name, r.Value, r.Hosts)
+	})
+	handle(s, wire.RemoveSecret, func(c *call, _ none) (none, error) { return none{}, s.manager.RemoveSecret(c.name) })
+}
+
 func handleRegistry[Result any](s *server, route wire.Call[wire.RegistryRequest, Result],
 	do func(*call, wire.RegistryRequest) (Result, error)) {
 	handle(s, route, func(c *call, r wire.RegistryRequest) (zero Result, _ error) {

@@ -80,6 +80,8 @@ func newServer(options sandbox.Options) (_ *server, err error) {
 	s.fileRoutes()
 	s.changeRoutes()
 	s.storeRoutes()
+	s.jobRoutes()
+	s.secretRoutes()
 	return s, nil
 }
 

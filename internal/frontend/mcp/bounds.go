@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"slices"
@@ -60,17 +61,37 @@ var errWindowFull = errors.New("the window is full")
 
 // A window keeps a part of what is written to it, and then fails so that the transfer ends.
 type window struct {
-	skip  int64
-	limit int
-	data  []byte
-	full  bool // there was more
+	skip      int64
+	skipLines int
+	limit     int
+	maxLines  int // 0 is no limit
+
+	skippedForLines int64
+	lines           int
+	data            []byte
+	full            bool // there was more
 }
 
 func (w *window) Write(p []byte) (int, error) {
 	skipped := min(w.skip, int64(len(p)))
 	w.skip -= skipped
 	rest := p[skipped:]
+	for w.skipLines > 0 && len(rest) > 0 {
+		_, after, ended := bytes.Cut(rest, []byte("\n"))
+		if w.skippedForLines, rest = w.skippedForLines+int64(len(rest)-len(after)), after; ended {
+			w.skipLines--
+		}
+	}
 	room := w.limit - len(w.data)
+	if w.maxLines > 0 {
+		wanted := 0
+		for line := range bytes.Lines(rest) {
+			if w.lines < w.maxLines {
+				wanted, w.lines = wanted+len(line), w.lines+bytes.Count(line, []byte("\n"))
+			}
+		}
+		room = min(room, wanted)
+	}
 	w.data = append(w.data, rest[:min(room, len(rest))]...)
 	if len(rest) > room {
 		w.full = true

@@ -80,3 +80,27 @@ func TestNoLimitRoundsToNone(t *testing.T) {
 		t.Fatal(seconds(1e-30), seconds(1e30), seconds(-1e-30), seconds(0), seconds(1.5))
 	}
 }
+
+func TestAWindowOfLinesIsTheSameHoweverTheFileArrives(t *testing.T) {
+	const file = "one\ntwo\r\n\nfour\nfive"
+	for _, c := range []struct {
+		skip, most, limit int
+		want              string
+		more              bool
+	}{
+		{0, 1, 99, "one\n", true}, {1, 2, 99, "two\r\n\n", true}, {3, 0, 99, "four\nfive", false},
+		{4, 1, 99, "five", false}, {3, 2, 6, "four\nf", true},
+	} {
+		for size := 1; size <= len(file); size++ {
+			w := &window{skipLines: c.skip, maxLines: c.most, limit: c.limit}
+			for part := range slices.Chunk([]byte(file), size) {
+				if _, err := w.Write(part); err != nil {
+					break
+				}
+			}
+			if string(w.data) != c.want || w.full != c.more || !strings.HasPrefix(file[w.skippedForLines:], c.want) {
+				t.Fatalf("%+v in parts of %d: got %+v", c, size, w)
+			}
+		}
+	}
+}

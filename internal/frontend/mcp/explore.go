@@ -1,11 +1,13 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"unicode/utf8"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 )
 
 // daemonTail is how much of each stream an outcome holds.
@@ -15,13 +17,14 @@ type variant struct {
 	Label   string            `json:"label,omitempty"`
 	Command string            `json:"command" jsonschema:"run with sh -c; the variant is ok if it exits with 0"`
 	Files   []fileInput       `json:"files,omitempty" jsonschema:"written to the branch first"`
+	Edits   []fileEdit        `json:"edits,omitempty" jsonschema:"made next, in order; cheaper than sending whole files"`
 	Env     map[string]string `json:"env,omitempty"`
 	Timeout float64           `json:"timeout_seconds,omitempty"`
 }
 
 type exploreInput struct {
 	target
-	Variants       []variant         `json:"variants" jsonschema:"from 2 to 256"`
+	Variants       []variant         `json:"variants" jsonschema:"from 1 to 256"`
 	ScoreCommand   string            `json:"score_command,omitempty"`
 	Env            map[string]string `json:"env,omitempty" jsonschema:"for every variant"`
 	Dir            string            `json:"cwd,omitempty" jsonschema:"default /workspace"`
@@ -32,6 +35,7 @@ type exploreInput struct {
 	KeepAll        bool              `json:"keep_all,omitempty" jsonschema:"keep the losers too"`
 	Promote        bool              `json:"promote,omitempty"`
 	TTL            float64           `json:"ttl_seconds,omitempty"`
+	Wait           float64           `json:"wait_seconds,omitempty"`
 }
 
 func (exploreInput) descriptions() map[string]string {
@@ -40,6 +44,7 @@ func (exploreInput) descriptions() map[string]string {
 			"by default ok scores 1",
 		"max_concurrency": "how many branches run at once; default 4",
 		"promote":         "checkpoint the parent, and put the winner in its place, under its name",
+		"wait_seconds":    waitHelp,
 		"ttl_seconds":     "delete the kept branches after this long",
 	}
 }
@@ -64,6 +69,7 @@ type branchOutput struct {
 	LinesRemoved   *int            `json:"lines_removed,omitempty"`
 	Error          string          `json:"error,omitempty" jsonschema:"why it failed, other than by its exit code"`
 	Cause          string          `json:"cause,omitempty" jsonschema:"such as out_of_memory or scorer_failed"`
+	Warning        string          `json:"warning,omitempty" jsonschema:"such as that egress was refused"`
 	Kept           bool            `json:"kept" jsonschema:"it is now a sandbox"`
 }
 
@@ -75,6 +81,8 @@ type exploreOutput struct {
 	Warnings []string       `json:"warnings,omitempty"`
 
 	Checkpoint string `json:"checkpoint,omitempty" jsonschema:"rewind to this id to undo the promotion"`
+	Job        string `json:"job,omitempty" jsonschema:"has every branch's output and patch, for sandbox_job_logs"`
+	Running    bool   `json:"running,omitempty" jsonschema:"there is no result yet; call sandbox_job_wait"`
 }
 
 func (v variant) candidate() (client.Candidate, error) {
@@ -83,6 +91,9 @@ func (v variant) candidate() (client.Candidate, error) {
 		return client.Candidate{}, err
 	}
 	c := client.Candidate{Label: v.Label, Command: v.Command, Env: env, Timeout: seconds(v.Timeout)}
+	for _, e := range v.Edits {
+		c.Edits = append(c.Edits, e.edit(e.Path))
+	}
 	for _, f := range v.Files {
 		file, err := f.decode()
 		if err != nil {
@@ -95,7 +106,8 @@ func (v variant) candidate() (client.Candidate, error) {
 
 func (s *server) explore(ctx context.Context, progress *reporter, in exploreInput) (exploreOutput, error) {
 	env, err := environment(in.Env)
-	if err != nil {
+	patience, waitErr := s.patience(in.Wait)
+	if err = cmp.Or(err, waitErr); err != nil {
 		return exploreOutput{}, err
 	}
 	candidates := make([]client.Candidate, len(in.Variants))
@@ -104,31 +116,47 @@ func (s *server) explore(ctx context.Context, progress *reporter, in exploreInpu
 			return exploreOutput{}, fmt.Errorf("variant %d: %w", i+1, err)
 		}
 	}
-	finished := 0
-	result, err := s.client.Sandbox(in.Name).Explore(ctx, candidates, client.ExploreOptions{
+	box, options := s.client.Sandbox(in.Name), client.ExploreOptions{
 		Env: env, Dir: in.Dir, Timeout: seconds(in.Timeout), TTL: seconds(in.TTL),
 		KeepAll: in.KeepAll, Promote: in.Promote, AnyScore: in.AnyScore,
 		MaxConcurrency: int(in.MaxConcurrency), FirstSuccess: in.FirstSuccess, ScoreCommand: in.ScoreCommand,
-		Events: func(event client.ExploreEvent) {
-			switch event.Kind {
-			case "forked":
-				progress.say("forked %d branches in %.0fms", len(event.Branches), event.ForkMS)
-			case "finished":
-				finished++
-				progress.say("variant %d finished (%d of %d)", event.Index, finished, len(candidates))
-			}
-		},
-	})
+	}
+	if patience > 0 {
+		job, err := box.StartExplore(ctx, candidates, options)
+		if err == nil {
+			job, err = s.awaitJob(ctx, job.ID, patience)
+		}
+		if job.Result == nil {
+			return exploreOutput{Branches: []branchOutput{}, Job: job.ID, Running: true}, err
+		}
+		return summarizeAll(job.Result), nil
+	}
+	finished := 0
+	options.Events = func(event client.ExploreEvent) {
+		switch event.Kind {
+		case "forked":
+			progress.say("forked %d branches in %.0fms", len(event.Branches), event.ForkMS)
+		case "finished":
+			finished++
+			progress.say("variant %d finished (%d of %d)", event.Index, finished, len(candidates))
+		}
+	}
+	result, err := box.Explore(ctx, candidates, options)
 	if err != nil {
 		return exploreOutput{}, err
 	}
-	var branches []branchOutput
-	for _, outcome := range result.Branches {
-		branches = append(branches, summarize(outcome, len(result.Branches)))
+	return summarizeAll(&result.ExploreResult), nil
+}
+
+func summarizeAll(result *types.ExploreResult) exploreOutput {
+	out := exploreOutput{
+		Winner: result.Winner, Promoted: result.Promoted, ForkMS: result.ForkMS, Warnings: fitWarnings(result.Warnings),
+		Checkpoint: result.Checkpoint, Job: result.Job,
 	}
-	return exploreOutput{
-		result.Winner, result.Promoted, result.ForkMS, branches, fitWarnings(result.Warnings), result.Checkpoint,
-	}, nil
+	for _, outcome := range result.Branches {
+		out.Branches = append(out.Branches, summarize(outcome, len(result.Branches)))
+	}
+	return out
 }
 
 // summarize gives an outcome its share of the limits.
@@ -144,6 +172,7 @@ func summarize(o client.Outcome, branches int) branchOutput {
 		StdoutTail: stdout, StderrTail: stderr, OutputTruncated: stdoutCut || stderrCut || daemonCut,
 		FilesChanged: files, FilesTruncated: o.FilesTruncated || filesCut,
 		LinesAdded: o.LinesAdded, LinesRemoved: o.LinesRemoved, Cause: o.Cause,
+		Warning: shorten(o.Warning, min(share, maxMessage)),
 	}
 }
 

@@ -48,6 +48,9 @@ func newGrants(options Options) (*grants, error) {
 func (g *grants) describe() string {
 	text := fmt.Sprintf("\nHost folders that you may use: %q. Host ports that a guest may reach: %v. "+
 		"Host ports that you may publish on, where 0 is any free one: %v.", g.Dirs, g.HostPorts, g.PublishPorts)
+	if len(g.Secrets) > 0 {
+		text += fmt.Sprintf(" Secrets that you may grant: %q.", g.Secrets)
+	}
 	if g.Egress != "" {
 		text += fmt.Sprintf(" Egress is fixed for all sandboxes: %s.", g.policy())
 	}

@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/client"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -25,6 +27,7 @@ type sandboxInfo struct {
 	State  string        `json:"state" jsonschema:"running, paused, stopped or failed"`
 	Reason string        `json:"reason,omitempty" jsonschema:"why it failed"`
 	Parent string        `json:"parent,omitempty"`
+	Label  string        `json:"label,omitempty" jsonschema:"of the variant that it was forked for"`
 	Image  string        `json:"image"`
 	Ports  []client.Port `json:"ports,omitempty"`
 }
@@ -32,7 +35,7 @@ type sandboxInfo struct {
 func describe(info client.Info) sandboxInfo {
 	const maxReason = 200
 	reason := shorten(info.Reason, maxReason)
-	return sandboxInfo{info.Name, string(info.State), reason, info.Parent, info.Image, info.Ports}
+	return sandboxInfo{info.Name, string(info.State), reason, info.Parent, info.Label, info.Image, info.Ports}
 }
 
 type createInput struct {
@@ -48,13 +51,16 @@ type createInput struct {
 	Egress      string            `json:"egress,omitempty"`
 	EgressAllow []string          `json:"egress_allow,omitempty"`
 	HostPorts   []int             `json:"host_ports,omitempty"`
+	Secrets     []string          `json:"secrets,omitempty"`
 	TTL         float64           `json:"ttl_seconds,omitempty" jsonschema:"delete the sandbox after this long"`
 }
 
 func (createInput) descriptions() map[string]string {
 	return map[string]string{
-		"image":        "an OCI image, such as python:3.13; by default the built-in one",
-		"snapshot":     "restore this snapshot instead; only name, host_ports and ttl_seconds can go with it",
+		"image":    "an OCI image, such as python:3.13; by default the built-in one",
+		"snapshot": "restore this snapshot instead; only name, host_ports, secrets and ttl_seconds can go with it",
+		"secrets": "names of secrets, each a variable that works in HTTPS headers; " +
+			"the server must have been given them",
 		"copy":         "a host folder to copy to /workspace; the server must have been given it",
 		"egress":       "any (the public internet, and the default) or deny",
 		"egress_allow": "reach only these hosts, each NAME or *.NAME with an optional :PORT",
@@ -69,7 +75,11 @@ type createOutput struct {
 }
 
 func (s *server) create(ctx context.Context, progress *reporter, in createInput) (createOutput, error) {
-	if err := cmp.Or(s.checkHostPorts(in.HostPorts), s.checkEgress(in.Egress, in.EgressAllow)); err != nil {
+	if err := cmp.Or(
+		s.checkHostPorts(in.HostPorts),
+		s.checkSecrets(in.Secrets),
+		s.checkEgress(in.Egress, in.EgressAllow),
+	); err != nil {
 		return createOutput{}, err
 	}
 	var box *client.Sandbox
@@ -88,12 +98,17 @@ func (s *server) create(ctx context.Context, progress *reporter, in createInput)
 }
 
 func (s *server) fromSnapshot(ctx context.Context, in createInput) (*client.Sandbox, error) {
-	if !reflect.DeepEqual(in, createInput{Name: in.Name, Snapshot: in.Snapshot, HostPorts: in.HostPorts, TTL: in.TTL}) {
+	bare := createInput{Name: in.Name, Snapshot: in.Snapshot, HostPorts: in.HostPorts, Secrets: in.Secrets, TTL: in.TTL}
+	if !reflect.DeepEqual(in, bare) {
 		return nil, fault.New(fault.Invalid,
-			"a snapshot has its own settings; give only name, host_ports and ttl_seconds with it")
+			"a snapshot has its own settings; give only name, host_ports, secrets and ttl_seconds with it")
 	}
 	options := client.RestoreOptions{
-		HostPorts: in.HostPorts, TTL: seconds(in.TTL), Egress: s.Egress, EgressAllow: s.EgressAllow,
+		HostPorts:   in.HostPorts,
+		TTL:         seconds(in.TTL),
+		Egress:      s.Egress,
+		EgressAllow: s.EgressAllow,
+		Secrets:     in.Secrets,
 	}
 	return s.client.Restore(ctx, in.Snapshot, in.Name, options)
 }
@@ -110,10 +125,24 @@ func (s *server) fromImage(ctx context.Context, progress *reporter, in createInp
 		in.Egress, in.EgressAllow = s.Egress, s.EgressAllow
 	}
 	config := client.Config{
-		Image: in.Image, Registry: client.RegistryOptions{Progress: progress.transfer, PublicOnly: s.guards(in.Image)},
-		CPUs: in.CPUs, Memory: memory, Disk: disk, Env: env,
-		Egress: in.Egress, EgressAllow: in.EgressAllow, HostPorts: in.HostPorts, TTL: seconds(in.TTL),
-		Exclude: in.Exclude, CopyProgress: progress.transfer, CopyWarning: warn,
+		Registry: client.RegistryOptions{
+			Progress:    progress.transfer,
+			PublicOnly:  s.guards(in.Image),
+			KeepPulling: true,
+		},
+		Image:        in.Image,
+		Secrets:      in.Secrets,
+		CPUs:         in.CPUs,
+		Memory:       memory,
+		Disk:         disk,
+		Env:          env,
+		Egress:       in.Egress,
+		EgressAllow:  in.EgressAllow,
+		HostPorts:    in.HostPorts,
+		TTL:          seconds(in.TTL),
+		Exclude:      in.Exclude,
+		CopyProgress: progress.transfer,
+		CopyWarning:  warn,
 	}
 	if in.Copy != "" || source.IsLocal(in.Image) {
 		if err := s.pathLock.Acquire(ctx, 1); err != nil {
@@ -146,19 +175,28 @@ func size(text string) (int64, error) {
 	return units.ParseSize(text)
 }
 
+type listInput struct {
+	Prefix string `json:"prefix,omitempty" jsonschema:"list only the names that start with this"`
+}
+
 type listOutput struct {
 	Sandboxes []sandboxInfo `json:"sandboxes" jsonschema:"oldest first"`
 	Snapshots []string      `json:"snapshots"`
 	Truncated bool          `json:"truncated" jsonschema:"only the newest 300 of each are listed"`
 }
 
-func (s *server) list(ctx context.Context, _ *reporter, _ struct{}) (listOutput, error) {
+func (s *server) list(ctx context.Context, _ *reporter, in listInput) (listOutput, error) {
 	out := listOutput{Sandboxes: []sandboxInfo{}, Snapshots: []string{}}
 	sandboxes, err := s.client.List(ctx)
 	if err != nil {
 		return out, err
 	}
 	snapshots, err := s.client.Snapshots(ctx)
+	sandboxes = slices.DeleteFunc(sandboxes, func(i client.Info) bool { return !strings.HasPrefix(i.Name, in.Prefix) })
+	snapshots = slices.DeleteFunc(
+		snapshots,
+		func(s client.Snapshot) bool { return !strings.HasPrefix(s.Name, in.Prefix) },
+	)
 	for _, info := range sandboxes[max(0, len(sandboxes)-maxListed):] {
 		out.Sandboxes = append(out.Sandboxes, describe(info))
 	}
@@ -211,6 +249,35 @@ type checkpointOutput struct {
 func (s *server) checkpoint(ctx context.Context, _ *reporter, in checkpointInput) (checkpointOutput, error) {
 	point, err := s.client.Sandbox(in.Name).Checkpoint(ctx, client.CheckpointOptions{Label: in.Label})
 	return checkpointOutput{point.ID, point.Label, point.Warning, point.Displaced}, err
+}
+
+type listedCheckpoint struct {
+	ID        string `json:"id"`
+	Label     string `json:"label"`
+	Created   string `json:"created"`
+	Automatic bool   `json:"automatic" jsonschema:"a promotion took it"`
+}
+
+type checkpointsOutput struct {
+	Checkpoints []listedCheckpoint `json:"checkpoints" jsonschema:"oldest first"`
+}
+
+func (s *server) checkpoints(ctx context.Context, _ *reporter, in target) (checkpointsOutput, error) {
+	points, err := s.client.Sandbox(in.Name).Checkpoints(ctx)
+	list := []listedCheckpoint{}
+	for _, p := range points {
+		list = append(list, listedCheckpoint{p.ID, p.Label, p.Created.Format(time.RFC3339), p.Automatic})
+	}
+	return checkpointsOutput{list}, err
+}
+
+func (s *server) start(ctx context.Context, _ *reporter, in target) (sandboxInfo, error) {
+	box := s.client.Sandbox(in.Name)
+	if err := box.Start(ctx); err != nil {
+		return sandboxInfo{}, err
+	}
+	info, err := box.Info(ctx)
+	return describe(info), err
 }
 
 type rewindInput struct {

@@ -48,6 +48,16 @@ func (g *grants) checkEgress(egress string, rules []string) error {
 	return nil
 }
 
+func (g *grants) checkSecrets(names []string) error {
+	for _, name := range names {
+		if !slices.Contains(g.Secrets, name) {
+			return fault.New(fault.Forbidden, "this server was not given the secret %.100q; "+
+				"its user can allow it with kosa8 mcp serve --allow-secret NAME", name)
+		}
+	}
+	return nil
+}
+
 // checkConfined keeps the client from a sandbox that someone else made with wider rules than the fixed ones.
 func (s *server) checkConfined(ctx context.Context, name string) error {
 	if s.Egress == "" {

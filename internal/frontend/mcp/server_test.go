@@ -101,14 +101,62 @@ func TestToolsAreListedWithSchemasAndHints(t *testing.T) {
 		}
 	}
 	for hint, want := range map[string]string{
-		"reads":    "diff list read_file",
-		"adds":     "checkpoint create fork port snapshot",
-		"destroys": "apply delete exec explore rewind sync write_file",
+		"reads":    "checkpoint_list diff job_list job_logs job_wait list read_file",
+		"adds":     "checkpoint create fork port snapshot start",
+		"destroys": "apply delete edit_file exec explore job_cancel rewind sync write_file",
 	} {
 		if slices.Sort(got[hint]); strings.Join(got[hint], " ") != want {
 			t.Errorf("%s: got %v, want %s", hint, got[hint], want)
 		}
 	}
+}
+
+// These are the rules of OpenAI's function calling outside its strict mode, and of Anthropic's and Gemini's tools.
+func TestSchemasSuitStrictClients(t *testing.T) {
+	var visit func(at string, schema map[string]any)
+	visit = func(at string, schema map[string]any) {
+		kind, single := schema["type"].(string)
+		properties, listed := schema["properties"].(map[string]any)
+		items, hasItems := schema["items"].(map[string]any)
+		if !single || listed != (kind == "object") || hasItems != (kind == "array") {
+			t.Errorf("%s needs one type, with properties for an object and items for an array: %v", at, schema)
+		}
+		for key := range schema {
+			if !strings.Contains(" type description properties required items additionalProperties minimum maximum ",
+				" "+key+" ") {
+				t.Errorf("%s has the keyword %s", at, key)
+			}
+		}
+		for name, property := range properties {
+			visit(at+"."+name, property.(map[string]any))
+		}
+		if hasItems {
+			visit(at+"[]", items)
+		}
+	}
+	listed, err := connect(t, Options{}).ListTools(t.Context(), nil)
+	check(t, err)
+	for _, tool := range listed.Tools {
+		schema := tool.InputSchema.(map[string]any)
+		visit(tool.Name, schema)
+		if properties, _ := schema["properties"].(map[string]any); len(properties) == 0 || len(tool.Name) > 64 ||
+			len(tool.Description) > 1024 {
+			t.Errorf("%s has no argument, or too long a name or description", tool.Name)
+		}
+	}
+}
+
+func TestSecretsAndJobsAreChecked(t *testing.T) {
+	checkRefusals(t, connect(t, Options{Secrets: []string{"GIVEN"}}), []refusal{
+		{"create", arguments{"secrets": []string{"OTHER"}}, fault.Forbidden},
+		{"create", arguments{"snapshot": "s", "secrets": []string{"OTHER"}}, fault.Forbidden},
+		{"create", arguments{"secrets": []string{"GIVEN"}}, fault.NotFound},
+		{"job_wait", arguments{"job": "none"}, fault.NotFound},
+		{"job_cancel", arguments{"job": ".."}, fault.Invalid},
+		{"exec", arguments{"name": "a", "command": "true", "wait_seconds": -1}, fault.Invalid},
+		{"edit_file", arguments{"name": "a", "path": "b", "edits": []any{}}, fault.Invalid},
+		{"read_file", arguments{"name": "a", "path": "b", "offset": 1, "start_line": 1}, fault.Invalid},
+	})
 }
 
 func TestTheManualNamesEveryToolAndArgument(t *testing.T) {

@@ -1,4 +1,5 @@
-// Package outputlog keeps the end of a command's output on disk, for the agent and for the host. Its one lock is a leaf.
+// Package outputlog keeps the end of a command's output on disk, for the agent and for the host. Its one lock is a
+// leaf.
 package outputlog
 
 import (

@@ -14,7 +14,7 @@ import (
 const (
 	egressAny  = "any"
 	egressDeny = "deny"
-	// MaxRules bounds the entries and host ports of one sandbox together.
+	// MaxRules bounds the entries, host ports and secrets of one sandbox together.
 	MaxRules = 1024
 )
 
@@ -26,6 +26,8 @@ type Rules struct {
 	Allow []string `json:"allow,omitempty"`
 	// HostPorts are ports of the host's loopback that the guest may reach at HostName.
 	HostPorts []uint16 `json:"host_ports,omitempty"`
+	// Secrets names those that the gateway puts into the guest's requests.
+	Secrets []string `json:"secrets,omitempty"`
 }
 
 // Policy is a checked set of rules. It never changes, so forks share it.
@@ -33,6 +35,7 @@ type Policy struct {
 	deny      bool
 	allow     []rule
 	hostPorts []uint16
+	secrets   []string
 }
 
 // rule has either a name or a prefix.
@@ -47,7 +50,7 @@ func (r Rules) Compile() (*Policy, error) {
 	if r.Egress != "" && r.Egress != egressAny && r.Egress != egressDeny {
 		return nil, fault.New(fault.Invalid, "egress %q is unknown: use any or deny", r.Egress)
 	}
-	if count := len(r.Allow) + len(r.HostPorts); count > MaxRules {
+	if count := len(r.Allow) + len(r.HostPorts) + len(r.Secrets); count > MaxRules {
 		return nil, fault.New(fault.Invalid,
 			"%d network rules are more than the limit of %d: use wildcards or CIDRs", count, MaxRules)
 	}
@@ -55,7 +58,12 @@ func (r Rules) Compile() (*Policy, error) {
 		return nil, fault.New(fault.Invalid, "host port 0 cannot be allowed: %w", errPort)
 	}
 	deny := r.Egress == egressDeny || r.Egress == "" && len(r.Allow) > 0
-	p := &Policy{deny: deny, hostPorts: slices.Clone(r.HostPorts)}
+	p := &Policy{deny: deny, hostPorts: slices.Clone(r.HostPorts), secrets: slices.Clone(r.Secrets)}
+	for _, name := range r.Secrets {
+		if err := CheckSecretName(name); err != nil {
+			return nil, err
+		}
+	}
 	for _, text := range r.Allow {
 		parsed, err := parseRule(strings.TrimSpace(text))
 		if err != nil {
@@ -66,7 +74,7 @@ func (r Rules) Compile() (*Policy, error) {
 	return p, nil
 }
 
-// PublicOnly drops host ports and address rules, so that no more than the public internet is left.
+// PublicOnly drops secrets, host ports and address rules, so that no more than the public internet is left.
 func (r Rules) PublicOnly() Rules {
 	if r.Egress == "" && len(r.Allow) > 0 {
 		r.Egress = egressDeny

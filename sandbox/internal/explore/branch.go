@@ -6,234 +6,216 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/jobs"
 )
 
+// A stage is how far a branch has come. The numbers are stored.
+type stage int
+
 const (
-	tailSize        = 4 << 10
-	maxFilesChanged = 200
+	waiting  stage = iota
+	planned        // its edits have become files
+	prepared       // its body may have started
+	ran            // its body has ended
+	examined       // its changes are known, and its scorer may have started
+	finished
 )
+
+// progress is all that a branch's steps change. A detached exploration stores it after each.
+type progress struct {
+	Stage     stage         `json:"stage"`
+	Outcome   types.Outcome `json:"outcome"`
+	Warnings  []string      `json:"warnings,omitempty"`
+	Edited    []types.File  `json:"edited,omitempty"`    // all that it has to write
+	Container string        `json:"container,omitempty"` // where its commands run
+	Harm      Harm          `json:"harm"`                // as last examined
+
+	Ran          bool `json:"ran,omitempty"`       // its body started
+	CutShort     bool `json:"cut_short,omitempty"` // from outside, so it is not scored
+	Scored       bool `json:"scored,omitempty"`
+	ScorerFailed bool `json:"scorer_failed,omitempty"`
+	Stopped      bool `json:"stopped,omitempty"` // it lost its memory after it had finished
+}
 
 // A branch is one candidate with its sandbox. Only its worker touches it until all have run.
 type branch struct {
 	types.Candidate
-	e         *exploration
-	sandbox   *types.Sandbox
-	container string // where its commands run
-	ran       bool   // its body started
-	outcome   types.Outcome
+	progress
+	e           *Exploration
+	sandbox     *types.Sandbox
+	interrupted stage // where an earlier process left it
+}
 
-	harm                 Harm // as last examined
-	scored, scorerFailed bool
+func (b *branch) command() *jobs.Command { return b.e.job.Command(b.Outcome.Index - 1) }
+
+func (b *branch) warn(format string, args ...any) {
+	b.Warnings = append(b.Warnings, fmt.Sprintf(format, args...))
+}
+
+// announce shows a new state in the job.
+func (b *branch) announce(state string) {
+	b.e.job.Update(func(j *types.Job) {
+		shown := &j.Branches[b.Outcome.Index-1]
+		if shown.State = state; state == types.BranchFinished {
+			shown.Verdict, shown.Finished = types.Verdict(b.Outcome), cmp.Or(shown.Finished, time.Now())
+		} else {
+			shown.Started = cmp.Or(shown.Started, time.Now())
+		}
+	})
 }
 
 func (b *branch) emit(kind string, outcome *types.Outcome) {
-	b.e.emit(types.ExploreEvent{Kind: kind, Index: b.outcome.Index, Branch: b.outcome.Name, Outcome: outcome})
+	b.e.emit(types.ExploreEvent{Kind: kind, Index: b.Outcome.Index, Branch: b.Outcome.Name, Outcome: outcome})
 }
 
 // fail adds to the outcome's error.
 func (b *branch) fail(err error) {
-	if b.outcome.Error != "" {
-		b.outcome.Error += "; "
+	if b.Outcome.Error != "" {
+		b.Outcome.Error += "; "
 	}
-	b.outcome.Error += err.Error()
-	b.outcome.Traceback += fault.TraceOf(err)
+	b.Outcome.Error += err.Error()
+	b.Outcome.Traceback += fault.TraceOf(err)
 }
 
-// run fills in the outcome. The body also stops when race ends.
-func (b *branch) run(ctx, race context.Context) {
-	defer fault.Recover(func(err error) {
-		b.fail(err)
-		b.outcome.OK, b.outcome.Score, b.outcome.Cause = false, 0, Crashed
-	})
-	err := fault.Cause(race)
-	if err == nil {
-		b.emit("started", nil)
-		err = b.prepare(race)
+// abort fails a branch for a reason that is not its own.
+func (b *branch) abort(cause string, err error) {
+	b.fail(err)
+	b.Outcome.OK, b.Outcome.Score, b.Outcome.Cause, b.CutShort = false, 0, cause, true
+}
+
+// run fills in the outcome, from its turn on. The body also stops when race ends. If the host closes meanwhile, the
+// step under way is undone, and is done again after a restart.
+func (b *branch) run(ctx, race context.Context, turn <-chan struct{}) {
+	race, stop := b.cancelable(race)
+	defer stop()
+	if b.e.resumed {
+		b.survive(ctx)
 	}
-	if err != nil {
-		if b.fail(fault.Explain(race, err)); race.Err() == nil {
-			b.outcome.Cause = NotStarted
+	if b.Stage == waiting {
+		select {
+		case <-turn:
+		case <-race.Done():
 		}
-		return
 	}
-	body := b.runCommand
-	if b.Func != nil {
-		body = b.runFunc
+	for b.Stage != finished && !b.e.suspended() {
+		before := b.progress
+		if b.Stage = b.step(ctx, race); b.e.suspended() {
+			b.progress = before
+		} else if b.Stage != finished {
+			b.store()
+		}
 	}
-	b.ran = true
-	start := time.Now()
-	err = body(race)
-	if b.outcome.ExitCode == nil {
-		b.outcome.DurationMS = types.Milliseconds(time.Since(start))
-	}
-	if err != nil {
-		b.fail(err)
-	}
-	if ctx.Err() != nil {
-		return
-	}
-	superseded := errors.Is(err, types.ErrSuperseded)
-	if !superseded {
-		b.examine(ctx)
-	}
-	// Before the scorer, whose own traces are not the candidate's.
-	b.collectChanges(ctx)
-	if !superseded && !b.harm.Fatal {
-		b.score(ctx)
+	if b.Stage == finished {
+		b.command().Close()
+		if b.e.job.Detached() {
+			_ = b.e.host.Sync(ctx, b.sandbox) // if not, a crash costs it more
+		}
+		b.store()
+		b.announce(types.BranchFinished)
 	}
 }
 
-func (b *branch) prepare(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, b.e.host.GuestTimeout, types.ErrNoAnswer)
-	defer cancel()
-	if err := b.sandbox.Resume(ctx); err != nil {
+// cancelable returns a context that also ends when the branch or its job is canceled.
+func (b *branch) cancelable(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if b.command().Context().Err() != nil {
+		cancel(jobs.ErrCanceled)
+	}
+	stop := context.AfterFunc(b.command().Context(), func() { cancel(jobs.ErrCanceled) })
+	return ctx, func() { stop(); cancel(nil) }
+}
+
+func (b *branch) store() {
+	if !b.e.job.Detached() {
+		return
+	}
+	if err := errors.Join(b.e.job.Write(b.progressName(), b.progress), b.e.job.Save()); err != nil {
+		b.warn("the progress of %s could not be stored: %v", b.Outcome.Name, err)
+	}
+}
+
+// step returns the next stage.
+func (b *branch) step(ctx, race context.Context) (next stage) {
+	defer fault.Recover(func(err error) {
+		b.abort(Crashed, err)
+		next = finished
+	})
+	switch b.Stage {
+	case waiting, planned:
+		if err := b.prepare(race); err != nil {
+			if b.fail(fault.Explain(race, err)); race.Err() == nil {
+				b.Outcome.Cause = NotStarted
+			} else if !errors.Is(context.Cause(race), types.ErrSuperseded) {
+				b.Outcome.Cause = Canceled
+			}
+			return finished
+		}
+		if b.Stage == waiting && len(b.Edits) > 0 {
+			return planned
+		}
+		b.Ran = true
+		return prepared
+	case prepared:
+		b.runBody(race)
+		return ran
+	case ran:
+		if ctx.Err() != nil {
+			return finished
+		}
+		if !b.CutShort {
+			b.examine(ctx)
+		}
+		// Before the scorer, whose own traces are not the candidate's.
+		if b.collectChanges(ctx); !b.CutShort && !b.Harm.Fatal {
+			return examined
+		}
+	case examined:
+		ctx, stop := b.cancelable(ctx)
+		defer stop()
+		if b.score(ctx); errors.Is(context.Cause(ctx), jobs.ErrCanceled) && !b.Scored && b.ScorerFailed {
+			b.Outcome.Error, b.ScorerFailed = "", false
+			b.abort(Canceled, jobs.ErrCanceled)
+		}
+	case finished:
+	}
+	return finished
+}
+
+// prepare stops after the edits have been worked out, if there are any, since they cannot be made twice.
+func (b *branch) prepare(ctx context.Context) (err error) {
+	if err := fault.Cause(ctx); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, b.e.host.GuestTimeout, types.ErrNoAnswer)
+	defer cancel()
+	files := b.Edited
+	if b.Stage == waiting {
+		b.announce(types.BranchRunning)
+		b.emit("started", nil)
+		if err := b.sandbox.Resume(ctx); err != nil {
+			return err
+		}
+		if files = b.Files; len(b.Edits) > 0 {
+			b.Edited, err = local.Edit(ctx, b.sandbox.ReadFile, b.Files, b.Edits)
+			return err
+		}
+	}
 	if start := b.e.host.StartContainer; start != nil {
-		var err error
-		if b.container, err = start(ctx, b.sandbox); err != nil {
+		if b.Container, err = start(ctx, b.sandbox); err != nil {
 			return fmt.Errorf("start a container: %w", err)
 		}
 	}
-	for _, file := range b.Files {
+	for _, file := range files {
 		if err := b.sandbox.WriteFile(ctx, file.Path, bytes.NewReader(file.Data), file.Mode); err != nil {
 			return fmt.Errorf("write %s: %w", termtext.Name(file.Path), err)
 		}
 	}
+	b.Edited = nil
 	return nil
-}
-
-func (b *branch) shell(ctx context.Context, script string, stdout, stderr io.Writer) (types.Exit, error) {
-	c := types.Shell(script)
-	c.Container, c.Env, c.Dir, c.Timeout = b.container, slices.Concat(b.e.Env, b.Env), b.e.Dir, b.Timeout
-	c.Stdout, c.Stderr = stdout, stderr
-	return b.sandbox.Exec(ctx, c)
-}
-
-func (b *branch) timedOut() error { return fault.New(fault.Timeout, "timed out after %s", b.Timeout) }
-
-func (b *branch) runCommand(ctx context.Context) error {
-	o := &b.outcome
-	both, stdout, stderr := termtext.NewTail(tailSize), termtext.NewTail(tailSize), termtext.NewTail(tailSize)
-	outLog, errLog := local.OpenLog(b.e.Log, o.Name, "stdout"), local.OpenLog(b.e.Log, o.Name, "stderr")
-	defer outLog.Close(nil, b.e.warn)
-	defer errLog.Close(nil, b.e.warn)
-	exit, err := b.shell(ctx, b.Command, io.MultiWriter(both, stdout, outLog), io.MultiWriter(both, stderr, errLog))
-	o.Output, o.StdoutTail, o.StderrTail = both.String(), stdout.String(), stderr.String()
-	if code := fault.CodeOf(err); code == fault.Invalid || code == fault.Exhausted {
-		o.Cause = NotStarted
-	}
-	if err != nil {
-		return err
-	}
-	o.ExitCode, o.DurationMS, o.TimedOut = &exit.Code, exit.DurationMS, exit.TimedOut
-	switch {
-	case exit.TimedOut:
-		return b.timedOut()
-	case exit.Error != "":
-		o.Cause = NotStarted
-		return errors.New(exit.Error)
-	}
-	o.OK = exit.Code == 0
-	return nil
-}
-
-func (b *branch) runFunc(ctx context.Context) error {
-	late := b.timedOut()
-	ctx, cancel := context.WithTimeoutCause(ctx, b.Timeout, late)
-	defer cancel()
-	value, err := local.Call(ctx, func() (any, error) { return b.Func(ctx, b.sandbox) })
-	value, exitCode := local.Unpack(value)
-	if err == nil && exitCode != 0 {
-		b.outcome.Cause = ExecFailed
-		b.caution(fmt.Sprintf("the function returned the result of a command that exited with %d", exitCode))
-	}
-	b.outcome.Value, b.outcome.OK, b.outcome.TimedOut = value, err == nil, errors.Is(err, late)
-	return err
-}
-
-func (b *branch) collectChanges(ctx context.Context) {
-	o := &b.outcome
-	found, truncated, err := b.e.host.Changes(ctx, b.sandbox, b.container, maxFilesChanged)
-	o.FilesChanged, o.FilesTruncated = append(o.FilesChanged, found...), truncated
-	if err != nil {
-		o.FilesTruncated = true
-		b.e.warn("the changed files of %s are unknown: %v", o.Name, err)
-		return
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, b.e.host.GuestTimeout, types.ErrNoAnswer)
-	defer cancel()
-	if added, removed, err := b.e.host.Lines(ctx, b.sandbox, found, truncated); err == nil {
-		o.LinesAdded, o.LinesRemoved = &added, &removed
-	}
-	if b.e.Log != nil {
-		log := local.OpenLog(b.e.Log, o.Name, "patch")
-		log.Close(b.sandbox.Patch(ctx, types.DiffOptions{}, log), b.e.warn)
-	}
-}
-
-func (b *branch) score(ctx context.Context) {
-	var score float64
-	var err error
-	switch {
-	case b.e.Score != nil:
-		b.emit("scoring", nil)
-		ctx, cancel := context.WithTimeoutCause(ctx, b.Timeout, b.timedOut())
-		defer cancel()
-		outcome := b.outcome
-		score, err = local.Call(ctx, func() (float64, error) { return b.e.Score(ctx, b.sandbox, outcome) })
-	case !b.outcome.OK:
-		return
-	case b.e.ScoreCommand != "":
-		b.emit("scoring", nil)
-		score, err = b.runScoreCommand(ctx)
-	default:
-		b.outcome.Score, b.scored = 1, true
-		return
-	}
-	if err = cmp.Or(err, local.CheckScore(score)); err != nil {
-		b.fail(fmt.Errorf("score: %w", err))
-		b.outcome.Cause, b.scorerFailed = cmp.Or(b.outcome.Cause, ScorerFailed), true
-	} else {
-		b.outcome.Score, b.scored = score, true
-	}
-	b.examine(ctx)
-}
-
-func (b *branch) runScoreCommand(ctx context.Context) (float64, error) {
-	stdout, stderr := termtext.NewTail(tailSize), termtext.NewTail(tailSize)
-	switch exit, err := b.shell(ctx, b.e.ScoreCommand, stdout, stderr); {
-	case err != nil:
-		return 0, err
-	case exit.TimedOut:
-		return 0, b.timedOut()
-	case exit.Code != 0:
-		return 0, fmt.Errorf("the command exited with %d, and its errors end with %.200q",
-			exit.Code, lastLine(stderr.String()))
-	}
-	return parseScore(stdout.String())
-}
-
-func lastLine(text string) string {
-	text = strings.TrimSpace(text)
-	return strings.TrimSpace(text[strings.LastIndexAny(text, "\r\n")+1:])
-}
-
-func parseScore(output string) (float64, error) {
-	line := lastLine(output)
-	score, err := strconv.ParseFloat(line, 64)
-	if err != nil || local.CheckScore(score) != nil {
-		return 0, fmt.Errorf("the command's last line, %.80q, is not a number", line)
-	}
-	return score, nil
 }

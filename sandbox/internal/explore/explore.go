@@ -4,18 +4,19 @@ package explore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/history"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/jobs"
+	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
 const (
@@ -29,8 +30,8 @@ type Host struct {
 	Parent       *types.Sandbox
 	GuestTimeout time.Duration // for a request that ought to be quick
 
-	// Fork makes branches that track their changes. Those after the first awake stay paused.
-	Fork func(ctx context.Context, count, awake int, ttl time.Duration) (*types.ForkResult, error)
+	// Fork makes a job's branches, which track their changes. Those after the first awake stay paused.
+	Fork func(ctx context.Context, job string, labels []string, awake int, ttl time.Duration) (*types.ForkResult, error)
 	// StartContainer is nil if commands run in the main container.
 	StartContainer func(ctx context.Context, branch *types.Sandbox) (id string, _ error)
 	// Changes lists the files that changed since the fork, and says whether there were more than limit.
@@ -42,6 +43,17 @@ type Host struct {
 	Promote func(ctx context.Context, winner *types.Sandbox) (checkpoint string, _ error)
 	Harm    func(ctx context.Context, branch *types.Sandbox, container string) Harm
 	Remove  func(branch *types.Sandbox)
+
+	// The rest is for a detached exploration, which the host's closing does not cancel.
+
+	Closing func() bool
+	// Within runs a step that closing cancels and waits for.
+	Within func(ctx context.Context, step func(context.Context) error) error
+	// Run runs a command so that it outlasts this process.
+	Run  func(ctx context.Context, branch *types.Sandbox, command types.Command, task jobs.Task) (types.Exit, error)
+	Sync func(ctx context.Context, branch *types.Sandbox) error
+	// Revived waits until a branch is back in memory, or says why it will not be.
+	Revived func(ctx context.Context, branch *types.Sandbox) error
 }
 
 func checkCandidate(c types.Candidate) error {
@@ -53,14 +65,14 @@ func checkCandidate(c types.Candidate) error {
 	}
 	command := types.Shell(c.Command)
 	command.Env, command.Timeout = c.Env, c.Timeout
-	return cmp.Or(history.CheckLabel(c.Label), types.CheckCommand(command))
+	return cmp.Or(history.CheckLabel(c.Label), local.CheckEdits(c.Edits), types.CheckCommand(command))
 }
 
 // Check refuses what Run cannot do.
 func Check(candidates []types.Candidate, o types.ExploreOptions) error {
 	switch {
-	case len(candidates) < 2 || len(candidates) > types.MaxChildren:
-		return fault.New(fault.Invalid, "explore needs from 2 to %d variants, and was given %d",
+	case len(candidates) < 1 || len(candidates) > types.MaxChildren:
+		return fault.New(fault.Invalid, "explore needs from 1 to %d variants, and was given %d",
 			types.MaxChildren, len(candidates))
 	case o.MaxConcurrency < 0:
 		return fault.New(fault.Invalid, "the concurrency is %d; it cannot be negative", o.MaxConcurrency)
@@ -77,52 +89,120 @@ func Check(candidates []types.Candidate, o types.ExploreOptions) error {
 	return cmp.Or(types.CheckCommand(shared), types.CheckDuration("TTL", o.TTL))
 }
 
-// An exploration is one call of Explore.
-type exploration struct {
-	types.ExploreOptions
-	host     Host
-	branches []*branch
-
-	mu       sync.Mutex // guards warnings, and is held during Events
-	warnings []string
+// CheckDetached is Check for an exploration that has no caller to come back to.
+func CheckDetached(candidates []types.Candidate, o types.ExploreOptions) error {
+	isFunc := func(c types.Candidate) bool { return c.Func != nil }
+	if slices.ContainsFunc(candidates, isFunc) || o.Score != nil || o.Events != nil || o.Log != nil {
+		return types.ErrDetachedFunction
+	}
+	return Check(candidates, o)
 }
 
-// Run does the work of Sandbox.Explore, with input that has passed Check.
-func Run(ctx context.Context, host Host, candidates []types.Candidate,
-	options types.ExploreOptions) (_ *types.ExploreResult, err error) {
+// An Exploration is the job of one explore.
+type Exploration struct {
+	types.ExploreOptions
+	host     Host
+	job      *jobs.Job
+	branches []*branch
+	forkMS   float64
+	resumed  bool     // an earlier process began it
+	warnings []string // but for the branches' own
+
+	emitting sync.Mutex // held during Events
+}
+
+// Start forks the branches of input that has passed Check, and begins its job. Run must follow.
+func Start(ctx context.Context, host Host, store *jobs.Store, detached bool, candidates []types.Candidate,
+	options types.ExploreOptions) (*Exploration, error) {
 	options.MaxConcurrency = min(cmp.Or(options.MaxConcurrency, types.MaxChildren), len(candidates))
-	e := &exploration{ExploreOptions: options, host: host}
-	for i, c := range candidates {
+	e := &Exploration{ExploreOptions: options, host: host}
+	var labels, names []string
+	for _, c := range candidates {
 		c.Timeout = min(cmp.Or(c.Timeout, options.Timeout, defaultBranchTimeout), types.LongestTimeout)
-		e.branches = append(e.branches, &branch{e: e, Candidate: c, outcome: types.Outcome{
-			Index: i + 1, Label: c.Label, Variant: c.Command, FilesChanged: []types.Change{},
-		}})
+		e.add(c)
+		labels = append(labels, c.Label)
 	}
-	forked, err := host.Fork(ctx, len(candidates), e.MaxConcurrency, e.fallbackTTL())
+	about := types.Job{ID: registry.NewID(), Kind: types.ExploreJob, Detached: detached, Promote: e.Promote}
+	var ttl time.Duration
+	if !detached { // which may stand still for any time
+		ttl = e.fallbackTTL()
+	}
+	forked, err := host.Fork(ctx, about.ID, labels, e.MaxConcurrency, ttl)
 	if err != nil {
 		return nil, err
 	}
-	names := make([]string, len(e.branches))
-	for i, child := range forked.Sandboxes {
-		e.branches[i].sandbox, e.branches[i].outcome.Name, names[i] = child.Sandbox, child.Name, child.Name
+	for i, b := range e.branches {
+		b.sandbox, b.Outcome.Name = forked.Sandboxes[i].Sandbox, forked.Sandboxes[i].Name
+		names = append(names, b.Outcome.Name)
+		about.Branches = append(about.Branches, types.JobBranch{
+			Index:   i + 1,
+			Name:    b.Outcome.Name,
+			Label:   b.Label,
+			Variant: jobs.Brief(b.Command),
+			State:   types.BranchWaiting,
+		})
 	}
-	defer func() {
-		for _, b := range e.branches {
-			if err != nil || b.outcome.Sandbox != b.sandbox {
-				host.Remove(b.sandbox)
-			}
-		}
-	}()
-	if forked.Warning != "" {
+	if about.Sandbox, e.forkMS = forked.Parent, forked.DurationMS; forked.Warning != "" {
 		e.warn("%s", forked.Warning)
 	}
-	e.emit(types.ExploreEvent{Kind: "forked", ForkMS: forked.DurationMS, Branches: names})
+	e.job = store.New(about, host.Parent.Info().ID)
+	if detached {
+		err = e.job.Write(jobs.PlanName, e.plan())
+	}
+	// An attached one can do without its record, and says so at its end.
+	if err = errors.Join(err, e.job.Begin()); err != nil && detached {
+		e.removeBranches(true)
+		return nil, errors.Join(err, e.job.Discard())
+	}
+	e.emit(types.ExploreEvent{Kind: "forked", ForkMS: e.forkMS, Branches: names, Job: about.ID})
+	return e, nil
+}
+
+func (e *Exploration) add(c types.Candidate) *branch {
+	b := &branch{e: e, Candidate: c}
+	b.Outcome = types.Outcome{
+		Index:        len(e.branches) + 1,
+		Label:        c.Label,
+		Variant:      c.Command,
+		FilesChanged: []types.Change{},
+	}
+	e.branches = append(e.branches, b)
+	return b
+}
+
+// Job returns the exploration's job.
+func (e *Exploration) Job() *jobs.Job { return e.job }
+
+// Run runs the branches, and ends the job. If ctx ends, every branch is removed.
+func (e *Exploration) Run(ctx context.Context) (result *types.ExploreResult, _ error) {
 	e.runAll(ctx)
-	return e.conclude(ctx, &types.ExploreResult{Parent: forked.Parent, ForkMS: forked.DurationMS})
+	err := e.host.Within(ctx, func(ctx context.Context) (err error) {
+		if result, err = e.conclude(ctx); err == nil {
+			e.removeBranches(false)
+		}
+		return err
+	})
+	if err != nil && e.suspended() {
+		return nil, ErrSuspended
+	} else if err != nil {
+		e.removeBranches(true)
+	}
+	e.end(result, err)
+	return result, err
+}
+
+func (e *Exploration) suspended() bool { return e.job.Detached() && e.host.Closing() }
+
+func (e *Exploration) removeBranches(keptToo bool) {
+	for _, b := range e.branches {
+		if keptToo || b.Outcome.Sandbox != b.sandbox {
+			e.host.Remove(b.sandbox)
+		}
+	}
 }
 
 // fallbackTTL is a TTL that no branch of a live exploration reaches.
-func (e *exploration) fallbackTTL() time.Duration {
+func (e *Exploration) fallbackTTL() time.Duration {
 	var total, longest time.Duration
 	for _, b := range e.branches {
 		each := 2*b.Timeout + guestRequests*e.host.GuestTimeout
@@ -131,119 +211,43 @@ func (e *exploration) fallbackTTL() time.Duration {
 	return total/time.Duration(e.MaxConcurrency) + longest
 }
 
-// runAll runs the branches in order, a limited number at a time.
-func (e *exploration) runAll(ctx context.Context) {
+// runAll runs the branches in order, a limited number at a time. One that is canceled does not wait for its turn.
+func (e *Exploration) runAll(ctx context.Context) {
 	race, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	var workers errgroup.Group
-	workers.SetLimit(e.MaxConcurrency)
-	for _, b := range e.branches {
-		workers.Go(func() error {
-			if ctx.Err() == nil {
-				b.run(ctx, race)
-				if e.FirstSuccess && b.outcome.OK && b.canWin() {
-					stop(types.ErrSuperseded)
-				}
-				b.emit("finished", new(b.outcome))
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	turns, ends := make([]chan struct{}, len(e.branches)), make(chan struct{}, len(e.branches))
+	for i, b := range e.branches {
+		turns[i] = make(chan struct{})
+		workers.Go(func() {
+			if b.run(ctx, race, turns[i]); e.FirstSuccess && b.Stage == finished && b.Outcome.OK && b.canWin() {
+				stop(types.ErrSuperseded)
 			}
-			return nil
+			if b.Stage == finished && ctx.Err() == nil {
+				b.emit(types.BranchFinished, new(b.Outcome))
+			}
+			<-turns[i]
+			ends <- struct{}{}
 		})
 	}
-	_ = workers.Wait() // a branch's failure is in its outcome
+	for i, turn := range turns {
+		if i >= e.MaxConcurrency {
+			<-ends
+		}
+		close(turn)
+	}
 }
 
-func (e *exploration) emit(event types.ExploreEvent) {
+func (e *Exploration) emit(event types.ExploreEvent) {
 	if e.Events != nil {
-		e.mu.Lock()
-		defer e.mu.Unlock()
+		e.emitting.Lock()
+		defer e.emitting.Unlock()
 		e.Events(event)
 	}
 }
 
-func (e *exploration) warn(format string, args ...any) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+// warn may not be called while the branches run.
+func (e *Exploration) warn(format string, args ...any) {
 	e.warnings = append(e.warnings, fmt.Sprintf(format, args...))
-}
-
-// conclude picks the winner, and marks the branches that stay by setting their outcomes' Sandbox.
-func (e *exploration) conclude(ctx context.Context, result *types.ExploreResult) (*types.ExploreResult, error) {
-	if err := fault.Cause(ctx); err != nil {
-		return nil, err
-	}
-	ranked := rank(e.branches)
-	var winner *branch
-	if ranked[0].canWin() {
-		winner = ranked[0]
-	}
-	promoting := e.Promote && winner != nil
-	for _, b := range e.toKeep(winner) {
-		if b != winner || !promoting {
-			b.keep(ctx)
-		}
-	}
-	// Promotion comes last, since nothing can take it back.
-	if promoting {
-		if checkpoint, err := e.host.Promote(ctx, winner.sandbox); err != nil {
-			e.warn("%s was not promoted: %v", winner.outcome.Name, err)
-			winner.keep(ctx)
-		} else {
-			result.Promoted, result.Checkpoint = true, checkpoint
-			winner.outcome.Name, winner.outcome.Sandbox, winner.outcome.Kept = e.host.Parent.Name(), e.host.Parent, true
-		}
-	}
-	if err := fault.Cause(ctx); err != nil && !result.Promoted {
-		return nil, err
-	}
-	e.doubt(winner)
-	for _, b := range ranked {
-		result.Branches = append(result.Branches, b.outcome)
-	}
-	if winner != nil {
-		result.Winner = new(winner.outcome.Name)
-	}
-	result.Warnings = append([]string{}, e.warnings...)
-	return result, nil
-}
-
-func (e *exploration) toKeep(winner *branch) []*branch {
-	switch {
-	case e.KeepAll:
-		return e.branches
-	case e.Keep == "" && winner == nil:
-		return nil
-	case e.Keep == "":
-		return []*branch{winner}
-	}
-	for _, key := range []func(types.Outcome) string{
-		func(o types.Outcome) string { return o.Name },
-		func(o types.Outcome) string { return o.Label },
-		func(o types.Outcome) string { return strconv.Itoa(o.Index) },
-	} {
-		matches := slices.DeleteFunc(slices.Clone(e.branches), func(b *branch) bool { return key(b.outcome) != e.Keep })
-		if len(matches) > 0 {
-			return matches
-		}
-	}
-	var names []string
-	for _, b := range e.branches {
-		names = append(names, b.outcome.Name)
-	}
-	e.warn("no branch has the name, label or index %q, so all were kept: %s", e.Keep, strings.Join(names, ", "))
-	return e.branches
-}
-
-// keep makes a branch a sandbox like any other.
-func (b *branch) keep(ctx context.Context) {
-	expires := b.e.host.Parent.Info().Expires
-	if b.e.TTL != 0 {
-		expires = time.Now().Add(b.e.TTL)
-	} else if !expires.IsZero() && !time.Now().Before(expires) {
-		b.e.warn("the parent's TTL has run out, and %s goes with it", b.outcome.Name)
-	}
-	if err := b.e.host.Keep(ctx, b.sandbox, expires); err != nil {
-		b.e.warn("%s could not be kept: %v", b.outcome.Name, err)
-		return
-	}
-	b.outcome.Name, b.outcome.Sandbox, b.outcome.Kept = b.sandbox.Name(), b.sandbox, true
 }

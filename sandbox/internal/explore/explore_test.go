@@ -12,16 +12,18 @@ import (
 
 func indexes(branches []*branch) (list []int) {
 	for _, b := range branches {
-		list = append(list, b.outcome.Index)
+		list = append(list, b.Outcome.Index)
 	}
 	return list
 }
 
 func TestRank(t *testing.T) {
-	e := new(exploration)
-	scored := func(o types.Outcome) *branch { return &branch{e: e, ran: true, scored: true, outcome: o} }
+	e := new(Exploration)
+	scored := func(o types.Outcome) *branch {
+		return &branch{e: e, progress: progress{Ran: true, Scored: true, Outcome: o}}
+	}
 	got := indexes(rank([]*branch{
-		{e: e, outcome: types.Outcome{Index: 1}},
+		{e: e, progress: progress{Outcome: types.Outcome{Index: 1}}},
 		scored(types.Outcome{Index: 2, DurationMS: 1}),
 		scored(types.Outcome{Index: 3, Score: 1, DurationMS: 9}),
 		scored(types.Outcome{Index: 4, Score: 1, DurationMS: 5}),
@@ -34,26 +36,26 @@ func TestRank(t *testing.T) {
 	branches := []*branch{
 		scored(types.Outcome{Index: 1, Score: 9}),
 		scored(types.Outcome{Index: 2, Score: 8, OK: true, Cause: ExecFailed}),
-		{e: e, ran: true, outcome: types.Outcome{Index: 3, OK: true, Cause: ScorerFailed}},
+		{e: e, progress: progress{Ran: true, Outcome: types.Outcome{Index: 3, OK: true, Cause: ScorerFailed}}},
 		scored(types.Outcome{Index: 4, Score: -7, OK: true}),
 		scored(types.Outcome{Index: 5, Score: -2, OK: true}),
 	}
 	for want, options := range map[int]types.ExploreOptions{1: {}, 0: {RequireOK: true}, 5: {AnyScore: true}} {
 		e.ExploreOptions = options
-		if best := rank(branches)[0]; best.canWin() != (want != 0) || want != 0 && best.outcome.Index != want {
-			t.Errorf("want %d to win, got %+v", want, best.outcome)
+		if best := rank(branches)[0]; best.canWin() != (want != 0) || want != 0 && best.Outcome.Index != want {
+			t.Errorf("want %d to win, got %+v", want, best.Outcome)
 		}
 	}
 }
 
 func TestToKeep(t *testing.T) {
 	branches := []*branch{
-		{outcome: types.Outcome{Index: 1, Name: "a"}},
-		{outcome: types.Outcome{Index: 2, Name: "b", Label: "fix"}},
-		{outcome: types.Outcome{Index: 3, Name: "c", Label: "1"}},
+		{progress: progress{Outcome: types.Outcome{Index: 1, Name: "a"}}},
+		{progress: progress{Outcome: types.Outcome{Index: 2, Name: "b", Label: "fix"}}},
+		{progress: progress{Outcome: types.Outcome{Index: 3, Name: "c", Label: "1"}}},
 	}
 	for keep, want := range map[string][]int{"": {1}, "b": {2}, "fix": {2}, "2": {2}, "1": {3}, "4": {1, 2, 3}} {
-		e := &exploration{ExploreOptions: types.ExploreOptions{Keep: keep}, branches: branches}
+		e := &Exploration{ExploreOptions: types.ExploreOptions{Keep: keep}, branches: branches}
 		if got := indexes(e.toKeep(branches[0])); !slices.Equal(got, want) || (len(e.warnings) > 0) != (keep == "4") {
 			t.Errorf("%q keeps %v, with the warnings %q", keep, got, e.warnings)
 		}
@@ -61,7 +63,7 @@ func TestToKeep(t *testing.T) {
 }
 
 func TestFallbackTTLOutlastsTheLongestExploration(t *testing.T) {
-	e := &exploration{ExploreOptions: types.ExploreOptions{MaxConcurrency: 1}}
+	e := &Exploration{ExploreOptions: types.ExploreOptions{MaxConcurrency: 1}}
 	e.branches = slices.Repeat(
 		[]*branch{{Candidate: types.Candidate{Timeout: types.LongestTimeout}}},
 		types.MaxChildren,

@@ -6,11 +6,15 @@ import (
 	"errors"
 	"slices"
 	"strings"
+
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 )
 
 // The values of Outcome.Cause.
 const (
 	NotStarted    = "not_started"
+	Canceled      = types.JobCanceled
+	Lost          = types.JobLost
 	Crashed       = "crashed"
 	ContainerLost = "container_lost"
 	HostDiskFull  = "host_disk_full"
@@ -27,9 +31,9 @@ type Harm struct {
 
 // examine names the cause of a failure, and fails a branch that only seems ok.
 func (b *branch) examine(ctx context.Context) {
-	o, harm := &b.outcome, b.e.host.Harm(ctx, b.sandbox, b.container)
+	o, harm := &b.Outcome, b.e.host.Harm(ctx, b.sandbox, b.Container)
 	switch {
-	case harm.Cause == "" || harm == b.harm:
+	case harm.Cause == "" || harm == b.Harm:
 		return
 	case !harm.Fatal && o.OK && o.Cause == "":
 		b.caution(harm.Text)
@@ -39,23 +43,23 @@ func (b *branch) examine(ctx context.Context) {
 	default:
 		o.Cause = harm.Cause
 	}
-	if b.harm = harm; harm.Fatal {
+	if b.Harm = harm; harm.Fatal {
 		o.OK, o.Score, o.Warning = false, 0, ""
 	}
 }
 
 // caution adds to the outcome's warning.
 func (b *branch) caution(text string) {
-	b.outcome.Warning = strings.TrimPrefix(b.outcome.Warning+"; "+text, "; ")
+	b.Outcome.Warning = strings.TrimPrefix(b.Outcome.Warning+"; "+text, "; ")
 }
 
 // canWin reports whether the branch wins if none is better.
 func (b *branch) canWin() bool {
-	o := &b.outcome
+	o := &b.Outcome
 	if (b.e.RequireOK || b.e.AnyScore) && (!o.OK || o.Cause != "") {
 		return false
 	}
-	return o.Score > 0 || b.e.AnyScore && b.scored
+	return o.Score > 0 || b.e.AnyScore && b.Scored
 }
 
 // rank puts those first that can win, and sorts by score, and then by speed. A branch that never ran has no speed.
@@ -69,22 +73,22 @@ func rank(branches []*branch) []*branch {
 	return slices.SortedStableFunc(slices.Values(branches), func(a, b *branch) int {
 		return cmp.Or(
 			cmp.Compare(unless(a.canWin()), unless(b.canWin())),
-			cmp.Compare(b.outcome.Score, a.outcome.Score),
-			cmp.Compare(unless(a.ran), unless(b.ran)),
-			cmp.Compare(a.outcome.DurationMS, b.outcome.DurationMS))
+			cmp.Compare(b.Outcome.Score, a.Outcome.Score),
+			cmp.Compare(unless(a.Ran), unless(b.Ran)),
+			cmp.Compare(a.Outcome.DurationMS, b.Outcome.DurationMS))
 	})
 }
 
 // doubt warns of what the ranking hides: scorers that failed, and a winner that did.
-func (e *exploration) doubt(winner *branch) {
+func (e *Exploration) doubt(winner *branch) {
 	for _, b := range e.branches {
-		o := &b.outcome
+		o := &b.Outcome
 		if b == winner && !o.OK {
 			b.caution("it won by its score although it failed" + strings.TrimSuffix(": "+o.Error, ": "))
 		}
 		if b == winner && o.Warning != "" {
 			e.warn("%s: %s", o.Name, o.Warning)
-		} else if b.scorerFailed {
+		} else if b.ScorerFailed {
 			e.warn("%s: %s", o.Name, o.Error)
 		}
 	}

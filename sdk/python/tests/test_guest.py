@@ -1,5 +1,6 @@
 """These need a daemon that can run guests, and KOSA8_TEST_NAME, KOSA8_TEST_IMAGE and KOSA8_TEST_PORT."""
 
+import asyncio
 import json
 import os
 import signal
@@ -11,7 +12,7 @@ from pathlib import Path
 from fake import TESTDATA, Case
 
 import kosa8
-from kosa8 import Candidate, Change, Sandbox
+from kosa8 import Candidate, Change, Sandbox, aio
 
 NAME = os.environ.get("KOSA8_TEST_NAME", "python-sdk-test")
 LONG_NAME = "é" * 100
@@ -177,6 +178,78 @@ class Guest(Case):
         with self.assertRaises(KeyboardInterrupt):
             self.sb.explore(["sleep 600", interrupt])
         self.assertEqual(names(NAME + "-"), [])
+
+    def test_jobs(self):
+        done = kosa8.Job.get(self.sb.exec("echo out; exit 3", detach=True).job).exec_result()
+        self.assertEqual((done.exit_code, done.stdout), (3, "out\n"))
+        self.fails("invalid_argument", self.sb.start_explore, lambda _: None)
+        job = self.sb.start_explore(["echo new >j; echo said", Candidate.shell("slow", "sleep 600")])
+        self.assertEqual(job.logs(1, follow=True), "said\n")
+        self.assertEqual((job.keep(1).state, job.cancel("slow").branches[1].verdict), ("running", "canceled"))
+        result = job.result()
+        with result.winner:
+            self.assertRegex(result.table(), r"canceled +\d+ms +slow")
+            self.assertEqual(json.loads(json.dumps(result.to_dict()))["winner"], result.winner.name)
+        self.assertIn(b"+new", job.patch(1))
+        self.assertIn(job.id, [info.id for info in kosa8.list_jobs()])
+        job.remove()
+        self.fails("not_found", job.wait)
+
+    def test_one_bare_function_and_plain_data(self):
+        def attempt(branch):
+            looped = [branch, branch.exec("true"), float("nan"), object]
+            looped.append(looped)
+            return looped
+
+        result = self.sb.explore(attempt)
+        result.winner.remove()
+        plain = json.loads(json.dumps(result.to_dict(), allow_nan=False))["outcomes"][0]
+        self.assertEqual((plain["label"], plain["value"][0], plain["value"][4]), ("attempt", plain["name"], "..."))
+
+    def test_ports_stop_and_start(self):
+        self.fails("not_found", Sandbox.create, secrets=["ABSENT"])
+        with Sandbox.create(NAME + "-ports", ports=[8080]) as sb:
+            self.assertEqual([port.guest for port in sb.info().ports], [8080])
+            sb.stop()
+            self.fails("wrong_state", sb.exec, "true")
+            sb.start()
+            self.assertTrue(sb.exec("true").ok)
+
+    def test_asyncio(self):
+        async def main():
+            met, started, abandoned = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+            async def first(branch):
+                await met.wait()  # which only a function on this loop can do
+                return await branch.filesystem.read("/tmp/async")
+
+            async def second(_):
+                met.set()
+                try:
+                    await asyncio.sleep(600)
+                finally:
+                    abandoned.set()
+
+            async def score(branch, outcome):
+                return float(outcome.ok and (await branch.exec("true")).ok)
+
+            async with (await (await aio.Sandbox.get(NAME)).fork(prefix=NAME + "-aio"))[0] as sb:
+                await sb.filesystem.write("/tmp/async", "text")
+                result = await sb.explore([first, Candidate.call("b", second)], score_fn=score, first_success=True)
+                await abandoned.wait()
+                self.assertEqual([o.value for o in result.outcomes], ["text", None])
+                await result.winner.remove()
+                task = asyncio.create_task(sb.exec("echo go; exec sleep 600", on_stdout=lambda _: started.set()))
+                await started.wait()
+                task.cancel()
+                await asyncio.gather(task, return_exceptions=True)
+                self.assertTrue((await sb.exec("while pidof sleep; do :; done", timeout_seconds=60)).ok)
+                self.assertIsNone((await (await sb.start_explore("false")).result()).winner)
+
+        asyncio.run(main())
+        self.assertEqual(names(NAME + "-aio"), [])
+        for blocking, mirror in [(Sandbox, aio.Sandbox), (kosa8.Job, aio.Job), (kosa8.Filesystem, aio.Filesystem)]:
+            self.assertEqual([name for name in dir(blocking) if name[0] != "_" and not hasattr(mirror, name)], [])
 
     def test_bad_input(self):
         sb = self.sb

@@ -10,10 +10,15 @@ import type { Stream } from "./stream.js";
 import { renderTable } from "./table.js";
 import type { Change, ExecResult } from "./types.js";
 
+type Body<Branch, Value> = (branch: Branch, signal: AbortSignal) => Value | Promise<Value>;
+
 export type Candidate<Branch, Value> =
   | string
+  | Body<Branch, Value>
   | { label?: string; command: string; env?: Record<string, string>; timeoutSeconds?: number }
-  | { label?: string; fn: (branch: Branch, signal: AbortSignal) => Value | Promise<Value>; timeoutSeconds?: number };
+  | { label?: string; fn: Body<Branch, Value>; timeoutSeconds?: number };
+
+export type Candidates<Branch, Value> = Candidate<Branch, Value> | readonly Candidate<Branch, Value>[];
 
 export interface ExploreOptions<Branch, Value> {
   /** Is called for each branch that ran. Without a scorer, ok scores 1 and the rest 0. */
@@ -24,6 +29,7 @@ export interface ExploreOptions<Branch, Value> {
   maxConcurrency?: number;
   /** For each body, and again for each scorer. The default is 120. */
   timeoutSeconds?: number;
+  /** For commands and scoreCommand. Like cwd, it does not reach a function's own calls of exec. */
   env?: Record<string, string>;
   cwd?: string;
   /** Stop the other branches once one is ok and scores above 0. */
@@ -66,7 +72,7 @@ export interface Outcome<Branch, Value> {
   value: Value | undefined;
   /** Why the body or the scorer failed, other than by an exit code. */
   error: string | null;
-  /** not_started, crashed, container_lost, host_disk_full, out_of_memory, scorer_failed or exec_failed. */
+  /** Such as not_started, canceled, lost, crashed, out_of_memory, scorer_failed or exec_failed. */
   cause?: string;
   /** Why the branch may be worse than ok and score say. */
   warning?: string;
@@ -87,14 +93,25 @@ export interface ExploreResult<Branch, Value> {
   promoted: boolean;
   /** The id of the checkpoint that undoes the promotion. */
   checkpoint?: string;
+  /** The id of the job that has every branch's output and patch. */
+  job?: string;
   forkMs: number;
   warnings: string[];
   /** Renders the outcomes in the candidates' order, with the winner starred. It is safe for a terminal. */
   table(): string;
+  /** Returns data that JSON.stringify takes. A sandbox becomes its name, and a value that JSON cannot hold, text. */
+  toPlain(): Record<string, unknown>;
 }
 
+/** What a detached explore takes: all that needs no caller. */
+export type StartExploreOptions = Omit<ExploreOptions<never, never>, "scoreFn" | "signal">;
+
+/** @internal */
+export type Handle<Branch> = (daemon: Daemon, name: string, borrowed?: boolean) => Branch;
+
 type WireOutcome = Omit<Outcome<unknown, unknown>, "sandbox"> & { kept: boolean };
-type WireResult = Pick<ExploreResult<unknown, unknown>, "promoted" | "checkpoint" | "forkMs" | "warnings"> & {
+/** @internal */
+export type WireResult = Omit<ExploreResult<unknown, unknown>, "outcomes" | "winner" | "table" | "toPlain"> & {
   winner: string | null;
   branches: WireOutcome[];
 };
@@ -109,28 +126,20 @@ const longestError = 4000;
 export async function explore<Branch, Value>(
   daemon: Daemon,
   route: string,
-  handle: (daemon: Daemon, name: string, borrowed?: boolean) => Branch,
-  given: readonly Candidate<Branch, Value>[],
+  handle: Handle<Branch>,
+  given: Candidates<Branch, Value>,
   { scoreFn, signal, ...options }: ExploreOptions<Branch, Value>,
 ): Promise<ExploreResult<Branch, Value>> {
-  if (!Array.isArray(given as unknown)) throw invalid("explore needs an array of candidates");
   if (scoreFn !== undefined && typeof scoreFn !== "function") throw invalid("scoreFn must be a function");
-  const candidates = [...given];
+  const candidates = listed(given);
   const request = { ...optionsRequest(options), candidates: candidates.map(candidateRequest), score_callback: !!scoreFn };
   const values = new Map<number, Value>(); // by index; they never leave this process, so they can be anything
   const running = new Map<unknown, AbortController>(); // by callback id
 
-  const toOutcome = ({ kept, ...o }: WireOutcome, parent?: string | null): Outcome<Branch, Value> => ({
-    ...o,
-    value: o.ok ? values.get(o.index) : undefined,
-    error: o.error || null,
-    sandbox: kept ? handle(daemon, o.name, o.name === parent) : null,
-  });
-
   async function answer(callback: Callback, signal: AbortSignal): Promise<object> {
     const branch = handle(daemon.until(signal), callback.branch);
     if (callback.kind === "score") {
-      const score: unknown = await scoreFn?.(branch, toOutcome(callback.outcome), signal);
+      const score: unknown = await scoreFn?.(branch, toOutcome(daemon, handle, callback.outcome, values), signal);
       if (typeof score !== "boolean" && !Number.isFinite(score)) throw new Error(`${score} is not a finite number`);
       return { score: Number(score) };
     }
@@ -161,22 +170,69 @@ export async function explore<Branch, Value>(
 
   try {
     const result = await daemon.stream<WireResult>(route, request, { handlers: { C: start, N: abandon }, signal });
-    const outcomes = result.branches.map((o) => toOutcome(o, result.promoted ? result.winner : null));
-    return {
-      outcomes,
-      winner: result.winner ? handle(daemon, result.winner, result.promoted) : null,
-      promoted: result.promoted,
-      ...(result.checkpoint ? { checkpoint: result.checkpoint } : {}),
-      forkMs: result.forkMs,
-      warnings: result.warnings,
-      table: () => renderTable(outcomes, result.winner),
-    };
+    return toResult(daemon, handle, result, values);
   } finally {
     for (const controller of running.values()) controller.abort();
   }
 }
 
-function optionsRequest(options: Omit<ExploreOptions<never, never>, "scoreFn" | "signal">): object {
+/** @internal */
+export function detachedRequest<Branch>(given: Candidates<Branch, unknown>, options: StartExploreOptions): object {
+  return { ...optionsRequest(options), candidates: listed(given).map(candidateRequest) };
+}
+
+/** Takes one or many. A bare function is labelled with its name. */
+function listed<Branch, Value>(given: Candidates<Branch, Value>): Exclude<Candidate<Branch, Value>, Body<Branch, Value>>[] {
+  const all = (Array.isArray(given) ? given : [given]) as Candidate<Branch, Value>[];
+  return all.map((each) => (typeof each === "function" ? { label: each.name.slice(0, 60), fn: each } : each));
+}
+
+function toOutcome<Branch, Value>(
+  daemon: Daemon,
+  handle: Handle<Branch>,
+  { kept, ...o }: WireOutcome,
+  values: Map<number, Value>,
+  parent?: string | null,
+): Outcome<Branch, Value> {
+  return {
+    ...o,
+    value: o.ok ? values.get(o.index) : undefined,
+    error: o.error || null,
+    sandbox: kept ? handle(daemon, o.name, o.name === parent) : null,
+  };
+}
+
+/** @internal */
+export function toResult<Branch, Value>(
+  daemon: Daemon,
+  handle: Handle<Branch>,
+  { branches, winner, promoted, checkpoint, job, forkMs, warnings }: WireResult,
+  values: Map<number, Value>,
+): ExploreResult<Branch, Value> {
+  const outcomes = branches.map((o) => toOutcome(daemon, handle, o, values, promoted ? winner : null));
+  const facts = { promoted, ...(checkpoint ? { checkpoint } : {}), ...(job ? { job } : {}), forkMs, warnings };
+  return {
+    outcomes,
+    winner: winner ? handle(daemon, winner, promoted) : null,
+    ...facts,
+    table: () => renderTable(outcomes, winner),
+    toPlain: () => ({
+      outcomes: outcomes.map((o) => ({ ...o, value: plain(o.value), sandbox: o.sandbox && o.name })),
+      winner,
+      ...facts,
+    }),
+  };
+}
+
+function plain(value: unknown): unknown {
+  try {
+    return JSON.parse(JSON.stringify(value ?? null));
+  } catch {
+    return inspect(value);
+  }
+}
+
+function optionsRequest(options: StartExploreOptions): object {
   const { scoreCommand, maxConcurrency = 4, timeoutSeconds, env, cwd, ...others } = options;
   const { firstSuccess, requireOk, anyScore, keepAll, promote, ttlSeconds, ...rest } = others;
   refuseUnknown(rest);
@@ -195,9 +251,9 @@ function optionsRequest(options: Omit<ExploreOptions<never, never>, "scoreFn" | 
   };
 }
 
-function candidateRequest<Branch>(candidate: Candidate<Branch, unknown>): object {
+function candidateRequest<Branch>(candidate: Exclude<Candidate<Branch, unknown>, Body<Branch, unknown>>): object {
   if (typeof candidate === "string") return { command: candidate };
-  if (typeof candidate !== "object" || !candidate) throw invalid("a candidate is a command, or has command or fn");
+  if (typeof candidate !== "object" || !candidate) throw invalid("a candidate is a command or a function, or has command or fn");
   if ("fn" in candidate) {
     const { label, fn, timeoutSeconds, ...rest } = candidate;
     refuseUnknown(rest);

@@ -3,7 +3,9 @@ export type { ApplyOptions, ApplyResult, CompareOptions, Comparison, FileChange 
 export type { SyncOptions, SyncResult } from "./changes.js";
 export { Kosa8Error, type ErrorCode } from "./errors.js";
 export type { Filesystem } from "./filesystem.js";
-export type { Candidate, ExploreOptions, ExploreResult, Outcome } from "./sandbox.js";
+export type { StartExploreOptions } from "./explore.js";
+export { type JobBranch, type JobInfo, type LogOptions, listJobs } from "./job.js";
+export type { Candidate, ExploreOptions, ExploreResult, Job, Outcome } from "./sandbox.js";
 export { Sandbox, listSandboxes, listSnapshots, removeSnapshot } from "./sandbox.js";
 export type {
   Change,

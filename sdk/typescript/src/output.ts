@@ -3,6 +3,7 @@ import { StringDecoder } from "node:string_decoder";
 
 import type { Daemon } from "./daemon.js";
 import { Kosa8Error } from "./errors.js";
+import type { ExecResult } from "./types.js";
 
 const keptOutput = 8 << 20;
 
@@ -69,4 +70,21 @@ export async function collect<T>(
 
 export async function download(daemon: Daemon, path: string, body: object, maxBytes?: number): Promise<Buffer> {
   return (await collect(daemon, path, body, maxBytes)).output;
+}
+
+/** Joins the daemon's account of a command's end with its output. */
+export function toExecResult(exit: ExecResult, stdout: Output, stderr: Output): ExecResult {
+  const { exitCode, timedOut, durationMs, warning, refused, job } = exit;
+  return {
+    exitCode,
+    ok: exitCode === 0,
+    stdout: stdout.finish(),
+    stderr: stderr.finish(),
+    truncated: stdout.truncated || stderr.truncated,
+    timedOut,
+    durationMs,
+    ...(warning ? { warning } : {}),
+    ...(refused ? { refused } : {}),
+    ...(job ? { job } : {}),
+  };
 }

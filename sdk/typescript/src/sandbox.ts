@@ -5,7 +5,8 @@ import { contents, environment, milliseconds, refuseUnknown, segment, texts } fr
 import { Kosa8Error, invalid } from "./errors.js";
 import * as exploring from "./explore.js";
 import { type Filesystem, filesystem } from "./filesystem.js";
-import { Output, download } from "./output.js";
+import * as jobs from "./job.js";
+import { Output, download, toExecResult } from "./output.js";
 import { checkFolder, sendFolder } from "./pack.js";
 import type { Stream } from "./stream.js";
 import type {
@@ -28,6 +29,8 @@ export type ExploreOptions<Value = unknown> = exploring.ExploreOptions<Sandbox, 
 /** How one branch did. Its text comes from the guest, and is not escaped. */
 export type Outcome<Value = unknown> = exploring.Outcome<Sandbox, Value>;
 export type ExploreResult<Value = unknown> = exploring.ExploreResult<Sandbox, Value>;
+/** An explore or a detached command. It outlives this program, and a stop and start of the daemon. */
+export type Job = jobs.Job<Sandbox>;
 
 /** A Linux microVM. It outlives this program unless it is removed, as `await using` does. */
 export class Sandbox {
@@ -46,11 +49,15 @@ export class Sandbox {
     this.filesystem = filesystem(daemon, this.#route);
   }
 
+  static readonly #handle = (daemon: Daemon, name: string, borrowed?: boolean): Sandbox =>
+    new Sandbox(daemon, name, borrowed);
+
   /** Creates a running sandbox. */
   static async create(options: CreateOptions = {}): Promise<Sandbox> {
     const { name, image, cpus, memoryBytes, diskBytes, env, copy, exclude, ...others } = options;
-    const { egress, egressAllow, hostPorts, ttlSeconds, signal, ...rest } = others;
+    const { egress, egressAllow, hostPorts, ports, secrets, ttlSeconds, signal, ...rest } = others;
     refuseUnknown(rest);
+    if (ports !== undefined && !Array.isArray(ports as unknown)) throw invalid("ports must be an array");
     const patterns = texts("exclude", exclude);
     const origin = copy === undefined ? undefined : await checkFolder(copy);
     const request = {
@@ -64,6 +71,8 @@ export class Sandbox {
       egress,
       egress_allow: egressAllow,
       host_ports: hostPorts,
+      ports: ports?.map((port) => (typeof port === "number" ? { guest: port } : port)),
+      secrets,
       ttl_ms: milliseconds(ttlSeconds),
     };
     const daemon = new Daemon();
@@ -82,13 +91,22 @@ export class Sandbox {
   }
 
   /** Makes a running sandbox from a snapshot. */
-  static async restore(snapshot: string, options: { name?: string; ttlSeconds?: number } = {}): Promise<Sandbox> {
-    const { name, ttlSeconds, ...rest } = options;
+  static async restore(
+    snapshot: string,
+    options: { name?: string; secrets?: readonly string[]; ttlSeconds?: number } = {},
+  ): Promise<Sandbox> {
+    const { name, secrets, ttlSeconds, ...rest } = options;
     refuseUnknown(rest);
     const daemon = new Daemon();
-    const request = { name, ttl_ms: milliseconds(ttlSeconds) };
+    const request = { name, secrets, ttl_ms: milliseconds(ttlSeconds) };
     const info = await daemon.call<SandboxInfo>("POST", `${snapshotRoute(snapshot)}/restore`, request);
     return new Sandbox(daemon, info.name);
+  }
+
+  /** Finds a job by its id, or by the start of that. */
+  static async job(id: string): Promise<Job> {
+    const daemon = new Daemon();
+    return jobs.job(daemon, (await jobs.job(daemon, id, Sandbox.#handle).info()).id, Sandbox.#handle);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -106,6 +124,16 @@ export class Sandbox {
   /** Deletes the sandbox, with its disk and checkpoints. Its forks are not affected. */
   async remove(): Promise<void> {
     await this.#daemon.call("DELETE", this.#route);
+  }
+
+  /** Ends the sandbox's processes and frees its memory. Its disk and checkpoints stay. */
+  async stop(): Promise<void> {
+    await this.#post("stop", {});
+  }
+
+  /** Runs a stopped or failed sandbox again from its disk, or resumes a paused one. */
+  async start(): Promise<void> {
+    await this.#post("start", {});
   }
 
   /** Runs a string with sh -c, or an array of arguments as it is. A command that fails throws nothing. */
@@ -128,18 +156,8 @@ export class Sandbox {
       input: data && ((stream) => stream.write(data)),
       signal,
     });
-    const { exitCode, timedOut, durationMs, warning } = result;
-    if (warning) process.emitWarning(warning, "Kosa8Warning");
-    return {
-      exitCode,
-      ok: exitCode === 0,
-      stdout: stdout.finish(),
-      stderr: stderr.finish(),
-      truncated: stdout.truncated || stderr.truncated,
-      timedOut,
-      durationMs,
-      ...(warning ? { warning } : {}),
-    };
+    if (result.warning) process.emitWarning(result.warning, "Kosa8Warning");
+    return toExecResult(result, stdout, stderr);
   }
 
   /** Makes running copies of the memory, processes and disk, all from the same instant. */
@@ -157,11 +175,19 @@ export class Sandbox {
    * scorer that throws spoils only its own branch.
    */
   explore<Value = unknown>(
-    candidates: readonly Candidate<Value>[],
+    candidates: Candidate<Value> | readonly Candidate<Value>[],
     options: ExploreOptions<Value> = {},
   ): Promise<ExploreResult<Value>> {
-    const handle = (daemon: Daemon, name: string, borrowed?: boolean): Sandbox => new Sandbox(daemon, name, borrowed);
-    return exploring.explore(this.#daemon, `${this.#route}/explore`, handle, candidates, options);
+    return exploring.explore(this.#daemon, `${this.#route}/explore`, Sandbox.#handle, candidates, options);
+  }
+
+  /** As explore, but settles once the branches are forked. It takes no function. */
+  async startExplore(
+    candidates: Candidate | readonly Candidate[],
+    options: exploring.StartExploreOptions = {},
+  ): Promise<Job> {
+    const { id } = await this.#post<{ id: string }>("jobs", exploring.detachedRequest(candidates, options));
+    return jobs.job(this.#daemon, id, Sandbox.#handle);
   }
 
   /** Records the sandbox as it is now. With wait, it returns only once that is on disk. */

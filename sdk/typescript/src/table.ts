@@ -30,7 +30,7 @@ export function renderTable(outcomes: readonly Row[], winner: string | null): st
     ["BRANCH", "RESULT", "SCORE", "TIME", "VARIANT"],
     ...inOrder.map((o) => [
       (o.name === winner ? "*" : " ") + o.name,
-      o.cause ? `${verdict(o)} (${o.cause.replaceAll("_", " ")})` : verdict(o),
+      o.cause && o.cause !== verdict(o) ? `${verdict(o)} (${o.cause.replaceAll("_", " ")})` : verdict(o),
       String(Number(o.score.toPrecision(6))),
       `${o.durationMs.toFixed(0)}ms`,
       fit([o.label, o.variant].filter(Boolean).join(": ") || "(function)", titleWidth),
@@ -43,12 +43,13 @@ export function renderTable(outcomes: readonly Row[], winner: string | null): st
 }
 
 function note(o: Row): string {
-  const [first] = (o.warning || (o.cause && o.error) || "").split("\n");
+  const [first] = (o.warning || (o.cause && o.error !== o.cause && o.error) || "").split("\n");
   return first ? `!${o.name}: ${fit(first, noteWidth)}\n` : "";
 }
 
 function verdict(o: Row): string {
   if (o.ok) return "ok";
+  if (o.cause === "canceled" || o.cause === "lost") return o.cause;
   if (o.timedOut) return "timeout";
   return o.error === superseded ? "stopped" : "failed";
 }

@@ -14,6 +14,10 @@ export interface CreateOptions {
   egressAllow?: readonly string[];
   /** Loopback ports that the guest may reach at host.kosa8.internal. */
   hostPorts?: readonly number[];
+  /** The guest's ports to publish, each by default on any free one. */
+  ports?: readonly (number | Port)[];
+  /** The names of the secrets that it may use. */
+  secrets?: readonly string[];
   ttlSeconds?: number;
   signal?: AbortSignal;
 }
@@ -24,7 +28,7 @@ export interface ExecOptions {
   user?: string;
   stdin?: string | Uint8Array;
   timeoutSeconds?: number;
-  /** Return once the command has started, and drop its output. */
+  /** Return once the command has started. Sandbox.job(result.job) has the rest. */
   detach?: boolean;
   /** Is given output as it arrives. If it throws, the command is killed. */
   onStdout?: (text: string) => void;
@@ -45,6 +49,10 @@ export interface ExecResult {
   durationMs: number;
   /** That the main container ended or was restarted, or that memory or the host's disk ran out. */
   warning?: string;
+  /** The traffic that the sandbox's egress rules stopped meanwhile. */
+  refused?: string;
+  /** The id of a detached command's job. */
+  job?: string;
 }
 
 /** Leads from a TCP port on the loopback address of the daemon's host to one in the guest. */
@@ -60,6 +68,8 @@ export interface SandboxInfo {
   reason?: string;
   /** The name of the sandbox that it was forked from, while that exists. */
   parent: string;
+  /** Of the candidate that it was forked for. */
+  label?: string;
   image: string;
   cpus: number;
   memoryBytes: number;

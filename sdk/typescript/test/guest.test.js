@@ -6,7 +6,7 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSyn
 import { tmpdir } from "node:os";
 import { after, before, describe, it } from "node:test";
 
-import { Sandbox, listSandboxes, listSnapshots, removeSnapshot } from "kosa8";
+import { Sandbox, listJobs, listSandboxes, listSnapshots, removeSnapshot } from "kosa8";
 
 import { event, fails, testdata } from "./fake.js";
 
@@ -53,6 +53,42 @@ describe("a guest", () => {
     assert.deepEqual([late.exitCode, late.timedOut], [124, true]);
     // The command never ends, so this output was streamed.
     await assert.rejects(sb.exec("echo early; sleep 600", { onStdout: () => assert.fail("seen") }), /seen/);
+  });
+
+  it("has jobs", async () => {
+    const done = await (await Sandbox.job((await sb.exec("echo out; exit 3", { detach: true })).job)).execResult();
+    assert.deepEqual([done.exitCode, done.stdout], [3, "out\n"]);
+    await assert.rejects(sb.startExplore(() => 1), { code: "invalid_argument" });
+    const job = await sb.startExplore(["echo new >j; echo said", { label: "slow", command: "sleep 600" }]);
+    assert.equal(await job.logs(1, { follow: true }), "said\n");
+    await assert.rejects(job.wait({ signal: AbortSignal.timeout(50) }), { code: "canceled" });
+    assert.equal((await job.keep(1)).state, "running");
+    assert.equal((await job.cancel("slow")).branches[1].verdict, "canceled");
+    const result = await job.result();
+    await result.winner.remove();
+    assert.match(result.table(), /canceled +\d+ms +slow/);
+    assert.match(Buffer.from(await job.patch(1)).toString(), /\+new/);
+    assert.ok((await listJobs()).some(({ id }) => id === job.id));
+    await job.remove();
+  });
+
+  it("explores one bare function, and gives plain data", async () => {
+    const result = await sb.explore(function attempt() {
+      return { big: 1n };
+    });
+    await result.winner.remove();
+    const { winner, outcomes } = JSON.parse(JSON.stringify(result.toPlain()));
+    assert.deepEqual([outcomes[0].label, outcomes[0].sandbox, outcomes[0].value], ["attempt", winner, "{ big: 1n }"]);
+  });
+
+  it("publishes at create, stops and starts", async () => {
+    await assert.rejects(Sandbox.create({ secrets: ["ABSENT"] }), { code: "not_found" });
+    const other = await Sandbox.create({ name: `${name}-ports`, ports: [8080] });
+    assert.equal((await other.info()).ports[0].guest, 8080);
+    await other.stop();
+    await assert.rejects(other.exec("true"), { code: "wrong_state" });
+    await other.start();
+    await other.remove();
   });
 
   it("has files", async () => {

@@ -1,11 +1,14 @@
 """Fork a Linux microVM, try one approach in each copy, and keep the winner.
 
 The daemon is found through KOSA8_HOME, or KOSA8_HOST and KOSA8_TOKEN. A local one is started when it is needed.
+kosa8.aio has the same calls for asyncio.
 """
 
+from ._candidate import Candidate
 from ._errors import ErrorCode, Kosa8Error
 from ._filesystem import Filesystem
-from ._sandbox import Candidate, ExploreResult, Outcome, Sandbox, list_sandboxes, list_snapshots, remove_snapshot
+from ._job import list_jobs
+from ._sandbox import ExploreResult, Job, Outcome, Sandbox, list_sandboxes, list_snapshots, remove_snapshot
 from ._types import (
     ApplyResult,
     Change,
@@ -13,6 +16,8 @@ from ._types import (
     Comparison,
     ExecResult,
     FileChange,
+    JobBranch,
+    JobInfo,
     Port,
     SandboxInfo,
     Snapshot,
@@ -30,6 +35,9 @@ __all__ = [
     "ExploreResult",
     "FileChange",
     "Filesystem",
+    "Job",
+    "JobBranch",
+    "JobInfo",
     "Kosa8Error",
     "Outcome",
     "Port",
@@ -37,6 +45,7 @@ __all__ = [
     "SandboxInfo",
     "Snapshot",
     "SyncResult",
+    "list_jobs",
     "list_sandboxes",
     "list_snapshots",
     "remove_snapshot",

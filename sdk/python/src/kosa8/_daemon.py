@@ -7,11 +7,10 @@ import http.client
 import json
 import os
 import socket
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from . import _encode
+from . import _cancel, _encode
 from ._endpoint import Endpoint
 from ._errors import Kosa8Error, parse_error
 from ._stream import Stream
@@ -21,21 +20,11 @@ LOCAL_IMAGES = ("oci:", "oci-archive:", "docker-archive:")
 
 
 class Daemon:
-    """A group of calls that can be cancelled together. It is safe for concurrent use."""
+    """Its calls can be cancelled together. It is safe for concurrent use."""
 
     def __init__(self, endpoint: Endpoint | None = None) -> None:
         self.endpoint = endpoint or Endpoint(os.environ)
-        self._lock = threading.Lock()  # guards the next two
-        self._sockets: set[socket.socket] = set()
-        self._canceled = False
-
-    def cancel(self) -> None:
-        """Fails the calls in flight, and all later ones."""
-        with self._lock:
-            self._canceled = True
-            for sock in self._sockets:
-                with contextlib.suppress(OSError):
-                    socket.socket.shutdown(sock, socket.SHUT_RDWR)  # below TLS, which another thread is using
+        self.calls = _cancel.Calls()
 
     def call(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Any:
         data = b"" if body is None else _encode.request(body)
@@ -79,14 +68,15 @@ class Daemon:
     def _open(
         self, method: str, path: str, headers: str, body: bytes
     ) -> Iterator[tuple[socket.socket, http.client.HTTPResponse]]:
-        if self._canceled:
+        if self.calls.canceled:
             raise self._lost(None)
         with self.endpoint.connect() as sock, http.client.HTTPResponse(sock) as response:
-            with self._lock:
-                if self._canceled:
-                    raise self._lost(None)
-                self._sockets.add(sock)
-            try:
+
+            def hang_up() -> None:
+                with contextlib.suppress(OSError):
+                    socket.socket.shutdown(sock, socket.SHUT_RDWR)  # below TLS, which another thread is using
+
+            with self.calls.watch(hang_up), (_cancel.of_thread.get() or _cancel.Calls()).watch(hang_up):
                 with self._io():
                     # A daemon that refuses a request may stop reading it, and its answer says why.
                     with contextlib.suppress(ConnectionError):
@@ -95,9 +85,6 @@ class Daemon:
                         )
                     response.begin()
                 yield sock, response
-            finally:
-                with self._lock:
-                    self._sockets.remove(sock)
 
     @contextlib.contextmanager
     def _io(self) -> Iterator[None]:
@@ -107,7 +94,7 @@ class Daemon:
             raise self._lost(error) from error
 
     def _lost(self, cause: Exception | None) -> Kosa8Error:
-        if self._canceled:
+        if self.calls.canceled:
             return Kosa8Error("canceled", "explore no longer waits for this function")
         return Kosa8Error("unavailable", f"the connection to the daemon was lost: {cause or 'it hung up'}")
 

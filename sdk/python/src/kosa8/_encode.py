@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import urllib.parse
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ._errors import ErrorCode, Kosa8Error
+
+T = TypeVar("T")
 
 
 def request(body: Mapping[str, Any]) -> bytes:
@@ -50,11 +52,17 @@ def environment(env: Mapping[str, str] | None) -> list[str] | None:
     return [f"{key}={value}" for key, value in env.items()]
 
 
-def texts(name: str, items: Sequence[str]) -> list[str]:
+def items(name: str, given: Sequence[T]) -> Sequence[T]:
+    if not isinstance(given, (list, tuple)):
+        raise Kosa8Error("invalid_argument", f"{name} must be a list")
+    return given
+
+
+def texts(name: str, given: Sequence[str]) -> list[str]:
     """Refuses one str, which would pass for a list of its letters."""
-    if not isinstance(items, (list, tuple)) or not all(isinstance(item, str) for item in items):
+    if not isinstance(given, (list, tuple)) or not all(isinstance(item, str) for item in given):
         raise Kosa8Error("invalid_argument", f"{name} must be a list of str")
-    return list(items)
+    return list(given)
 
 
 def contents(data: str | bytes) -> bytes:

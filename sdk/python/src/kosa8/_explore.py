@@ -60,8 +60,8 @@ class Exploration(Generic[Branch]):
             with self._lock:
                 self._ringer = None
             ringer.close()
-            for calls in self._running.values():
-                calls.cancel()
+            for daemon in self._running.values():
+                daemon.calls.cancel()
         return {**result, "branches": [self._with_value(branch) for branch in result["branches"]]}
 
     def _with_value(self, outcome: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,16 +69,16 @@ class Exploration(Generic[Branch]):
 
     def _start(self, payload: bytes) -> None:
         callback = json.loads(payload)
-        calls = self._running[callback["id"]] = Daemon(self._daemon.endpoint)
-        branch = self._handle(calls, callback["branch"])
+        daemon = self._running[callback["id"]] = Daemon(self._daemon.endpoint)
+        branch = self._handle(daemon, callback["branch"])
         # A daemon thread, so that a function which never returns cannot keep the program from ending.
         threading.Thread(target=self._answer, args=(callback, branch), name=callback["branch"], daemon=True).start()
 
     def _abandon(self, payload: bytes) -> None:
         """A thread cannot be stopped, but it can be kept from changing the branch any further."""
-        calls = self._running.pop(json.loads(payload)["id"], None)
-        if calls is not None:
-            calls.cancel()
+        daemon = self._running.pop(json.loads(payload)["id"], None)
+        if daemon is not None:
+            daemon.calls.cancel()
 
     def _answer(self, callback: Mapping[str, Any], branch: Branch) -> None:
         reply = {"id": callback["id"]}
@@ -112,7 +112,7 @@ def _not_coroutine(value: Any) -> Any:
     """An async function returns without having run, which must not pass for success."""
     if isinstance(value, Coroutine):
         value.close()
-        raise TypeError("explore does not await; wrap the async function in asyncio.run")
+        raise TypeError("explore does not await; use kosa8.aio, or wrap the async function in asyncio.run")
     return value
 
 

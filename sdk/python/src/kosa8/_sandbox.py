@@ -1,25 +1,28 @@
-"""Sandboxes and snapshots, and the candidates and outcomes of an explore, which hold sandboxes."""
+"""Sandboxes and snapshots, and the types that hold sandboxes."""
 
 from __future__ import annotations
 
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from . import _changes, _encode, _pack, _table
+from . import _changes, _encode, _pack
+from ._candidate import Approach, listed
 from ._daemon import Daemon
 from ._errors import Kosa8Error
 from ._explore import Exploration
 from ._filesystem import Filesystem
+from ._job import JobOf
 from ._output import DEFAULT_MAX_BYTES, Output, download
+from ._results import ExploreResultOf, OutcomeOf
 from ._types import (
     ApplyResult,
     Change,
     Checkpoint,
     Comparison,
     ExecResult,
+    Named,
     Port,
     SandboxInfo,
     Snapshot,
@@ -28,7 +31,7 @@ from ._types import (
 )
 
 
-class Sandbox:
+class Sandbox(Named):
     """A Linux microVM. Get one from create, get or restore. It is safe for concurrent use.
 
     It outlives this program unless it is removed, as the end of a with block does.
@@ -57,11 +60,14 @@ class Sandbox:
         egress: Literal["any", "deny"] | None = None,
         egress_allow: Sequence[str] | None = None,
         host_ports: Sequence[int] | None = None,
+        ports: Sequence[int | Port] = (),
+        secrets: Sequence[str] = (),
         ttl_seconds: float | None = None,
     ) -> Sandbox:
         """Creates a running sandbox, by default of the built-in image. The folder copy becomes /workspace.
 
-        exclude has patterns, as in .gitignore, for what stays out of the copy and of every sync.
+        exclude has patterns, as in .gitignore, for what stays out of the copy and of every sync. ports are the guest's
+        to publish, and secrets the names of those that it may use.
         """
         patterns = _encode.texts("exclude", exclude)
         daemon = Daemon()
@@ -79,6 +85,8 @@ class Sandbox:
             "egress": egress,
             "egress_allow": egress_allow,
             "host_ports": host_ports,
+            "ports": [vars(p) if isinstance(p, Port) else {"guest": p} for p in _encode.items("ports", ports)] or None,
+            "secrets": _encode.texts("secrets", secrets) or None,
             "ttl_ms": _encode.milliseconds(ttl_seconds),
         }
 
@@ -98,10 +106,13 @@ class Sandbox:
         return sandbox
 
     @staticmethod
-    def restore(snapshot: str, name: str | None = None, *, ttl_seconds: float | None = None) -> Sandbox:
+    def restore(
+        snapshot: str, name: str | None = None, *, secrets: Sequence[str] = (), ttl_seconds: float | None = None
+    ) -> Sandbox:
         """Makes a running sandbox from a snapshot."""
         daemon = Daemon()
-        request = {"name": name, "ttl_ms": _encode.milliseconds(ttl_seconds)}
+        granted = _encode.texts("secrets", secrets) or None
+        request = {"name": name, "secrets": granted, "ttl_ms": _encode.milliseconds(ttl_seconds)}
         return Sandbox(daemon, daemon.call("POST", _snapshot_route(snapshot) + "/restore", request)["name"])
 
     def __repr__(self) -> str:
@@ -125,6 +136,14 @@ class Sandbox:
         """Deletes the sandbox, with its disk and checkpoints. Its forks are not affected."""
         self._daemon.call("DELETE", self._route)
 
+    def stop(self) -> None:
+        """Ends the sandbox's processes and frees its memory. Its disk and checkpoints stay."""
+        self._post("/stop", {})
+
+    def start(self) -> None:
+        """Runs a stopped or failed sandbox again from its disk, or resumes a paused one."""
+        self._post("/start", {})
+
     def exec(
         self,
         command: str | Sequence[str],
@@ -141,7 +160,7 @@ class Sandbox:
         """Runs a string with sh -c, or a list of arguments as it is. A command that fails raises nothing.
 
         on_stdout and on_stderr are given output as it arrives, and an exception from either kills the command.
-        With detach, exec returns once the command has started, and its output is dropped.
+        With detach, exec returns once the command has started, and Job.get(result.job) has the rest.
         """
         data = None if stdin is None else _encode.contents(stdin)
         request = {
@@ -173,7 +192,7 @@ class Sandbox:
 
     def explore(
         self,
-        candidates: Sequence[str | Candidate],
+        candidates: Approach | Sequence[Approach],
         *,
         score_fn: Callable[[Sandbox, Outcome], float] | None = None,
         score_command: str | None = None,
@@ -190,6 +209,9 @@ class Sandbox:
     ) -> ExploreResult:
         """Forks a branch for each candidate, runs it there, keeps the best branch and removes the rest.
 
+        A candidate is a command, a function or a Candidate. env and cwd are for commands and score_command: they
+        do not reach a function's own calls of exec.
+
         score_fn is called, on a thread of its own, for each branch that ran. Without a scorer, ok scores 1 and
         the rest 0. A candidate or scorer that raises spoils only its own branch. If explore is interrupted,
         every branch is removed.
@@ -197,38 +219,31 @@ class Sandbox:
         With require_ok, only a branch that is ok and has no cause can win. any_score implies that, and lets a
         score of 0 or less win too.
         """
-        options = {
-            "score_command": score_command,
-            "max_concurrency": max_concurrency,
-            "timeout_ms": _encode.milliseconds(timeout_seconds),
-            "env": _encode.environment(env),
-            "dir": cwd,
-            "first_success": first_success,
-            "require_ok": require_ok or None,
-            "any_score": any_score or None,
-            "keep_all": keep_all,
-            "promote": promote,
-            "ttl_ms": _encode.milliseconds(ttl_seconds),
-        }
-        if isinstance(candidates, (str, Candidate)):
-            raise Kosa8Error("invalid_argument", "explore needs a list of candidates")
+        options = _explore_options(
+            score_command=score_command,
+            max_concurrency=max_concurrency,
+            timeout_seconds=timeout_seconds,
+            env=env,
+            cwd=cwd,
+            first_success=first_success,
+            require_ok=require_ok,
+            any_score=any_score,
+            keep_all=keep_all,
+            promote=promote,
+            ttl_seconds=ttl_seconds,
+        )
         if score_fn is not None and not callable(score_fn):
             raise Kosa8Error("invalid_argument", "score_fn must be a function")
-        given = [c if isinstance(c, Candidate) else Candidate.shell("", c) for c in candidates]
+        given = listed(candidates)
         request = {**options, "candidates": [c._request for c in given], "score_callback": score_fn is not None}
         score = None if score_fn is None else lambda branch, data: score_fn(branch, _outcome(self._daemon, data))
         exploration = Exploration(self._daemon, Sandbox, [c._fn for c in given], score)
-        result = exploration.run(self._route + "/explore", request)
-        winner = result["winner"]
-        parent = winner if result["promoted"] else None
-        return ExploreResult(
-            outcomes=[_outcome(self._daemon, branch, parent) for branch in result["branches"]],
-            winner=Sandbox(self._daemon, winner, result["promoted"]) if winner else None,
-            promoted=result["promoted"],
-            fork_ms=result["fork_ms"],
-            warnings=result["warnings"],
-            checkpoint=result.get("checkpoint"),
-        )
+        return _explored(self._daemon, exploration.run(self._route + "/explore", request))
+
+    def start_explore(self, candidates: Approach | Sequence[Approach], **options: Any) -> Job:
+        """As explore, but returns once the branches are forked. It takes no function, so no score_fn."""
+        request = {**_explore_options(**options), "candidates": [c._request for c in listed(candidates)]}
+        return Job(self._daemon, self._post("/jobs", request)["id"])
 
     def checkpoint(self, label: str | None = None, *, wait: bool = False) -> Checkpoint:
         """Records the sandbox as it is now. With wait, it returns only once that is on disk."""
@@ -319,86 +334,25 @@ class Sandbox:
         return result
 
 
-class Candidate:
-    """One approach to try. Make it with shell or call."""
-
-    def __init__(self, _request: Mapping[str, Any], _fn: Callable[[Sandbox], object] | None) -> None:
-        self._request = _encode.present(_request)
-        self._fn = _fn
-
-    @staticmethod
-    def shell(
-        label: str, command: str, *, env: Mapping[str, str] | None = None, timeout_s: float | None = None
-    ) -> Candidate:
-        """A command, run with sh -c. It is ok if it exits with 0."""
-        variables, timeout = _encode.environment(env), _encode.milliseconds(timeout_s)
-        return Candidate({"label": label, "command": command, "env": variables, "timeout_ms": timeout}, None)
-
-    @staticmethod
-    def call(label: str, fn: Callable[[Sandbox], object], *, timeout_s: float | None = None) -> Candidate:
-        """A function, given the live branch on a thread of its own. It is ok if it returns, whatever the value."""
-        if not callable(fn):
-            raise Kosa8Error("invalid_argument", f"the candidate {label!r} needs a function")
-        return Candidate({"label": label, "callback": True, "timeout_ms": _encode.milliseconds(timeout_s)}, fn)
-
-
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(OutcomeOf[Sandbox]):
     """How one branch did. Its text comes from the guest, and is not escaped."""
 
-    index: int
-    """The candidate's place, from 1."""
-    name: str
-    label: str
-    variant: str
-    """The command; empty for a function."""
-    ok: bool
-    """Whether the body completed and, if it was a command, exited with 0."""
-    score: float
-    exit_code: int | None
-    timed_out: bool
-    duration_ms: float
-    stdout_tail: str
-    stderr_tail: str
-    files_changed: list[Change]
-    """Up to 200 of the files changed since the fork, with those that git ignores last."""
-    files_truncated: bool
-    value: Any
-    """What a function returned."""
-    error: str | None
-    """Why the body or the scorer failed, other than by an exit code."""
-    sandbox: Sandbox | None = field(repr=False)
-    """The branch, if it was kept."""
-    lines_added: int | None = None
-    """By the branch itself, in the copied folder. None if that cannot be told."""
-    lines_removed: int | None = None
-    cause: str | None = None
-    """not_started, crashed, container_lost, host_disk_full, out_of_memory, scorer_failed or exec_failed."""
-    warning: str | None = None
-    """Why the branch may be worse than ok and score say."""
-    traceback: str | None = None
-    """Of a function or scorer that raised."""
+
+class ExploreResult(ExploreResultOf[Sandbox, Outcome]):
+    """What an explore found."""
 
 
-@dataclass(frozen=True)
-class ExploreResult:
-    outcomes: list[Outcome]
-    """Best first: by score, and then by speed."""
-    winner: Sandbox | None
-    """An independent sandbox, which the caller removes. None if no branch could win.
+class Job(JobOf[ExploreResult]):
+    """An explore or a detached command. It outlives this program, and a stop and start of the daemon."""
 
-    After a promotion it is the parent, which the end of a with block on this handle leaves alone.
-    """
-    promoted: bool
-    fork_ms: float
-    warnings: list[str]
-    checkpoint: str | None = None
-    """The id of the checkpoint that undoes the promotion."""
+    @staticmethod
+    def get(id: str) -> Job:
+        """Finds a job by its id, or by the start of that."""
+        daemon = Daemon()
+        return Job(daemon, Job(daemon, id).info().id)
 
-    def table(self) -> str:
-        """Renders the outcomes in the candidates' order, with the winner starred. It is safe for a terminal."""
-        rows = [build(_table.Row, vars(o)) for o in sorted(self.outcomes, key=lambda o: o.index)]
-        return _table.render(rows, self.winner.name if self.winner else None)
+    def _explored(self, result: Mapping[str, Any]) -> ExploreResult:
+        return _explored(self._daemon, result)
 
 
 def list_sandboxes() -> list[SandboxInfo]:
@@ -418,6 +372,46 @@ def remove_snapshot(name: str) -> None:
 
 def _snapshot_route(name: str) -> str:
     return "/v1/snapshots/" + _encode.segment(name, "invalid_argument")
+
+
+def _explore_options(
+    *,
+    score_command: str | None = None,
+    max_concurrency: int = 4,
+    timeout_seconds: float | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: str | None = None,
+    first_success: bool = False,
+    require_ok: bool = False,
+    any_score: bool = False,
+    keep_all: bool = False,
+    promote: bool = False,
+    ttl_seconds: float | None = None,
+) -> dict[str, Any]:
+    return {
+        "score_command": score_command,
+        "max_concurrency": max_concurrency,
+        "timeout_ms": _encode.milliseconds(timeout_seconds),
+        "env": _encode.environment(env),
+        "dir": cwd,
+        "first_success": first_success,
+        "require_ok": require_ok or None,
+        "any_score": any_score or None,
+        "keep_all": keep_all,
+        "promote": promote,
+        "ttl_ms": _encode.milliseconds(ttl_seconds),
+    }
+
+
+def _explored(daemon: Daemon, result: Mapping[str, Any]) -> ExploreResult:
+    winner = result["winner"]
+    parent = winner if result["promoted"] else None
+    return build(
+        ExploreResult,
+        result,
+        outcomes=[_outcome(daemon, branch, parent) for branch in result["branches"]],
+        winner=Sandbox(daemon, winner, result["promoted"]) if winner else None,
+    )
 
 
 def _info(data: Mapping[str, Any]) -> SandboxInfo:

@@ -42,16 +42,18 @@ def render(outcomes: Sequence[Row], winner: str | None) -> str:
 
 
 def _note(o: Row) -> str:
-    return (o.warning or (o.error if o.cause else None) or "").partition("\n")[0]
+    return (o.warning or (o.error if o.cause and o.error != o.cause else None) or "").partition("\n")[0]
 
 
 def _result(o: Row) -> str:
-    return f"{_verdict(o)} ({o.cause.replace('_', ' ')})" if o.cause else _verdict(o)
+    return f"{_verdict(o)} ({o.cause.replace('_', ' ')})" if o.cause and o.cause != _verdict(o) else _verdict(o)
 
 
 def _verdict(o: Row) -> str:
     if o.ok:
         return "ok"
+    if o.cause in ("canceled", "lost"):
+        return o.cause
     if o.timed_out:
         return "timeout"
     return "stopped" if o.error == SUPERSEDED else "failed"

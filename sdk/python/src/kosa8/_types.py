@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -16,8 +17,37 @@ def build(kind: type[T], data: Mapping[str, Any], **overrides: Any) -> T:
     return kind(**{key: value for key, value in {**data, **overrides}.items() if key in known})
 
 
+class Named:
+    """A handle, which in plain data is its name."""
+
+    name: str
+
+
+class Plain:
+    def to_dict(self) -> dict[str, Any]:
+        """Returns data that json.dumps takes. A sandbox becomes its name, and any other object its repr."""
+        return {name: _plain(value) for name, value in vars(self).items()}
+
+
+def _plain(value: Any, within: tuple[int, ...] = ()) -> Any:
+    if value is None or isinstance(value, (str, int)) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, Named):
+        return value.name
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if id(value) in within:
+        return "..."
+    within = (*within, id(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, within) for key, item in value.items()}
+    return [_plain(item, within) for item in value] if isinstance(value, (list, tuple)) else repr(value)
+
+
 @dataclass(frozen=True)
-class Port:
+class Port(Plain):
     """Leads from a TCP port on the loopback address of the daemon's host to one in the guest."""
 
     host: int
@@ -25,7 +55,7 @@ class Port:
 
 
 @dataclass(frozen=True)
-class SandboxInfo:
+class SandboxInfo(Plain):
     name: str
     state: Literal["running", "paused", "stopped", "failed"]
     parent: str
@@ -39,10 +69,12 @@ class SandboxInfo:
     """In RFC 3339 form, as all times are."""
     reason: str = ""
     """Why it failed."""
+    label: str = ""
+    """Of the candidate that it was forked for."""
 
 
 @dataclass(frozen=True)
-class ExecResult:
+class ExecResult(Plain):
     exit_code: int
     """The command's status, or as in a shell 124 (timed out), 126 or 127 (not started), or 128 plus a signal."""
     stdout: str
@@ -53,6 +85,10 @@ class ExecResult:
     duration_ms: float
     warning: str | None = None
     """That the main container ended or was restarted, or that memory or the host's disk ran out."""
+    refused: str | None = None
+    """The traffic that the sandbox's egress rules stopped meanwhile."""
+    job: str | None = None
+    """The id of a detached command's job."""
 
     @property
     def ok(self) -> bool:
@@ -60,7 +96,7 @@ class ExecResult:
 
 
 @dataclass(frozen=True)
-class Change:
+class Change(Plain):
     path: str
     change: Literal["added", "modified", "deleted"]
     ignored: bool = False
@@ -68,7 +104,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class FileChange:
+class FileChange(Plain):
     path: str
     change: Literal["added", "modified", "deleted"]
     lines_added: int
@@ -78,7 +114,7 @@ class FileChange:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Plain):
     files: list[FileChange]
     lines_added: int
     lines_removed: int
@@ -89,7 +125,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class ApplyResult:
+class ApplyResult(Plain):
     changes: list[Change]
     merged: list[str]
     """The changed files that join both sides."""
@@ -103,7 +139,7 @@ class ApplyResult:
 
 
 @dataclass(frozen=True)
-class SyncResult:
+class SyncResult(Plain):
     changes: list[Change]
     warnings: list[str]
     commit: str | None = None
@@ -111,7 +147,7 @@ class SyncResult:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Plain):
     id: str
     label: str
     created: str
@@ -124,8 +160,32 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Plain):
     name: str
     image: str
     created: str
     size_bytes: int
+
+
+@dataclass(frozen=True)
+class JobBranch(Plain):
+    index: int
+    name: str
+    label: str
+    state: Literal["waiting", "running", "scoring", "finished"]
+    last_line: str
+    verdict: str | None = None
+    """Once it has finished: ok, failed, timeout, stopped, canceled or lost."""
+
+
+@dataclass(frozen=True)
+class JobInfo(Plain):
+    id: str
+    kind: Literal["explore", "command"]
+    sandbox: str
+    state: Literal["running", "done", "canceled", "lost"]
+    created: str
+    branches: list[JobBranch]
+    finished: str | None = None
+    error: str | None = None
+    """What was lost."""
