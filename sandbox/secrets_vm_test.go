@@ -13,7 +13,9 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,7 +36,7 @@ func holds(t *testing.T, r io.Reader, text string) bool {
 		if bytes.Contains(window[:len(text)+n], []byte(text)) {
 			return true
 		} else if n < 1<<20 {
-			if err != io.EOF && err != io.ErrUnexpectedEOF { //nolint:errorlint // ReadFull returns them bare.
+			if err != io.EOF && err != io.ErrUnexpectedEOF {
 				t.Fatal(err)
 			}
 			return false
@@ -112,12 +114,8 @@ strict = ssl.create_default_context()
 strict.verify_flags |= ssl.VERIFY_X509_STRICT
 print(u.urlopen(u.Request("https://one.example.com", headers={"Key": os.environ["KEY"]}), context=strict).read())'`,
 		"b'first'")
-	expect(
-		t,
-		s,
-		`node -e 'https.get("https://one.example.com", {headers: {Key: process.env.KEY}}, r => r.pipe(process.stdout))'`,
-		"first",
-	)
+	expect(t, s, `node -e 'https.get("https://one.example.com", {headers: {Key: process.env.KEY}},
+	r => r.pipe(process.stdout))'`, "first")
 	if exit, _ := try(
 		t,
 		s,
@@ -181,5 +179,38 @@ func TestVMAnImportedSnapshotGetsOnlyTheSecretsThatAreGranted(t *testing.T) {
 			(sh(t, s, "echo $KEY") == "") != (got == nil) {
 			t.Errorf("%+v has %q", c, got)
 		}
+	}
+}
+
+func TestVMSecretsAndEgressRulesHoldThroughAProxy(t *testing.T) {
+	server := testcert.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("Key"))
+	}), "only-the-proxy-knows.example.com")
+	asked := make(chan string, 8)
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		asked <- r.Method + " " + r.Host
+		to, dialErr := net.Dial("tcp", server.Listener.Addr().String())
+		from, _, err := http.NewResponseController(w).Hijack()
+		if err := errors.Join(dialErr, err); err != nil {
+			t.Error(err)
+			return
+		}
+		defer from.Close()
+		fmt.Fprint(from, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() { _, _ = io.Copy(to, from); to.Close() }()
+		_, _ = io.Copy(from, to)
+	}))
+	defer proxy.Close()
+	m, internet := manager(t), useFakeInternet(t)
+	m.outside.Roots = testcert.Roots(server)
+	m.outside.Proxy = func(*url.URL) (*url.URL, error) { return url.Parse(proxy.URL) }
+	const host = "only-the-proxy-knows.example.com"
+	get(m.SetSecret("PROXIED", "the value", []string{host}))(t)
+	defer func() { must(t, m.RemoveSecret("PROXIED")) }()
+	s := create(t, "web", Config{Image: testimage.Dev(t), Secrets: []string{"PROXIED"}, EgressAllow: []string{host}})
+	expect(t, s, `curl -sS -H "Key: $PROXIED" https://`+host+`; curl -s https://other.example.org || echo , refused`,
+		"the value, refused")
+	if internet.wantDialled(t); len(asked) != 1 || <-asked != "CONNECT "+host+":443" {
+		t.Error("the proxy was not asked for the allowed name alone")
 	}
 }

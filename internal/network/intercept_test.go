@@ -87,27 +87,27 @@ func (s *site) client(t *testing.T, http2 bool) *http.Client {
 }
 
 // ask sends the placeholder in a header, and returns the answer's text.
-func ask(c *http.Client, url string, change func(*http.Request)) (*http.Response, string) {
+func ask(c *http.Client, url string, change func(*http.Request)) (http.Response, string) {
 	request := must(http.NewRequest(http.MethodGet, url, nil))
 	if request.Header.Set("Key", placeholder); change != nil {
 		change(request)
 	}
 	response := must(c.Do(request))
 	defer response.Body.Close()
-	return response, string(must(io.ReadAll(response.Body)))
+	return *response, string(must(io.ReadAll(response.Body)))
 }
 
 func TestASecretGoesOnlyInHeadersToItsHost(t *testing.T) {
 	for major, http2 := range map[int]bool{1: false, 2: true} {
 		s := newSite(t, true)
 		c := s.client(t, http2)
-		expect := func(what, url, want string, change func(*http.Request)) *http.Response {
+		expect := func(what, url, want string, change func(*http.Request)) *tls.ConnectionState {
 			t.Helper()
 			response, got := ask(c, url, change)
 			if got != want || response.ProtoMajor != major {
 				t.Errorf("%s: the server got %q over %s, want %q", what, got, response.Proto, want)
 			}
-			return response
+			return response.TLS
 		}
 		expect("a header", "https://api.test/", "first", nil)
 		expect(
@@ -128,7 +128,7 @@ func TestASecretGoesOnlyInHeadersToItsHost(t *testing.T) {
 		}
 		expect("TRACE", "https://api.test/", placeholder, func(r *http.Request) { r.Method = http.MethodTrace })
 		expect("another port", "https://api.test:8443/", placeholder, nil)
-		if elsewhere := expect("a redirect", "https://api.test/away", placeholder, nil); !elsewhere.TLS.
+		if elsewhere := expect("a redirect", "https://api.test/away", placeholder, nil); !elsewhere.
 			PeerCertificates[0].Equal(s.server.Certificate()) {
 			t.Error("the gateway ended TLS for another name at the same address")
 		}

@@ -92,7 +92,8 @@ func TestMCPJobsAndEdits(t *testing.T) {
 	}
 	a.expect("job_logs", object{"job": job, "branch": "fix"}, `{"text": "a\r\nB\r\nC\r\n"}`)
 	expectMatch(t, a.expect("job_logs", object{"job": job, "branch": "1", "patch": true}, `{}`)["text"].(string), `\+C`)
-	if listed := a.expect("job_list", object{"name": name}, `{}`)["jobs"].([]any); listed[len(listed)-1].(object)["job"] != job {
+	listed := a.expect("job_list", object{"name": name}, `{}`)["jobs"].([]any)
+	if listed[len(listed)-1].(object)["job"] != job {
 		t.Errorf("got %v", listed)
 	}
 

@@ -46,7 +46,7 @@ type RestoreOptions struct {
 	// Egress and EgressAllow are as in Config. If either is set, they take the place of the snapshot's.
 	Egress      string   `json:"egress,omitempty"`
 	EgressAllow []string `json:"egress_allow,omitempty"`
-	Secrets     []string `json:"secrets,omitempty"` // as in Config; added to the snapshot's own, of which an imported one has none
+	Secrets     []string `json:"secrets,omitempty"` // added to the snapshot's own; an imported one has none
 }
 
 // Image describes an image that has been converted for use in sandboxes.

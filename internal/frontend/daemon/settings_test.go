@@ -10,7 +10,8 @@ import (
 
 func TestSettings(t *testing.T) {
 	for text, want := range map[string]string{
-		"\ufeff# ours\r\nhttps_proxy = \"http://me:pw@proxy.test:3128\"\r\nexport NO_PROXY=.corp.test\r\n": "proxy.test:3128",
+		"\ufeff# ours\r\nhttps_proxy = \"http://me:pw@proxy.test:3128\"\r\n" +
+			"export NO_PROXY=.corp.test\r\n": "proxy.test:3128",
 		"HTTPS_PROXY=proxy.test:8080": "proxy.test:8080",
 		"HTTPS_PROXY=":                "none",
 		"":                            "inherited.test:1",

@@ -17,7 +17,7 @@ type variant struct {
 	Label   string            `json:"label,omitempty"`
 	Command string            `json:"command" jsonschema:"run with sh -c; the variant is ok if it exits with 0"`
 	Files   []fileInput       `json:"files,omitempty" jsonschema:"written to the branch first"`
-	Edits   []fileEdit        `json:"edits,omitempty" jsonschema:"made next, in order; cheaper than sending whole files"`
+	Edits   []fileEdit        `json:"edits,omitempty" jsonschema:"made next, in order; cheaper than whole files"`
 	Env     map[string]string `json:"env,omitempty"`
 	Timeout float64           `json:"timeout_seconds,omitempty"`
 }

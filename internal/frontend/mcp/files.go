@@ -27,7 +27,7 @@ type readOutput struct {
 	Encoding   string `json:"encoding" jsonschema:"utf-8, or base64 if this part is not text"`
 	Truncated  bool   `json:"truncated" jsonschema:"the file goes on after this part"`
 	NextOffset int64  `json:"next_offset"`
-	NextLine   int    `json:"next_line,omitempty" jsonschema:"the line that next_offset is in, unless an offset was given"`
+	NextLine   int    `json:"next_line,omitempty" jsonschema:"the line of next_offset, unless an offset was given"`
 }
 
 func (s *server) readFile(ctx context.Context, _ *reporter, in readInput) (readOutput, error) {

@@ -237,9 +237,9 @@ func (s *server) tools() []tool {
 				"running processes and disk, from the same instant."),
 		newTool("sandbox_explore", destructive|openWorld, s.explore,
 			"Try several variants at once, each in its own fork, and keep the best. A variant is a shell command, "+
-				"with files to write or edit first, such as a candidate fix. Branches come back best first: by score, and "+
-				"then by speed. The winner stays as a new sandbox, the other branches are deleted, and the parent "+
-				"is unchanged unless promote is set."),
+				"with files to write or edit first, such as a candidate fix. Branches come back best first: "+
+				"by score, and then by speed. The winner stays as a new sandbox, the other branches are deleted, "+
+				"and the parent is unchanged unless promote is set."),
 		newTool("sandbox_job_list", readOnly, s.jobs,
 			"List the explores and detached commands, running or ended."),
 		newTool(

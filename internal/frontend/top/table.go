@@ -104,7 +104,8 @@ func (s Sample) addJob(r *row, info client.Info) {
 			if running {
 				r.showBranch(b, s.Time)
 			}
-		} else if job.Kind == types.CommandJob && job.Sandbox == info.Name && job.Created.After(info.Created) && r.job == "" {
+		} else if job.Kind == types.CommandJob && job.Sandbox == info.Name &&
+			job.Created.After(info.Created) && r.job == "" {
 			r.job, r.cells[outputColumn] = job.ID, job.LastLine
 		}
 	}

@@ -115,7 +115,9 @@ func (m *model) room() int { return max(m.height-frameLines, 1) }
 // moves says how far a key goes in a list.
 func moves(key string, page int) int {
 	const far = 1 << 30
-	return map[string]int{"up": -1, "down": 1, "pgup": -page, "pgdown": page, "space": page, "home": -far, "end": far}[key]
+	return map[string]int{
+		"up": -1, "down": 1, "pgup": -page, "pgdown": page, "space": page, "home": -far, "end": far,
+	}[key]
 }
 
 func (m *model) press(key string) tea.Cmd {

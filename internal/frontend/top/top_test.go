@@ -1,7 +1,9 @@
 package top
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -80,7 +82,9 @@ func show(t *testing.T, s Sample, columns, rows int) (_ *testterm.Terminal, aske
 	modes, _ := term.GetState(int(screen.Device.Fd()))
 	go func() { ended <- Run(t.Context(), c, s, screen.Device, screen.Device) }()
 	t.Cleanup(func() {
-		<-ended
+		if err := <-ended; err != nil && !errors.Is(err, context.Canceled) {
+			t.Error(err)
+		}
 		if after, _ := term.GetState(int(screen.Device.Fd())); *after != *modes {
 			t.Error("the terminal's modes were not restored")
 		}
