@@ -92,7 +92,10 @@ func ask(c *http.Client, url string, change func(*http.Request)) (http.Response,
 	if request.Header.Set("Key", placeholder); change != nil {
 		change(request)
 	}
-	response := must(c.Do(request))
+	response, err := c.Do(request)
+	if err != nil {
+		panic(err)
+	}
 	defer response.Body.Close()
 	return *response, string(must(io.ReadAll(response.Body)))
 }
@@ -146,7 +149,10 @@ func TestASecretGoesOnlyInHeadersToItsHost(t *testing.T) {
 func TestStreamsAndWebSocketsPassTheGateway(t *testing.T) {
 	s := newSite(t, true)
 	for _, http2 := range []bool{false, true} {
-		response := must(s.client(t, http2).Get("https://api.test/stream"))
+		response, err := s.client(t, http2).Get("https://api.test/stream")
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer response.Body.Close()
 		lines := bufio.NewReader(response.Body)
 		early := must(lines.ReadString('\n'))

@@ -80,7 +80,8 @@ func TestMCPJobsAndEdits(t *testing.T) {
 		{"label": "fix", "command": "cat f", "edits": []object{{"path": "f", "old_text": "c", "new_text": "C"}}},
 		{"label": "slow", "command": "sleep 1000"},
 	}
-	job := a.expect("explore", object{"name": name, "variants": variants, "wait_seconds": 0.1}, `{"running": true}`)["job"]
+	request := object{"name": name, "variants": variants, "wait_seconds": 0.1}
+	job := a.expect("explore", request, `{"running": true}`)["job"]
 	a.expect("job_wait", object{"job": job, "wait_seconds": 0.1}, `{"state": "running"}`)
 	a.expect("job_cancel", object{"job": job, "branch": "slow"}, `{}`)
 	if ended := a.expect(
