@@ -45,11 +45,12 @@ func TestCLIJobWaitIsTheAttachedExplore(t *testing.T) {
 		t.Errorf("the patches are %q", patches)
 	}
 
-	started := kosa8(t, "sandbox", "exec", "-d", name, "sh", "-c", "echo out; echo err >&2; exit 3")
-	id := strings.TrimSpace(strings.TrimPrefix(started.stderr, "job "))
-	if got := kosa8(t, "job", "wait", id); started.stdout != "" || got != (result{"out\n", "err\n", 3}) {
+	started := kosa8JSON[struct{ Job string }](t,
+		"sandbox", "exec", "-d", name, "sh", "-c", "echo out; echo err >&2; exit 3")
+	if got := kosa8(t, "job", "wait", started.Job); got != (result{"out\n", "err\n", 3}) {
 		t.Errorf("exec -d gave %+v, and wait %+v", started, got)
 	}
+	onTerminal(t, "sandbox", "exec", "-d", name, "true").await(`^job [0-9a-f]{12}\n`)
 }
 
 func TestMCPJobsAndEdits(t *testing.T) {

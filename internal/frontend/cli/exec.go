@@ -147,8 +147,8 @@ func (c *execCommand) run(ctx context.Context, s *client.Sandbox, _ []string) (e
 	if exit.ID != "" {
 		text = line("%s", exit.ID)
 	}
-	if exit.Job != "" && !c.json {
-		c.notice("job %s", exit.Job) // not on standard output, which scripts may expect to be empty
+	if _, isTerminal := terminalOf(c.Stderr); isTerminal && exit.Job != "" && !c.json {
+		c.notice("job %s", exit.Job) // a script may expect no output, and has --json
 	}
 	if exit.TimedOut && !c.json {
 		c.notice("kosa8: the command timed out after %s", c.command.Timeout)
