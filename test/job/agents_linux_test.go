@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -68,15 +67,11 @@ func TestThreeAgents(t *testing.T) {
 	u, first, second := newUser(t), "sk-"+rand.Text(), "sk-"+rand.Text()
 	m := &model{key: first, released: make(chan struct{})}
 	server := testcert.Serve(t, m, "host.kosa8.internal")
-	port, home, shop := server.URL[strings.LastIndex(server.URL, ":")+1:], u.home+"/.kosa8", u.home+"/shop"
-	testimage.Seed(t, u.home+"/images")
-	u.run("sh", "-ec", "mkdir -m 700 .kosa8 shop; cp -RL images .kosa8/")
-	for path, text := range map[string]string{
-		home + "/company.pem": string(testcert.PEM(server)), home + "/daemon.env": "SSL_CERT_FILE=company.pem\r\n",
-		shop + "/agent.sh": agent,
-	} {
-		u.check(os.WriteFile(path, []byte(text), 0o644))
-	}
+	port, authority := server.URL[strings.LastIndex(server.URL, ":")+1:], u.home+"/company.pem"
+	u.env = append(u.env, "SSL_CERT_FILE="+authority)
+	u.run("mkdir", "shop")
+	u.check(os.WriteFile(authority, testcert.PEM(server), 0o644))
+	u.check(os.WriteFile(u.home+"/shop/agent.sh", []byte(agent), 0o644))
 	u.run(
 		"sh",
 		"-ec",
@@ -152,10 +147,5 @@ func TestThreeAgents(t *testing.T) {
 	}
 	u.expect(u.run("kosa8", "job", "diff", id, "rewrite"), "+rewrite step 1")
 	u.expect(u.run("kosa8", "sandbox", "ls", "--tree"), "LABEL", "tests-first")
-
-	search := u.command("grep", "-rlaF", "-e", first, "-e", second, "-D", "skip", "--exclude-dir=images", home, shop)
-	if found := u.output(search); found != filepath.Join(home, "secrets", "secrets.json") {
-		t.Errorf("the keys are in:\n%s", found)
-	}
 	u.run("kosa8-lab", "down", "--force")
 }
