@@ -38,7 +38,7 @@ func (s *sighting) happened() bool {
 func TestVMLongNeighbourOutlastsAHostileSandbox(t *testing.T) {
 	const hostileDisk, flood = 64 << 20, "00000000000000000000000"
 	// A lower limit brings the bomb to full strength sooner.
-	const fewPids = "mount -o remount,bind,rw /sys/fs/cgroup; echo 100 >/sys/fs/cgroup/workloads/pids.max; "
+	const fewPids = "echo 100 >/sys/fs/cgroup/pids.max; "
 	ctx, m := t.Context(), manager(t)
 	hostileConfig := Config{CPUs: testCPUs, Memory: testMemory, Disk: hostileDisk}
 	must(t, get(m.Create(ctx, "warm", hostileConfig))(t).Remove(ctx)) // the template for this disk size stays

@@ -28,20 +28,12 @@ func (m *Manager) RemoveSecret(name string) error {
 	return m.do(context.Background(), func(context.Context) error { return m.secrets.Remove(name) })
 }
 
-// bundleVariables are where programs look for the authorities to trust.
-var bundleVariables = []string{
-	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE",
-}
-
 // environment is what every command and container of the sandbox gets.
 func (s spec) environment() (env []string) {
 	if len(s.Rules.Secrets) == 0 {
 		return s.Env
 	}
-	for _, name := range bundleVariables {
-		env = append(env, name+"="+agentproto.BundleFile)
-	}
-	env = append(append(env, "NODE_EXTRA_CA_CERTS="+agentproto.AuthorityFile), s.Env...)
+	env = append(agentproto.TrustEnv(), s.Env...)
 	for _, name := range s.Rules.Secrets {
 		env = append(env, name+"="+secret.Placeholder(name))
 	}

@@ -9,6 +9,8 @@ import (
 )
 
 func main() {
-	fmt.Fprintln(os.Stderr, "kosa8-guest:", agent.Run(os.Args))
-	os.Exit(1)
+	if err := agent.Run(os.Args); err != nil {
+		fmt.Fprintln(os.Stderr, "kosa8-guest:", err)
+		os.Exit(1)
+	}
 }

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
@@ -100,6 +102,36 @@ func mergeEnv(lists ...[]string) []string {
 		}
 	}
 	return merged
+}
+
+// knownAccount is an account, and the state of the files that it was read from.
+type knownAccount struct {
+	account
+	files [2]fileVersion
+}
+
+type fileVersion struct {
+	inode   uint64
+	size    int64
+	changed unix.Timespec
+}
+
+// currentAccount returns the container's user, as its files now have it. It must run inside the container.
+func (in *instance) currentAccount() (account, error) {
+	var files [2]fileVersion
+	for i, path := range [...]string{"/etc/passwd", "/etc/group"} {
+		var stat unix.Stat_t
+		_ = unix.Stat(path, &stat) // a missing file is a state too
+		files[i] = fileVersion{stat.Ino, stat.Size, stat.Ctim}
+	}
+	if known := in.account.Load(); known != nil && known.files == files {
+		return known.account, nil
+	}
+	user, err := lookUpAccount(in.spec.User)
+	if err == nil {
+		in.account.Store(&knownAccount{user, files})
+	}
+	return user, err
 }
 
 // lookUpAccount must run inside the container.

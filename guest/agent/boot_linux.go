@@ -12,25 +12,31 @@ import (
 	"strings"
 	"time"
 
-	"github.com/u-root/u-root/pkg/kmodule"
 	"github.com/u-root/u-root/pkg/libinit"
 	"golang.org/x/sys/unix"
 
 	"github.com/kosa8-vmm/kosa8/internal/guest/agentproto"
 )
 
-const (
-	modulesDir      = "/lib/modules"
-	restrictedMount = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-)
+const restrictedMount = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
-// Run is the whole life of the agent, or of a container's init if args say so. It returns only on failure.
+// Run is the whole life of the agent, which returns only on failure. Under other names in args[0], it is a container's
+// init, the kernel's module loader, or a wrapper of runc.
 func Run(args []string) error {
-	if !inGuest() {
-		return errNotAGuest
+	name := ""
+	if len(args) > 0 {
+		name = filepath.Base(args[0])
 	}
-	if len(args) > 0 && args[0] == initName {
+	isHelper := name == runcName || name == filepath.Base(modprobePath)
+	switch {
+	case !isHelper && os.Getpid() != 1 || !inGuest():
+		return errNotAGuest
+	case name == initName:
 		return runInit(args[1:])
+	case name == runcName:
+		return wrapRunc(args)
+	case isHelper:
+		return modprobe(args[len(args)-1])
 	}
 	// With one P the scheduler wakes no threads to look for work, and waking a vCPU is what a guest does slowest.
 	runtime.GOMAXPROCS(1)
@@ -46,11 +52,8 @@ func Run(args []string) error {
 }
 
 func inGuest() bool {
-	if os.Getpid() != 1 {
-		return false
-	}
 	cmdline, err := os.ReadFile("/proc/cmdline")
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && os.Getpid() == 1 {
 		if create(directory("/proc"), fileSystem("proc", "/proc", restrictedMount, "")) != nil {
 			return false
 		}
@@ -75,7 +78,8 @@ func boot() (*agent, error) {
 		return nil, err
 	}
 	memory := int64(system.Totalram) * int64(system.Unit)
-	if err := errors.Join(loadModules(), tuneKernel(memory), ignoreChildSignal(), setTimerSlack()); err != nil {
+	// Go's handler of SIGCHLD would interrupt a thread for every command. Children are awaited through pidfds.
+	if err := errors.Join(loadModules(), tuneKernel(memory), restoreSignal(unix.SIGCHLD), setTimerSlack()); err != nil {
 		return nil, err
 	}
 	if err := configureNetwork(); err != nil {
@@ -113,26 +117,6 @@ func create(things ...libinit.Creator) error {
 	return nil
 }
 
-func loadModules() error {
-	order, err := os.ReadFile(filepath.Join(modulesDir, "order"))
-	if err != nil {
-		return err
-	}
-	for name := range strings.FieldsSeq(string(order)) {
-		file, err := os.Open(filepath.Join(modulesDir, name))
-		if err != nil {
-			return err
-		}
-		err = kmodule.FileInit(file, "", 0)
-		file.Close()
-		// ENODEV comes from a module that accelerates something with instructions which this CPU lacks.
-		if err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENODEV) {
-			return fmt.Errorf("loading module %s: %w", name, err)
-		}
-	}
-	return os.RemoveAll(modulesDir) // the files take RAM
-}
-
 func tuneKernel(memory int64) error {
 	settings := [][2]string{
 		// What programs are used to in containers.
@@ -150,7 +134,7 @@ func tuneKernel(memory int64) error {
 		{"vm/percpu_pagelist_high_fraction", "1024"},
 		// The console is slow, and a workload can make the kernel complain at will.
 		{"vm/oom_dump_tasks", "0"},
-		{"kernel/modprobe", "\n"},
+		{"kernel/modprobe", modprobePath},
 		{"fs/fanotify/max_queued_events", strconv.FormatInt(maxEvents(memory), 10)},
 	}
 	for _, s := range settings {
@@ -159,7 +143,10 @@ func tuneKernel(memory int64) error {
 			return err
 		}
 	}
-	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20})
+	return errors.Join(
+		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20}),
+		unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}),
+	)
 }
 
 // setTimerSlack lets the agent's timers ride on the kernel's tick. While the agent works, the runtime's monitor sleeps

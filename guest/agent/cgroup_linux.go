@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,10 +16,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The agent and the containers' inits stay in the root cgroup. All else is in workloads/CONTAINER/COMMAND.
+// The agent and the containers' inits stay in the root cgroup. All else is in workloads/CONTAINER/COMMAND, or in
+// cgroups of its own making. Containers see workloads as the root, so whatever they make is frozen with them.
 const (
 	cgroupRoot      = "/sys/fs/cgroup"
 	workloadsCgroup = cgroupRoot + "/workloads"
+	// containerCgroups is followed by an id, which might otherwise clash with the name of a control file.
+	containerCgroups = workloadsCgroup + "/container-"
 )
 
 // makeWorkloadsCgroup keeps back enough memory and pids for the agent to go on working whatever the workloads do. The
@@ -38,6 +42,23 @@ func makeWorkloadsCgroup(memory int64) error {
 		writeValue(workloadsCgroup+"/memory.max", strconv.FormatInt(free-reserve, 10)),
 		writeValue(workloadsCgroup+"/pids.max", strconv.FormatInt(min(threads, pids)*3/4, 10)),
 	)
+}
+
+// newCgroupNamespace returns one whose root is workloads. Only a process that is in there can make it.
+func newCgroupNamespace() (fd int, err error) {
+	if err := writeValue(workloadsCgroup+"/cgroup.procs", "0"); err != nil {
+		return -1, err
+	}
+	made := make(chan struct{})
+	go func() {
+		defer close(made)
+		runtime.LockOSThread() // so the thread ends with the goroutine
+		if err = unix.Unshare(unix.CLONE_NEWCGROUP); err == nil {
+			fd, err = unix.Open("/proc/thread-self/ns/cgroup", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		}
+	}()
+	<-made
+	return fd, errors.Join(err, writeValue(cgroupRoot+"/cgroup.procs", "0"))
 }
 
 // signalCgroup sends sig to every process in a cgroup and below it.

@@ -241,7 +241,7 @@ func classify(existed map[string]bool) []agentproto.Change {
 // isMountPoint picks out the files that the agent itself makes in a container started during the recording.
 func isMountPoint(path string) bool {
 	name, ok := strings.CutPrefix(path, "/etc/")
-	return ok && slices.Contains(etcFiles, name)
+	return ok && slices.Contains(etcFiles, name) || path == containerMarker || path == mountTable
 }
 
 func sortAndFlag(dir string, changes []agentproto.Change) []agentproto.Change {

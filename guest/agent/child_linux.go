@@ -1,8 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"os"
+	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -12,6 +15,10 @@ import (
 type child struct {
 	pid   int
 	pidfd *os.File
+	// wait reaps the child, and returns its exit code as a shell would.
+	wait func() int
+	// killedFor is the signal that a SIGKILL stood in for.
+	killedFor atomic.Int32
 }
 
 func startChild(program string, args []string, attr *syscall.ProcAttr) (*child, error) {
@@ -23,11 +30,17 @@ func startChild(program string, args []string, attr *syscall.ProcAttr) (*child, 
 	}
 	// Made non-blocking, the pidfd joins the runtime's poller, and waiting ties up no thread.
 	_, _ = unix.FcntlInt(uintptr(pidfd), unix.F_SETFL, unix.O_NONBLOCK)
-	return &child{pid: pid, pidfd: os.NewFile(uintptr(pidfd), "pidfd")}, nil
+	c := &child{pid: pid, pidfd: os.NewFile(uintptr(pidfd), "pidfd")}
+	c.wait = sync.OnceValue(c.reap)
+	return c, nil
 }
 
-// wait reaps the child, and returns its exit code as a shell would.
-func (c *child) wait() int {
+// signal does nothing to a child that has gone.
+func (c *child) signal(sig unix.Signal) {
+	_ = control(c.pidfd, func(fd int) error { return unix.PidfdSendSignal(fd, sig, nil, 0) })
+}
+
+func (c *child) reap() int {
 	defer c.pidfd.Close()
 	var status unix.WaitStatus
 	reaped := func(options int) bool {
@@ -42,7 +55,7 @@ func (c *child) wait() int {
 		}
 	}
 	if status.Signaled() {
-		return 128 + int(status.Signal())
+		return 128 + cmp.Or(int(c.killedFor.Load()), int(status.Signal()))
 	}
 	return status.ExitStatus()
 }

@@ -115,7 +115,7 @@ func (c *container) startProcess(in *instance) (wait func() (exitCode int)) {
 		return func() int { return 128 + int(syscall.SIGKILL) }
 	}
 	log := agentproto.NewConn(nil, c.log)
-	p, err := in.spawn(&agentproto.Command{Args: c.spec.Args}, 0)
+	p, err := in.spawn(&agentproto.Command{Args: c.spec.Args, Main: true}, 0)
 	return func() int {
 		defer in.kill()
 		if err != nil {
@@ -205,5 +205,5 @@ func checkContainer(spec *agentproto.Container) error {
 	case spec.ID == agentproto.MainContainer && len(spec.Args) > 0:
 		return fault.New(fault.Invalid, "the main container has no process of its own; run one as a detached command")
 	}
-	return checkCommand(append([]string{spec.Dir}, spec.Args...), spec.Env)
+	return checkCommand(append([]string{spec.Dir, spec.WorkspaceAlias}, spec.Args...), spec.Env)
 }

@@ -21,7 +21,7 @@ const (
 
 	dataDir       = "/data"
 	workspaceDir  = dataDir + "/workspace"
-	containersDir = dataDir + "/containers" // ID/record, ID/upper, ID/work and ID/log
+	containersDir = dataDir + "/containers" // ID/record, ID/upper, ID/work, ID/log and ID/docker
 	baselineDir   = dataDir + "/baseline"
 	baselineLink  = dataDir + "/baseline-of" // points at the copied folder, as the main container sees it
 )

@@ -34,7 +34,7 @@ func (a *agent) at(target agentproto.Target, f func(path string, user account) e
 	if err != nil {
 		return err
 	}
-	return in.inside(func() error { return f(resolve(target.Path), in.account) })
+	return in.inside(func() error { return f(resolve(target.Path), in.account.Load().account) })
 }
 
 // openRegular refuses what might block or never end, such as a FIFO or a device.

@@ -28,6 +28,8 @@ var errInherited = fault.New(fault.WrongState, "the request was meant for the ma
 // A copy inherits requests that its parent had received but not yet acted on, and drops them in two ways. A control
 // request counts only if no newer connection has made one. Any other names its session, which each wake changes.
 type gate struct {
+	cgroupNamespace int // of all workloads
+
 	mu      sync.Mutex // guards the fields below, and is held while a process is spawned
 	changed sync.Cond
 	freeze  func(frozen bool) error
@@ -48,14 +50,16 @@ func newGate(memory int64) (*gate, error) {
 	}
 	// Once the write returns, every workload is marked and interrupted, and stops before it next runs user code.
 	// Waiting for the kernel to report them all frozen would only add the time that the slowest disk request takes.
-	return gateWith(func(frozen bool) error {
+	g := gateWith(func(frozen bool) error {
 		value := [1]byte{'0'}
 		if frozen {
 			value[0] = '1'
 		}
 		_, err := unix.Pwrite(fd, value[:], 0)
 		return os.NewSyscallError("writing cgroup.freeze", err)
-	}), nil
+	})
+	g.cgroupNamespace, err = newCgroupNamespace()
+	return g, err
 }
 
 func gateWith(freeze func(bool) error) *gate {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -26,7 +27,10 @@ type instance struct {
 	gate    *gate
 	init    *child
 	cgroups *cgroupPool
-	account account // spec.User's
+	account atomic.Pointer[knownAccount] // spec.User's
+
+	orders  *os.File // to the init; nil in the main container, where that is never replaced
+	hasMain atomic.Bool
 
 	work   chan func()   // for the thread; never closed
 	exited chan struct{} // closed by reap
@@ -35,11 +39,11 @@ type instance struct {
 func startInstance(spec agentproto.Container, gate *gate) (*instance, error) {
 	in := &instance{spec: spec, gate: gate, work: make(chan func()), exited: make(chan struct{})}
 	var err error
-	// The prefix keeps an id from clashing with the name of a control file.
-	if in.cgroups, err = newCgroupPool(workloadsCgroup + "/container-" + spec.ID); err != nil {
+	if in.cgroups, err = newCgroupPool(containerCgroups + spec.ID); err != nil {
 		return nil, err
 	}
-	if in.init, err = startInit(spec); err != nil {
+	if err = in.startInit(); err != nil {
+		in.orders.Close()
 		in.cgroups.close()
 		return nil, fmt.Errorf("starting container %s: %w", spec.ID, err)
 	}
@@ -51,38 +55,49 @@ func startInstance(spec agentproto.Container, gate *gate) (*instance, error) {
 	return in, nil
 }
 
-func startInit(spec agentproto.Container) (*child, error) {
-	initStderr, stderr, err := pipe(true)
-	if err != nil {
-		return nil, err
-	}
-	defer initStderr.Close()
+func (in *instance) startInit() error {
 	null, err := openNull()
 	if err != nil {
-		unix.Close(stderr)
-		return nil, err
+		return err
 	}
-	args := []string{initName, imageDir(spec.Slot), containerDir(spec.ID)}
-	init, err := startChild("/proc/self/exe", args, &syscall.ProcAttr{
+	defer unix.Close(null)
+	orders := null
+	if in.spec.ID != agentproto.MainContainer {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return os.NewSyscallError("socketpair", err)
+		}
+		defer unix.Close(pair[1])
+		in.orders, orders = os.NewFile(uintptr(pair[0]), "orders"), pair[1]
+	}
+	initStderr, stderr, err := pipe(true)
+	if err != nil {
+		return err
+	}
+	defer initStderr.Close()
+	args := []string{initName, imageDir(in.spec.Slot), containerDir(in.spec.ID), in.spec.WorkspaceAlias}
+	in.init, err = startChild("/proc/self/exe", args, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=1", "GOGC=off"},
-		Files: []uintptr{uintptr(null), uintptr(null), uintptr(stderr)},
+		Files: []uintptr{uintptr(null), uintptr(null), uintptr(stderr), orderSocket: uintptr(orders)},
 		Sys:   &syscall.SysProcAttr{Cloneflags: containerNamespaces, Setsid: true},
 	})
-	unix.Close(null)
 	unix.Close(stderr)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if message, _ := io.ReadAll(initStderr); len(message) > 0 {
-		init.wait()
+		in.init.wait()
 		_, reason, _ := strings.Cut(strings.TrimSpace(string(message)), ": ")
 		if strings.HasSuffix(reason, unix.ENOSPC.Error()) {
-			return nil, fault.New(fault.Exhausted, "%s", reason)
+			return fault.New(fault.Exhausted, "%s", reason)
 		}
-		return nil, errors.New(reason)
+		return errors.New(reason)
 	}
-	return init, nil
+	return nil
 }
+
+// usualTimerSlack is what commands get, in nanoseconds.
+const usualTimerSlack = 50_000
 
 // startThread starts the thread, and prepares what commands take for granted.
 func (in *instance) startThread() error {
@@ -90,8 +105,10 @@ func (in *instance) startThread() error {
 	go func() {
 		err := in.join(containerNamespaces)
 		if err == nil {
-			const usualSlack = 50_000 // commands inherit this thread's, in nanoseconds
-			err = unix.Prctl(unix.PR_SET_TIMERSLACK, usualSlack, 0, 0, 0)
+			err = errors.Join( // commands inherit both from this thread
+				unix.Prctl(unix.PR_SET_TIMERSLACK, usualTimerSlack, 0, 0, 0),
+				unix.Setns(in.gate.cgroupNamespace, unix.CLONE_NEWCGROUP),
+			)
 		}
 		joined <- err
 		for err == nil {
@@ -106,11 +123,12 @@ func (in *instance) startThread() error {
 	if err := <-joined; err != nil {
 		return err
 	}
-	return in.onThread(func() (err error) {
-		if in.account, err = lookUpAccount(in.spec.User); err != nil {
+	return in.onThread(func() error {
+		user, err := in.currentAccount()
+		if err != nil {
 			return err
 		}
-		return makeFolders(resolve(in.spec.Dir), in.account)
+		return makeFolders(resolve(in.spec.Dir), user)
 	})
 }
 
@@ -161,13 +179,12 @@ func (in *instance) adoptHostname() error {
 }
 
 // kill ends the init, and the kernel then ends every other process of its namespace. It may have gone already.
-func (in *instance) kill() {
-	_ = control(in.init.pidfd, func(fd int) error { return unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) })
-}
+func (in *instance) kill() { in.init.signal(unix.SIGKILL) }
 
 // reap waits until the init, and so the whole container, has gone.
 func (in *instance) reap() {
 	in.init.wait()
+	in.orders.Close()
 	close(in.exited)
 	in.cgroups.close()
 }

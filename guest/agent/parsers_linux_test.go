@@ -76,3 +76,14 @@ func FuzzEvents(f *testing.F) {
 		}
 	})
 }
+
+func TestStopSignal(t *testing.T) {
+	for name, want := range map[string]unix.Signal{
+		"SIGQUIT": 3, "quit": 3, "9": 9, "SIGRTMIN+3": 37, "RTMAX-1": 63, "RTMIN": 34,
+		"": 15, "0": 15, "65": 15, "no": 15,
+	} {
+		if got := stopSignal(name); got != want {
+			t.Errorf("%q is %d, want %d", name, got, want)
+		}
+	}
+}

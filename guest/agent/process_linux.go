@@ -37,6 +37,7 @@ func (e *startError) Error() string { return e.message }
 // process is a running command.
 type process struct {
 	child   *child
+	isMain  bool // the container's PID 1
 	streams streams
 	pool    *cgroupPool
 	started time.Time
@@ -85,11 +86,14 @@ func checkCommand(args, env []string) error {
 
 // launch runs on the container's thread.
 func (in *instance) launch(cmd *agentproto.Command, p *process) (err error) {
-	user := in.account
-	if cmd.User != "" {
-		if user, err = lookUpAccount(cmd.User); err != nil {
-			return err
-		}
+	var user account
+	if cmd.User == "" {
+		user, err = in.currentAccount()
+	} else {
+		user, err = lookUpAccount(cmd.User)
+	}
+	if err != nil {
+		return err
 	}
 	dir := resolve(cmp.Or(cmd.Dir, in.spec.Dir))
 	defaults := []string{defaultPath, "HOME=" + user.home}
@@ -110,17 +114,22 @@ func (in *instance) launch(cmd *agentproto.Command, p *process) (err error) {
 		return err
 	}
 	p.started = time.Now()
-	p.child, err = startChild(program, cmd.Args, &syscall.ProcAttr{
+	attr := &syscall.ProcAttr{
 		Dir: dir, Env: env, Files: []uintptr{uintptr(theirs[0]), uintptr(theirs[1]), uintptr(theirs[2])},
 		Sys: &syscall.SysProcAttr{
 			Setsid: true, Setctty: p.streams.terminal != nil, UseCgroupFD: true, CgroupFD: p.cgroup.dir,
 			Credential: &syscall.Credential{Uid: user.uid, Gid: user.gid, Groups: user.groups},
 		},
-	})
-	if err != nil {
+	}
+	if p.isMain = cmd.Main; p.isMain {
+		p.child, err = in.replaceInit(program, cmd.Args, attr, p.cgroup)
+	} else {
+		p.child, err = startChild(program, cmd.Args, attr)
+	}
+	if _, ofKernel := errors.AsType[unix.Errno](err); ofKernel {
 		return explainStart(cmd.Args[0], dir, err)
 	}
-	return nil
+	return err
 }
 
 // findProgram searches path as a shell does. A file that is there but not executable gives EACCES.
@@ -188,6 +197,9 @@ func (p *process) signal(sig unix.Signal) {
 	defer p.mu.Unlock()
 	if p.cgroup != nil {
 		p.killed = p.killed || sig == unix.SIGKILL
+		if p.isMain {
+			p.child.endIfUnprepared(sig)
+		}
 		signalCgroup(p.cgroup.path, sig)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -141,7 +142,7 @@ func (r *registry) start(_ *call, spec *agentproto.Container) error {
 	}
 	_ = in.adoptHostname() // a rename since the namespace was made could not yet find it
 	if spec.ID == agentproto.MainContainer {
-		return seedWorkspace(spec.Slot, in.account)
+		return seedWorkspace(spec.Slot, in.account.Load().account)
 	}
 	return nil
 }
@@ -252,7 +253,6 @@ func (r *registry) findOther(id string) (*container, error) {
 }
 
 func (r *registry) kill(_ *call, kill *agentproto.Kill) error {
-	const lastSignal = 64
 	if kill.Signal < 1 || kill.Signal > lastSignal {
 		return fault.New(fault.Invalid, "there is no signal %d", kill.Signal)
 	}
@@ -263,7 +263,7 @@ func (r *registry) kill(_ *call, kill *agentproto.Kill) error {
 	if sig := unix.Signal(kill.Signal); sig == unix.SIGKILL {
 		c.stop()
 	} else if in, _ := c.current(); in != nil {
-		signalCgroup(in.cgroups.path, sig)
+		in.signal(sig)
 	}
 	return nil
 }
@@ -301,7 +301,16 @@ func (r *registry) shutdown(_ *call, request *agentproto.Shutdown) error {
 		return fmt.Errorf("stopping the workloads: %w", err)
 	}
 	defer workloads.close()
-	signalCgroup(workloadsCgroup, unix.SIGTERM)
+	for _, c := range r.all() {
+		if in, _ := c.current(); in != nil {
+			in.signal(stopSignal(c.spec.StopSignal))
+		}
+	}
+	for _, path := range childCgroups(workloadsCgroup) {
+		if !strings.HasPrefix(path, containerCgroups) { // a workload made it
+			signalCgroup(path, unix.SIGTERM)
+		}
+	}
 	workloads.awaitEmpty(request.Grace)
 	for _, c := range r.all() {
 		c.stop()

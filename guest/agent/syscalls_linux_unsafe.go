@@ -25,14 +25,13 @@ func reseed(random int, entropy string) error {
 	return os.NewSyscallError("reseeding", unix.IoctlSetInt(random, unix.RNDRESEEDCRNG, 0))
 }
 
-// ignoreChildSignal takes Go's handler off SIGCHLD, which would interrupt a thread for every command. Children are
-// awaited through pidfds. os/signal could only set SIG_IGN, which discards exit codes and which commands would inherit.
-func ignoreChildSignal() error {
+// restoreSignal gives a signal its default action. os/signal could only set SIG_IGN, which commands would inherit.
+func restoreSignal(sig unix.Signal) error {
 	var byDefault [4]uint64 // struct sigaction with SIG_DFL
 	const maskSize = 8
 	// unsafe: x/sys has no sigaction. The kernel only reads byDefault, during the call.
 	_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION,
-		uintptr(unix.SIGCHLD), uintptr(unsafe.Pointer(&byDefault)), 0, maskSize, 0, 0)
+		uintptr(sig), uintptr(unsafe.Pointer(&byDefault)), 0, maskSize, 0, 0)
 	if errno != 0 {
 		return os.NewSyscallError("rt_sigaction", errno)
 	}

@@ -34,8 +34,8 @@ func (c *Client) Containers(ctx context.Context) ([]ContainerStatus, error) {
 	return list.Containers, nil
 }
 
-// KillContainer sends a signal, in Linux's numbering, to every process of a container other than the main one. With
-// SIGKILL it returns once the container has exited.
+// KillContainer sends a signal, in Linux's numbering, to a container other than the main one: to its main process,
+// or to all if it has none. With SIGKILL it returns once the container has exited.
 func (c *Client) KillContainer(ctx context.Context, id string, sig syscall.Signal) error {
 	request := agentproto.Kill{Container: id, Signal: int(sig)}
 	return c.call(ctx, exchange{op: agentproto.OpKillContainer, request: &request})

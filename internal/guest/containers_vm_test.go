@@ -108,7 +108,7 @@ func TestVMContainers(t *testing.T) {
 	b.refused(b.StartContainer(b.ctx, guest.Container{ID: "x", Slot: guest.MaxImages}), fault.Invalid)
 	b.refused(b.StartContainer(b.ctx, guest.Container{ID: "x", Slot: 5}), fault.Corrupt)
 	b.refused(b.StartContainer(b.ctx, guest.Container{ID: "x", User: "no"}), fault.Invalid)
-	b.expect("ls /sys/fs/cgroup/workloads | grep container-", "container-main")
+	b.expect("ls /sys/fs/cgroup | grep container-", "container-main")
 }
 
 func TestVMMainContainerOutlivesReboot(t *testing.T) {

@@ -32,6 +32,8 @@ type Command struct {
 	// Task lets a later Start find the command. With Detach, the call then goes on and has the output, unless the agent
 	// is too old for tasks.
 	Task Task
+	// Main makes the command PID 1 of a container that has no Args, which then ends with it.
+	Main bool
 }
 
 // A Task is a command that outlasts its connection. The zero value is none.
@@ -68,7 +70,7 @@ func (c *Client) Start(ctx context.Context, cmd Command) (*Process, error) {
 	request := agentproto.Command{
 		Container: cmd.Container, Args: cmd.Args, Env: cmd.Env, User: cmd.User, Dir: cmd.Dir, Timeout: cmd.Timeout,
 		Stdin: cmd.Stdin != nil && !cmd.Detach, Terminal: cmd.Terminal != nil, Detach: cmd.Detach,
-		Task: cmd.Task.ID,
+		Task: cmd.Task.ID, Main: cmd.Main,
 	}
 	if cmd.Terminal != nil {
 		request.Window = *cmd.Terminal

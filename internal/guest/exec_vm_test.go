@@ -242,14 +242,11 @@ func TestVMTerminal(t *testing.T) {
 
 func TestVMExhaustionSparesTheAgent(t *testing.T) {
 	b := newBox(t)
-	const workloads = "/sys/fs/cgroup/workloads"
+	const workloads = "/sys/fs/cgroup"
 	b.sh(`[ $(cat ` + workloads + `/pids.max) -lt $(cat /proc/sys/kernel/threads-max) ]
 		[ $(cat ` + workloads + `/memory.max) -lt $(awk '/MemTotal/ {printf "%d", $2 * 1024}' /proc/meminfo) ]`)
 	// Lower limits bring the same end sooner.
-	b.sh(
-		"mount -o remount,bind,rw /sys/fs/cgroup; " +
-			"echo 40 >" + workloads + "/pids.max; echo 24M >" + workloads + "/memory.max",
-	)
+	b.sh("echo 40 >" + workloads + "/pids.max; echo 24M >" + workloads + "/memory.max")
 
 	if result, _, stderr := b.run(
 		guest.Command{Args: []string{"dd", "if=/dev/zero", "of=/dev/null", "bs=100M", "count=1"}},

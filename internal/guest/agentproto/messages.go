@@ -80,7 +80,7 @@ type SyncAbove struct{ Pending int64 }
 
 func (m *SyncAbove) fields(c *codec) { number(c, 1, &m.Pending) }
 
-// Shutdown gives workloads Grace between SIGTERM and SIGKILL.
+// Shutdown gives workloads Grace between their stop signal and SIGKILL.
 type Shutdown struct{ Grace time.Duration }
 
 func (m *Shutdown) fields(c *codec) { number(c, 1, &m.Grace) }
@@ -95,9 +95,13 @@ type Container struct {
 	Env       []string
 	User, Dir string
 
-	// Args is the container's own process: its output goes to the log, and the container ends with it. Without Args
+	// Args is the container's main process: its output goes to the log, and the container ends with it. Without Args
 	// the container is only a place for commands.
 	Args []string
+	// StopSignal is what a shutdown sends, spelt as in an image's configuration.
+	StopSignal string
+	// WorkspaceAlias is a second path at which the container has Workspace.
+	WorkspaceAlias string
 }
 
 func (m *Container) fields(c *codec) {
@@ -108,6 +112,8 @@ func (m *Container) fields(c *codec) {
 	c.text(5, &m.User)
 	c.text(6, &m.Dir)
 	c.texts(7, &m.Args)
+	c.text(8, &m.StopSignal)
+	c.text(9, &m.WorkspaceAlias)
 }
 
 // ContainerState is a container and what became of it. The agent also keeps these on its disk.
@@ -171,6 +177,8 @@ type Command struct {
 	// Task is an id under which OpAttach finds the command. With Detach, a Started frame then takes the place of the
 	// early answer, and the output follows.
 	Task uint64
+	// Main makes the command PID 1 of a container that was started without Args. An old agent runs it as any other.
+	Main bool
 }
 
 func (m *Command) fields(c *codec) {
@@ -185,6 +193,7 @@ func (m *Command) fields(c *codec) {
 	c.flag(9, &m.Detach)
 	c.message(10, &m.Window)
 	number(c, 11, &m.Task)
+	c.flag(12, &m.Main)
 }
 
 // Position counts the bytes of a task's output.

@@ -29,6 +29,11 @@ const (
 	// AuthorityFile and BundleFile are where every container finds what OpTrust sent.
 	AuthorityFile = "/run/kosa8/authority.pem"
 	BundleFile    = "/run/kosa8/ca-bundle.pem"
+	// RuncDir, first in dockerd's PATH, has inner containers trust those too.
+	RuncDir = "/run/kosa8/docker"
+	// SpareModules is the folder of the initramfs with the modules that are loaded when first needed. Each line of its
+	// file "index" has a pattern for a name or alias, with '_' for '-', and then the files to load in turn.
+	SpareModules = "/lib/spare-modules"
 	// MaxImages is the number of slots on the image disk.
 	MaxImages = 254
 	// MaxContainers is how many containers, running or not, a guest may have.
@@ -36,6 +41,16 @@ const (
 	// SlotSize is the distance between two slots on the image disk.
 	SlotSize int64 = 64 << 30
 )
+
+// TrustEnv points programs to AuthorityFile and BundleFile.
+func TrustEnv() []string {
+	env := []string{"NODE_EXTRA_CA_CERTS=" + AuthorityFile}
+	for name := range strings.FieldsSeq(
+		"SSL_CERT_FILE CURL_CA_BUNDLE GIT_SSL_CAINFO REQUESTS_CA_BUNDLE PIP_CERT AWS_CA_BUNDLE") {
+		env = append(env, name+"="+BundleFile)
+	}
+	return env
+}
 
 // SlotOffset returns where a slot starts. The first stretch stays empty, so the kernel finds no partition table.
 func SlotOffset(slot int) int64 { return int64(slot+1) * SlotSize }

@@ -137,8 +137,12 @@ func (o Options) stage(ctx context.Context, dir, work string, agent []byte) erro
 		return err
 	}
 	files[manifest.KernelFile] = kernel.data
-	files[manifest.InitramfsFile], err = initramfs.Build(map[string][]byte{"/init": agent}, kernel.modules)
+	contents, err := spareFiles(kernel.spare, kernel.modules)
 	if err != nil {
+		return err
+	}
+	contents["/init"] = agent
+	if files[manifest.InitramfsFile], err = initramfs.Build(contents, kernel.modules); err != nil {
 		return err
 	}
 	if files[manifest.BuiltinFile], err = builtinImage(busybox.data, o.Arch); err != nil {

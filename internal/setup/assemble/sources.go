@@ -39,6 +39,7 @@ type part struct {
 
 	release string // of a kernel
 	modules []initramfs.Module
+	spare   []initramfs.Module
 }
 
 // A reader finds a part in a tree laid out as / is.
@@ -59,6 +60,9 @@ func (o Options) kernel(ctx context.Context, work string) (part, error) {
 		k = part{name: "Linux " + found.Release, tree: tree, release: found.Release}
 		if k.data, err = found.Image(o.Arch); err == nil {
 			k.modules, err = found.Modules(guestModules...)
+		}
+		if err == nil {
+			k.spare, err = found.Modules(spareModules()...)
 		}
 		// On arm64 the device is in the device tree, where Linux looks for it only since 6.10.
 		if _, absent := found.Modules("vmgenid"); absent != nil || o.Arch == "arm64" && !found.AtLeast(6, 10) {

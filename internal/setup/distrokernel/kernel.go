@@ -126,16 +126,17 @@ func (k *Kernel) Modules(names ...string) ([]initramfs.Module, error) {
 		if err != nil {
 			return err
 		}
-		data, dependencies, err := parseModule(packed)
+		module, err := parseModule(packed)
 		if err != nil {
 			return fault.New(fault.Corrupt, "module %s of kernel %s: %w", name, k.Release, err)
 		}
-		for _, dependency := range dependencies {
-			if err := add(moduleName(dependency)); err != nil {
+		for _, dependency := range module.Dependencies {
+			if err := add(dependency); err != nil {
 				return err
 			}
 		}
-		order = append(order, initramfs.Module{Name: name, Data: data})
+		module.Name = name
+		order = append(order, module)
 		return nil
 	}
 	for _, name := range names {
@@ -150,28 +151,31 @@ func (k *Kernel) Modules(names ...string) ([]initramfs.Module, error) {
 	return order, nil
 }
 
-func parseModule(packed []byte) (data []byte, dependencies []string, err error) {
-	if data, err = decompress.Bytes(packed, maxSize); err != nil {
-		return nil, nil, err
+func parseModule(packed []byte) (m initramfs.Module, err error) {
+	if m.Data, err = decompress.Bytes(packed, maxSize); err != nil {
+		return m, err
 	}
-	file, err := elf.NewFile(bytes.NewReader(data))
+	file, err := elf.NewFile(bytes.NewReader(m.Data))
 	if err != nil {
-		return nil, nil, err
+		return m, err
 	}
 	section := file.Section(".modinfo")
 	if section == nil {
-		return nil, nil, errors.New("it has no .modinfo section")
+		return m, errors.New("it has no .modinfo section")
 	}
 	info, err := section.Data()
 	if err != nil {
-		return nil, nil, err
+		return m, err
 	}
 	for entry := range strings.SplitSeq(string(info), "\x00") {
-		if list, ok := strings.CutPrefix(entry, "depends="); ok && list != "" {
-			dependencies = strings.Split(list, ",")
+		switch key, value, _ := strings.Cut(strings.ReplaceAll(entry, "-", "_"), "="); {
+		case key == "depends" && value != "":
+			m.Dependencies = strings.Split(value, ",")
+		case key == "alias":
+			m.Aliases = append(m.Aliases, value)
 		}
 	}
-	return data, dependencies, nil
+	return m, nil
 }
 
 // moduleName turns kernel/drivers/char/hw_random/virtio-rng.ko.xz into virtio_rng.

@@ -162,7 +162,7 @@ func FuzzKernelAndModule(f *testing.F) {
 		if image, arch, err := unpack(data); err == nil && (len(image) == 0 || arch == "") {
 			t.Error("accepted nothing as a kernel")
 		}
-		if plain, _, err := parseModule(data); err == nil && !bytes.HasPrefix(plain, []byte(elf.ELFMAG)) {
+		if m, err := parseModule(data); err == nil && !bytes.HasPrefix(m.Data, []byte(elf.ELFMAG)) {
 			t.Error("accepted a module that is not ELF")
 		}
 	})

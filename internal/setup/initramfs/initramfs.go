@@ -20,6 +20,8 @@ const (
 type Module struct {
 	Name string
 	Data []byte
+	// Aliases are patterns for the other names by which the kernel asks for it.
+	Aliases, Dependencies []string
 }
 
 // Build returns a reproducible, uncompressed archive of the modules, in load order, and of files, by absolute path.
