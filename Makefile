@@ -18,7 +18,7 @@ SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
 .PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: check fmt sdk lint-go lint-sdk lint-workflows test test-plain test-vm test-long test-compat test-arm64 test-old-host soak fuzz bench demo lint vet install dist clean
+.PHONY: check fmt sdk lint-go lint-sdk lint-workflows test test-plain test-vm test-long test-compose test-compat test-arm64 test-old-host soak fuzz bench demo lint vet install dist clean
 
 # Without apt, MIRROR=URL names a Debian mirror for the guest's packages and the lab's kernel.
 ifdef MIRROR
@@ -33,7 +33,7 @@ all: build bundle
 endif
 
 # Fewer timer ticks leave the lab more time for work: see docs/lab.md.
-test-vm test-long test-compat test-old-host soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
+test-vm test-long test-compose test-compat test-old-host soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
 
 # On Linux kosa8 is thin, so that it starts quickly, and hands what it lacks to kosa8-full.
 build: agent lab
@@ -107,9 +107,18 @@ test-vm: build bundle checkkvm
 	RACE=$(RACE) scripts/test-vm TestVMConcurrent
 	KOSA8_BUNDLE="$(CURDIR)/build/share/kosa8/guest" scripts/test-vm Example_inVM
 
-test-long: build bundle hypervisor images
+# Debian 12 has only the old Compose, so this one comes from conda-forge. A later one needs a later Docker.
+build/tools/docker-compose:
+	@command -v micromamba >/dev/null || { echo "install micromamba, or put Compose 2 at $@" >&2; exit 1; }
+	micromamba create -q -y -p "$(CURDIR)/$@.env" -c conda-forge docker-compose=2.39.2
+	cp -L $@.env/bin/docker-compose $@ && rm -rf $@.env
+
+test-compose: build bundle hypervisor images build/tools/docker-compose
+	scripts/test-vm TestVMLongCompose
+
+test-long: build bundle hypervisor images build/tools/docker-compose
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 30m -run '^TestLong' ./test/job
-	scripts/test-vm TestVMLong
+	TIMEOUT=1h scripts/test-vm TestVMLong
 
 # Against the last release: see docs/compatibility.md.
 test-compat: build bundle hypervisor
@@ -123,7 +132,7 @@ test-arm64: deps bundle checkkvm
 
 # Debian 12's own kernel is 6.1.
 test-old-host: export KOSA8_LAB_KERNEL ?= linux-image-$(HOST_ARCH)
-test-old-host: build bundle hypervisor images
+test-old-host: build bundle hypervisor images build/tools/docker-compose
 	TIMEOUT=1h scripts/test-vm TestVM
 
 soak: build bundle hypervisor
@@ -139,7 +148,7 @@ build/tools/microsandbox: | deps
 	cd $@.part && tar -xzf "$$(npm pack --silent $(MICROSANDBOX))" --strip-components=1 && chmod +x bin/msb
 	mv $@.part $@
 
-bench: build bundle hypervisor images $(if $(filter linux/amd64,$(HOST_OS)/$(HOST_ARCH)),build/tools/microsandbox)
+bench: build bundle hypervisor images build/tools/docker-compose $(if $(filter linux/amd64,$(HOST_OS)/$(HOST_ARCH)),build/tools/microsandbox)
 	$(BUILD) -o build/tools/ ./bench ./bench/empty
 	GOOS=linux $(BUILD) -ldflags='-s -w' -o build/tools/ ./bench/workload
 	$(call SIGN,build/tools/bench)

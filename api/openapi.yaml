@@ -65,6 +65,26 @@ paths:
         default:
           $ref: '#/components/responses/Failure'
       summary: List the stored images
+  /v1/images/build:
+    post:
+      operationId: buildImage
+      parameters:
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Build a Dockerfile; the input is a tar archive of its context, and the output is the builder's
+      x-stream:
+        request:
+          $ref: '#/components/schemas/BuildOptions'
+        result:
+          $ref: '#/components/schemas/Image'
   /v1/images/import:
     post:
       operationId: importImage
@@ -687,7 +707,7 @@ paths:
           description: The result
         default:
           $ref: '#/components/responses/Failure'
-      summary: Signal a container's processes
+      summary: Signal a container's main process
   /v1/sandboxes/{name}/logs:
     post:
       operationId: containerLogs
@@ -1384,6 +1404,46 @@ components:
           description: a name, label or index from 1
           type: string
       type: object
+    BuildOptions:
+      description: BuildOptions configure BuildImage. Set either File, or Text and Tar.
+      properties:
+        args:
+          description: KEY=VALUE, for ARG
+          items:
+            type: string
+          type: array
+        builder:
+          description: Builder is an image with buildah and sh, in any form that Config.Image takes. Registry is for its pull alone.
+          type: string
+        cpus:
+          description: These are the builder's, as in Config.
+          type: integer
+        dockerfile:
+          description: a Dockerfile's contents
+          type: string
+        egress:
+          type: string
+        egress_allow:
+          items:
+            type: string
+          type: array
+        host_ports:
+          items:
+            type: integer
+          type: array
+        memory_bytes:
+          type: integer
+        name:
+          description: for the stored image, which otherwise has only its digest
+          type: string
+        origin:
+          description: Origin names the project, and builds with the same one share a cache. With File it is the context's path.
+          type: string
+        registry:
+          $ref: '#/components/schemas/RegistryOptions'
+        target:
+          type: string
+      type: object
     Callback:
       description: Callback asks the client to run a function on a branch.
       properties:
@@ -1606,6 +1666,9 @@ components:
         disk_bytes:
           description: default 16 GiB; rounded up to 2 MiB
           type: integer
+        docker:
+          description: Docker runs the image's dockerd. Create, and Start after a Stop, return once it answers.
+          type: boolean
         egress:
           description: Egress is "any" (the public internet) or "deny". The default is "any", or "deny" if EgressAllow has entries.
           type: string
@@ -1653,6 +1716,12 @@ components:
         ttl_ms:
           description: remove the sandbox after this long
           type: number
+        user:
+          description: NAME or UID, with an optional :GROUP, in place of the image's
+          type: string
+        workspace:
+          description: Workspace is a second path for /workspace in the main container, and where its commands start.
+          type: string
       type: object
     Details:
       description: Details describe a sandbox in full.
@@ -2337,6 +2406,11 @@ components:
     Login:
       description: Login is a registry's credentials. It is never stored, logged or sent to a guest.
       properties:
+        authorities:
+          description: Authorities are trusted besides the system's. Certificate is the client's, followed by its key. Both are PEM.
+          type: string
+        certificate:
+          type: string
         identity_token:
           type: string
         password:

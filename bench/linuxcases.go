@@ -54,6 +54,7 @@ func runLinux(ctx context.Context, o options, results *Results) (err error) {
 	l.port = server.Addr().(*net.TCPAddr).Port
 
 	usual := sandbox.Config{Egress: "deny", HostPorts: []int{l.port}}
+	withDocker := sandbox.Config{Image: "oci:" + filepath.Join(images, "docker"), Docker: true, Egress: "deny"}
 	forks := func(name string) func(*sandbox.Sandbox) error {
 		return func(s *sandbox.Sandbox) error { return l.forks(name, s, 1, nil) }
 	}
@@ -68,6 +69,7 @@ func runLinux(ctx context.Context, o options, results *Results) (err error) {
 		{usual, []string{"fork/dirty=256MiB", caseDirty, caseAged}, l.dirty},
 		{usual, []string{caseNewProcess, caseRewrite}, l.branches},
 		{sandbox.Config{Image: devImage}, []string{casePytest, caseNode, caseRedis}, l.programs},
+		{withDocker, []string{caseStack}, l.stack},
 		{usual, []string{caseFreed}, l.freed},
 		{usual, []string{caseRounds}, l.rounds},
 		{usual, []string{caseCommands}, l.commands},

@@ -70,6 +70,7 @@ func targets() []target {
 		branch(caseRewrite, 8),
 		{"% of freed memory returned", linux(caseFreed, measureReturned), figure{}, atLeast, 90},
 		{"rounds 18 to 20 / round 1", linux(caseRounds, measureLate), linux(caseRounds, measureFirst), atMost, 1.3},
+		{"Compose stack: up / fork", linux(caseStack, measureStackUp), linux(caseStack, measureStackFork), "", 0},
 		rival(measureCreateExec, 20),
 		rival(measureExec, 2.5),
 		{"CPU time: kosa8 version / an empty program", startup(caseVersion), startup(caseEmpty), atMost, 2.5},

@@ -161,3 +161,17 @@ func TestCreateFailsBeforeSendingAnImageThatCannotRun(t *testing.T) {
 		t.Errorf("Check gave %v, and sending the image is %v", cause, sent)
 	}
 }
+
+func TestAStoredImageNeedsNoCredentialHelper(t *testing.T) {
+	c, dir := serve(t, daemon.Options{}), t.TempDir()
+	ref := testimage.Registry(t, noisyImage(t))
+	must(t, os.WriteFile(dir+"/docker-credential-locked", []byte("#!/bin/sh\necho >>\"$0.ran\"; exit 1\n"), 0o755))
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+	dockerConfig(t, `{"credsStore": "locked"}`)
+	get(c.PullImage(t.Context(), ref, client.RegistryOptions{}))(t)
+	must(t, os.Remove(dir+"/docker-credential-locked.ran"))
+	refused(t, second(c.Create(t.Context(), "box", client.Config{Image: ref, CPUs: -1})), "invalid_argument", "cpus")
+	if _, err := os.Stat(dir + "/docker-credential-locked.ran"); err == nil {
+		t.Error("the helper ran")
+	}
+}

@@ -1,13 +1,18 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"strings"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
+	"github.com/kosa8-vmm/kosa8/internal/workspace/buildcontext"
 )
 
 const builtinImage = "builtin"
@@ -49,7 +54,39 @@ func withImage[T any](ctx context.Context, c *Client, ref *string, options *Regi
 		}
 		*ref = stored.Digest
 	}
+	if options.Login == nil && c.hasImage(ctx, *ref) {
+		options.Login = &Login{} // a credential helper may be slow, or ask for a password
+	}
 	return withLogin(ctx, *ref, options, call)
+}
+
+// hasImage reports whether the daemon can do without a registry. If it cannot say, the call that follows tells why.
+func (c *Client) hasImage(ctx context.Context, ref string) bool {
+	if ref == "" || ref == builtinImage || strings.HasPrefix(ref, "sha256:") {
+		return true
+	}
+	images, _ := c.Images(ctx)
+	name := source.Canonical(ref)
+	return slices.ContainsFunc(images, func(i Image) bool {
+		return slices.Contains(i.Refs, ref) || slices.Contains(i.Refs, name)
+	})
+}
+
+// BuildImage builds a Dockerfile in a sandbox, and stores the image.
+func (c *Client) BuildImage(ctx context.Context, options BuildOptions) (Image, error) {
+	options, pack, err := buildcontext.Resolve(options)
+	if err == nil {
+		err = c.Check(ctx)
+	}
+	if err != nil {
+		return Image{}, typed(err)
+	}
+	options.Builder = cmp.Or(options.Builder, types.DefaultBuilder)
+	return withImage(ctx, c, &options.Builder, &options.Registry, func() (Image, error) {
+		input := func(w io.Writer) error { return pack(ctx, w) }
+		return transfer(ctx, c, wire.BuildImage, "", options,
+			streams{inputs: []producer{input}, stdout: options.Output, progress: options.Registry.Progress})
+	})
 }
 
 // withLogin makes a call with the login from Docker's configuration, unless it has one. A configuration that cannot

@@ -14,6 +14,7 @@ type (
 	ApplyOptions      = types.ApplyOptions
 	ApplyRequest      = types.ApplyRequest
 	ApplyResult       = types.ApplyResult
+	BuildOptions      = types.BuildOptions
 	Change            = types.Change
 	Checkpoint        = types.Checkpoint
 	CheckpointOptions = types.CheckpointOptions

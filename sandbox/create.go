@@ -6,6 +6,7 @@ import (
 	"io"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
@@ -32,31 +33,55 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 			return nil, err
 		}
 	}
-	return m.make(ctx, "create", name, func(ctx context.Context, name string, watch *stopwatch) (*Sandbox, error) {
-		if _, err := m.host(); err != nil {
-			return nil, err
-		}
-		img, err := m.fetch(ctx, config.Image, config.Registry)
-		if err != nil {
-			return nil, err
-		}
-		defer img.unpin()
-		spec.Image = img.shown
-		watch.lap("image")
-		taken, err := m.makeRoom(childAllowance)
-		if err != nil {
-			return nil, err
-		}
-		defer taken()
-		source, err := m.template(ctx, templateKey{spec.shape, spec.DiskSize, img.Digest})
-		if err != nil {
-			return nil, err
-		}
-		defer source.Release()
-		watch.lap("template")
-		r.spec, r.Name = spec, name
-		return m.launch(ctx, source.copy, r, config, watch)
-	})
+	created, err := m.make(
+		ctx,
+		"create",
+		name,
+		func(ctx context.Context, name string, watch *stopwatch) (*Sandbox, error) {
+			if _, err := m.host(); err != nil {
+				return nil, err
+			}
+			img, err := m.fetch(ctx, config.Image, config.Registry)
+			if err != nil {
+				return nil, err
+			}
+			defer img.unpin()
+			spec.Image = img.shown
+			watch.lap("image")
+			taken, err := m.makeRoom(childAllowance)
+			if err != nil {
+				return nil, err
+			}
+			defer taken()
+			source, err := m.template(ctx, templateKey{
+				shape: spec.shape, diskSize: spec.DiskSize, image: img.Digest, stopSignal: img.StopSignal,
+				user: config.User, workspace: workspaceAlias(config),
+			})
+			if err != nil {
+				return nil, err
+			}
+			defer source.Release()
+			watch.lap("template")
+			r.spec, r.Name = spec, name
+			return m.launch(ctx, source.copy, r, config, watch)
+		},
+	)
+	if err != nil || !config.Docker {
+		return created, err
+	}
+	if err := inner(created).startDocker(ctx); err != nil {
+		m.logErr("remove a sandbox whose Docker did not start", created.Remove(context.WithoutCancel(ctx)))
+		return nil, err
+	}
+	return created, nil
+}
+
+// workspaceAlias is empty unless the workspace is to have a second path.
+func workspaceAlias(c Config) string {
+	if alias := path.Clean(c.Workspace); c.Workspace != "" && alias != guest.Workspace {
+		return alias
+	}
+	return ""
 }
 
 // make reserves a name while build makes the sandbox that will have it.
@@ -168,6 +193,7 @@ type spec struct {
 	Dir      string        `json:"dir,omitempty"` // where commands start; "" leaves it to the image
 	Rules    netrule.Rules `json:"rules"`
 	Exclude  []string      `json:"exclude,omitempty"` // what a sync leaves out
+	Docker   bool          `json:"docker,omitempty"`
 }
 
 // resolve checks c and fills in its defaults.
@@ -181,6 +207,7 @@ func resolve(c Config) (spec, error) {
 		DiskSize: cmp.Or(c.Disk, defaultDisk),
 		Env:      slices.Clone(c.Env),
 		Exclude:  slices.Clone(c.Exclude),
+		Docker:   c.Docker,
 		Rules: netrule.Rules{
 			Egress: c.Egress, Allow: slices.Clone(c.EgressAllow), HostPorts: hostPorts, Secrets: distinct(c.Secrets),
 		},
@@ -189,8 +216,13 @@ func resolve(c Config) (spec, error) {
 		return spec{}, err
 	}
 	s.Memory, s.DiskSize = roundUp(s.Memory), roundUp(s.DiskSize)
-	if slices.ContainsFunc(c.Copy, func(c Copy) bool { return copyTarget(c) == guest.Workspace }) {
-		s.Dir = guest.Workspace
+	alias := workspaceAlias(c)
+	if alias != "" && (!path.IsAbs(alias) || alias == "/" || strings.HasPrefix(alias, guest.Workspace+"/")) {
+		return spec{}, fault.New(fault.Invalid,
+			"the workspace cannot be at %.200q; give an absolute path beside %s", c.Workspace, guest.Workspace)
+	}
+	if c.Workspace != "" || slices.ContainsFunc(c.Copy, func(c Copy) bool { return copyTarget(c) == guest.Workspace }) {
+		s.Dir = cmp.Or(alias, guest.Workspace)
 	}
 	return s, nil
 }

@@ -70,6 +70,7 @@ func (i *instance) spawn(ctx context.Context, name string, c Command, task guest
 	request := guest.Command{
 		Container: c.Container, Args: c.Args, Env: c.Env, User: c.User, Dir: c.Dir, Detach: c.Detach,
 		Timeout: min(c.Timeout, types.LongestTimeout), Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Task: task,
+		Main: c.Image != "",
 	}
 	if c.Terminal != nil {
 		request.Terminal = &guest.WindowSize{Rows: c.Terminal.Rows, Columns: c.Terminal.Cols}
@@ -141,7 +142,7 @@ func (p *process) Resize(size TerminalSize) error {
 }
 
 func containerOf(img image.Image, id string, slot int) guest.Container {
-	c := guest.Container{ID: id, Slot: slot, Env: img.Config.Env, User: img.Config.User}
+	c := guest.Container{ID: id, Slot: slot, Env: img.Config.Env, User: img.Config.User, StopSignal: img.StopSignal}
 	if img.Config.WorkingDir != "/" {
 		c.Dir = img.Config.WorkingDir
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// stopGrace is how long processes have between SIGTERM and SIGKILL.
+	// stopGrace is how long processes have between their stop signal and SIGKILL.
 	stopGrace = 10 * time.Second
 	// stopTimeout is how long the guest has in all, before its power is cut.
 	stopTimeout = time.Minute
@@ -61,6 +61,9 @@ func (s *sandbox) Stop(ctx context.Context) error {
 		ctx, cancel := context.WithTimeoutCause(s.ctx, stopTimeout, types.ErrNoAnswer)
 		defer cancel()
 		err := s.resume(ctx, inst)
+		if err == nil && s.record().Docker {
+			inst.stopDocker(ctx)
+		}
 		if err == nil {
 			err = inst.stream(ctx, func(ctx context.Context) error { return inst.agent.Shutdown(ctx, stopGrace) })
 		}
@@ -74,7 +77,8 @@ func (s *sandbox) Stop(ctx context.Context) error {
 }
 
 func (s *sandbox) Start(ctx context.Context) error {
-	return s.change(ctx, func(ctx context.Context, inst *instance) error {
+	needsDocker := false
+	err := s.change(ctx, func(ctx context.Context, inst *instance) error {
 		if inst != nil {
 			return s.resume(ctx, inst)
 		}
@@ -91,8 +95,13 @@ func (s *sandbox) Start(ctx context.Context) error {
 				return err
 			}
 		}
+		needsDocker = r.Docker
 		return s.startFromDisk(ctx, r)
 	})
+	if err == nil && needsDocker {
+		return s.startDocker(ctx)
+	}
+	return err
 }
 
 func (s *sandbox) startFromDisk(ctx context.Context, r record) error {

@@ -81,6 +81,7 @@ type Manager struct {
 	jobs      *jobs.Store
 	secrets   *secret.Store
 	pulls     sync.Map // by pullKey
+	builds    sync.Map // by a builder's name, a channel that is full while it builds
 	templates *templates.Cache[templateKey, *memSnapshot]
 	imagePool *images.Pool
 	pacer     pace.Pacer

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -25,8 +26,10 @@ import (
 // which is also stored. With an image it is a fork of that, with a disk mounted and the main container started.
 type templateKey struct {
 	shape
-	diskSize int64
-	image    string // digest
+	diskSize        int64
+	image           string // digest
+	stopSignal      string // the image's, which its digest leaves out
+	user, workspace string // as in Config
 }
 
 // host checks that machines can run here, and returns the guest bundle.
@@ -166,7 +169,9 @@ func (m *Manager) prepareContainer(ctx context.Context, key templateKey) (*memSn
 		return nil, err
 	}
 	err = inst.ask(ctx, func(ctx context.Context) error {
-		if err := inst.agent.StartContainer(ctx, containerOf(img, guest.MainContainer, 0)); err != nil {
+		main := containerOf(img, guest.MainContainer, 0)
+		main.User, main.WorkspaceAlias, main.StopSignal = cmp.Or(key.user, main.User), key.workspace, key.stopSignal
+		if err := inst.agent.StartContainer(ctx, main); err != nil {
 			return err
 		}
 		tryShell(ctx, inst.agent)

@@ -28,6 +28,7 @@ type (
 	ApplyOptions      = types.ApplyOptions      // configure Sandbox.Apply
 	ApplyRequest      = types.ApplyRequest      // configures Sandbox.ApplyWith
 	ApplyResult       = types.ApplyResult       // what Sandbox.ApplyWith did
+	BuildOptions      = types.BuildOptions      // configure Manager.BuildImage
 	Candidate         = types.Candidate         // one approach for Sandbox.Explore to try
 	Change            = types.Change            // a file that differs
 	Checkpoint        = types.Checkpoint        // a point that a sandbox can be rewound to

@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -274,4 +275,42 @@ func FuzzParts(f *testing.F) {
 			t.Fatalf("got %v, %d, %v", parts, total, err)
 		}
 	})
+}
+
+func TestPullGoesOnWhereItBrokeOff(t *testing.T) {
+	for _, spoilt := range []bool{false, true} {
+		var requests atomic.Int32
+		ref := serve(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+			if r.Method != http.MethodGet || !strings.HasPrefix(r.URL.Path, "/v2/warm/") {
+				return false
+			}
+			switch requests.Add(1) {
+			case 1:
+				w.WriteHeader(http.StatusServiceUnavailable)
+			case 3:
+				honest := httptest.NewRecorder()
+				next.ServeHTTP(honest, r)
+				body := honest.Body.Bytes()
+				if spoilt {
+					body[0] ^= 1
+				}
+				w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+				_, _ = w.Write(body[:len(body)/2])
+			default:
+				return false
+			}
+			return true
+		}) + "/warm"
+		_, err := Push(t.Context(), ref, exporter(t), anonymous)
+		must(t, err)
+		if spoilt {
+			r, err := Pull(t.Context(), ref, anonymous)
+			must(t, err)
+			_, err = io.ReadAll(r)
+			wantCode(t, err, fault.Corrupt)
+			must(t, r.Close())
+		} else if must(t, pull(t, ref, anonymous)); requests.Load() != 4 {
+			t.Errorf("%d requests, want the manifest and the part twice each", requests.Load())
+		}
+	}
 }

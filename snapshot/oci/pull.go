@@ -1,8 +1,12 @@
 package oci
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
+	"hash"
 	"io"
 	"time"
 
@@ -20,15 +24,12 @@ func Pull(ctx context.Context, ref string, opts Options) (io.ReadCloser, error) 
 	if err != nil {
 		return nil, err
 	}
-	d := &downloader{ctx: ctx, registry: registry, opts: opts}
-	if d.puller, err = remote.NewPuller(registry.Options...); err != nil {
-		return nil, err
+	d := &downloader{ctx: ctx, registry: registry, opts: opts, sum: sha256.New()}
+	var manifest []byte
+	if d.puller, manifest, err = registry.Open(ctx); err == nil {
+		d.parts, d.total, err = parseParts(manifest)
 	}
-	manifest, err := d.puller.Get(ctx, registry.Ref)
 	if err != nil {
-		return nil, d.failure(registry.Explain(err))
-	}
-	if d.parts, d.total, err = parseParts(manifest.Manifest); err != nil {
 		return nil, d.failure(err)
 	}
 	return d, nil
@@ -41,9 +42,10 @@ type downloader struct {
 	puller   *remote.Puller
 	opts     Options
 
-	parts []v1.Descriptor // not yet begun
-	body  io.ReadCloser   // the current one
-	left  int64           // of body
+	parts []v1.Descriptor // the first is being read
+	body  io.ReadCloser   // nil before a part, and after it broke off
+	given int64           // of the part
+	sum   hash.Hash       // of what was given, which may come from several attempts
 	err   error
 
 	done, total int64
@@ -54,7 +56,7 @@ func (d *downloader) failure(err error) error { return fmt.Errorf("pull %s: %w",
 
 func (d *downloader) Read(buf []byte) (n int, err error) {
 	for n == 0 && len(buf) > 0 && d.err == nil {
-		if d.body == nil && len(d.parts) == 0 {
+		if len(d.parts) == 0 {
 			d.err = io.EOF
 		} else if n, err = d.readPart(buf); err != nil {
 			d.err = d.failure(err)
@@ -68,35 +70,59 @@ func (d *downloader) Read(buf []byte) (n int, err error) {
 	return n, d.err
 }
 
-func (d *downloader) readPart(buf []byte) (int, error) {
+func (d *downloader) readPart(buf []byte) (n int, err error) {
+	part := d.parts[0]
+	buf = buf[:min(int64(len(buf)), part.Size-d.given)]
+	if err = d.registry.Retry(d.ctx, func() (err error) { n, err = d.readOn(buf); return err }); err != nil {
+		return 0, err
+	}
+	d.sum.Write(buf[:n])
+	if d.given += int64(n); d.given < part.Size {
+		return n, nil
+	}
+	more, _ := io.CopyN(io.Discard, d.body, 1) // all that matters has come
+	if more > 0 || hex.EncodeToString(d.sum.Sum(nil)) != part.Digest.Hex {
+		return 0, fault.New(fault.Corrupt, "the download is damaged: a part does not match its digest")
+	}
+	d.sum.Reset()
+	d.parts, d.given = d.parts[1:], 0
+	return n, d.closeBody()
+}
+
+// readOn reads from where the part was left, asking for it again if it broke off.
+func (d *downloader) readOn(buf []byte) (n int, err error) {
 	if d.body == nil {
 		layer, err := d.puller.Layer(d.ctx, d.registry.Ref.Context().Digest(d.parts[0].Digest.String()))
 		if err != nil {
-			return 0, d.registry.Explain(err)
+			return 0, err
 		}
 		body, err := layer.Compressed()
 		if err != nil {
-			return 0, d.registry.Explain(err)
+			return 0, err
 		}
-		d.body, d.left, d.parts = body, d.parts[0].Size, d.parts[1:]
+		d.body = body
+		if _, err := io.CopyN(io.Discard, body, d.given); err != nil {
+			return 0, cmp.Or(err, d.closeBody())
+		}
 	}
-	n, err := d.body.Read(buf)
-	d.left -= int64(n)
-	ended := err == io.EOF //nolint:errorlint // only a bare EOF means that the digest matched
-	switch {
-	case d.left < 0, ended && d.left > 0:
-		return 0, fault.New(fault.Corrupt, "a part is not the size that the manifest gives")
-	case ended:
-		err, d.body = d.body.Close(), nil
+	if n, err = d.body.Read(buf); n > 0 || err == nil {
+		return n, nil // an error comes again with the next read
 	}
-	return n, d.registry.Explain(err)
+	if err == io.EOF { //nolint:errorlint // a bare EOF means that the whole part has come
+		err = fault.New(fault.Corrupt, "a part is not the size that the manifest gives")
+	}
+	return 0, cmp.Or(err, d.closeBody())
 }
 
-func (d *downloader) Close() error {
+func (d *downloader) closeBody() error {
 	body := d.body
-	d.body, d.err = nil, io.ErrClosedPipe
-	if body == nil {
+	if d.body = nil; body == nil {
 		return nil
 	}
 	return body.Close()
+}
+
+func (d *downloader) Close() error {
+	d.err = io.ErrClosedPipe
+	return d.closeBody()
 }

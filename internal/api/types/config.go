@@ -19,6 +19,12 @@ type Config struct {
 	// Secrets names those that the sandbox and its forks may use. Each is a variable that holds a placeholder.
 	Secrets []string `json:"secrets,omitempty"`
 
+	User string `json:"user,omitempty"` // NAME or UID, with an optional :GROUP, in place of the image's
+	// Workspace is a second path for /workspace in the main container, and where its commands start.
+	Workspace string `json:"workspace,omitempty"`
+	// Docker runs the image's dockerd. Create, and Start after a Stop, return once it answers.
+	Docker bool `json:"docker,omitempty"`
+
 	// Egress is "any" (the public internet) or "deny". The default is "any", or "deny" if EgressAllow has entries.
 	Egress      string   `json:"egress,omitempty"`
 	EgressAllow []string `json:"egress_allow,omitempty"` // NAME, *.NAME, address or CIDR, each with an optional :PORT

@@ -42,7 +42,7 @@ type SandboxMethods interface {
 	Containers(ctx context.Context) ([]Container, error)
 	// Logs writes the last few MiB of a detached container's output. With follow, it goes on until the container ends.
 	Logs(ctx context.Context, id string, follow bool, stdout, stderr io.Writer) error
-	// Kill sends a signal, in Linux's numbering, to every process of a container other than the main one.
+	// Kill sends a signal, in Linux's numbering, to the main process of a container other than the main one.
 	// Signal 0 means SIGKILL, with which Kill returns once the container has exited.
 	Kill(ctx context.Context, id string, signal int) error
 

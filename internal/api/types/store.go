@@ -74,6 +74,9 @@ type Login struct {
 	Password      string `json:"password,omitempty"`
 	IdentityToken string `json:"identity_token,omitempty"`
 	RegistryToken string `json:"registry_token,omitempty"`
+	// Authorities are trusted besides the system's. Certificate is the client's, followed by its key. Both are PEM.
+	Authorities string `json:"authorities,omitempty"`
+	Certificate string `json:"certificate,omitempty"`
 }
 
 // String hides the credentials.

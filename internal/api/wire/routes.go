@@ -125,7 +125,7 @@ var (
 	Containers = sandbox[None, []types.Container]("listContainers", Plain, "GET /containers",
 		"List a sandbox's containers")
 	Logs      = sandbox[LogsRequest, None]("containerLogs", Stream, "POST /logs", "Send a detached container's output")
-	Kill      = sandbox[KillRequest, None]("killContainer", Plain, "POST /kill", "Signal a container's processes")
+	Kill      = sandbox[KillRequest, None]("killContainer", Plain, "POST /kill", "Signal a container's main process")
 	Stat      = sandbox[PathRequest, types.FileInfo]("statFile", Plain, "POST /stat", "Describe a file")
 	ReadFile  = sandbox[PathRequest, None]("readFile", Stream, "POST /read", "Send a file's contents")
 	WriteFile = sandbox[WriteRequest, None]("writeFile", Stream, "POST /write",
@@ -188,6 +188,8 @@ var (
 		"Download and convert an image")
 	ImportImage = define[RefRequest, types.Image]("importImage", Stream, "POST /v1/images/import",
 		"Convert the input, an image from the client's files")
+	BuildImage = define[types.BuildOptions, types.Image]("buildImage", Stream, "POST /v1/images/build",
+		"Build a Dockerfile; the input is a tar archive of its context, and the output is the builder's")
 	RemoveImage = define[RefRequest, None]("removeImage", Plain, "POST /v1/images/remove",
 		"Drop an image's name, and the image with its last name")
 )

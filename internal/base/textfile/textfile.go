@@ -5,6 +5,7 @@ package textfile
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"unicode/utf8"
 
@@ -44,6 +45,17 @@ func ParseVariants(name string, r io.Reader) ([]string, error) {
 
 func lineError(name string, index int, format string, args ...any) error {
 	return fault.New(fault.Invalid, "%s:%d: %s", termtext.Name(name), index+1, fmt.Sprintf(format, args...))
+}
+
+// Read returns the text of the file at path, with plain line ends.
+func Read(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", fault.New(fault.CodeOfFile(err, fault.Invalid), "%w", err)
+	}
+	defer file.Close()
+	lines, err := ReadLines(path, file)
+	return strings.Join(lines, "\n"), err
 }
 
 // ReadLines returns a file's lines, without their ends.

@@ -18,6 +18,9 @@ func Dev(t testing.TB) string { return "oci:" + built(t, "dev") }
 // Node is the reference of an image of the distribution with only Node.js. It is Dev's lowest layers.
 func Node(t testing.TB) string { return "oci:" + built(t, "node") }
 
+// Docker is the reference of an image of the distribution with Docker, buildah, PostgreSQL, BusyBox and curl.
+func Docker(t testing.TB) string { return "oci:" + built(t, "docker") }
+
 func built(t testing.TB, name string) string {
 	t.Helper()
 	if testing.Short() {
@@ -30,7 +33,7 @@ func built(t testing.TB, name string) string {
 	return dir
 }
 
-// Seed starts a store in dir that already has Dev and Node, which take long to convert in the lab.
+// Seed starts a store in dir that already has Dev, Node and Docker, which take long to convert in the lab.
 func Seed(t testing.TB, dir string) {
 	t.Helper()
 	must(t, SeedFrom(built(t, "store"), dir))

@@ -54,7 +54,7 @@ func (a *app) killCommand() *cobra.Command {
 		}
 		return a.print(map[string]any{"id": args[0], "signal": signal}, line("%s", args[0]))
 	}
-	cmd := a.onSandbox("kill NAME ID", "Kill a container, or send it a signal", run)
+	cmd := a.onSandbox("kill NAME ID", "Kill a container, or send its main process a signal", run)
 	valueFlag(cmd.Flags(), &signal, "signal", "s",
 		"send `SIGNAL`, a name or Linux's number (default KILL)", parseSignal)
 	return completing(cmd, sandboxNames, containerIDs)

@@ -17,6 +17,7 @@ const imageForms = "a registry reference, oci:DIR, oci-archive:FILE or docker-ar
 
 type createCommand struct {
 	*app
+	definitionFlags
 	config client.Config
 	env    environment
 }
@@ -32,9 +33,14 @@ Without --image, the sandbox has the built-in image: BusyBox, with a POSIX shell
 By default the guest can reach the public internet, but not this machine or a private
 network. It reaches an allowed host port at host.kosa8.internal.`
 	cmd.Example = `  kosa8 sandbox create web --image node:22 --copy . -p 3000
-  kosa8 sandbox create jail --egress deny --ttl 2h`
+  kosa8 sandbox create jail --egress deny --ttl 2h
+  kosa8 sandbox create app --dockerfile Dockerfile
+  kosa8 sandbox create stack --image docker:dind --docker --copy .`
 	flags := cmd.Flags()
 	valueFlag(flags, &c.config.Image, "image", "", "make the main container from `REF`", parseText)
+	c.register(flags)
+	flags.BoolVar(&c.config.Docker, "docker", false, "start the image's dockerd, and wait until it answers")
+	valueFlag(flags, &c.config.User, "user", "", "run commands as `USER[:GROUP]` (default the image's)", parseText)
 	valueFlag(flags, &c.config.CPUs, "cpus", "", "give the guest `N` CPUs (default 2)", parseCount)
 	valueFlag(flags, &c.config.Memory, "memory", "", "give the guest `SIZE` of memory (default 2G)", parseSize)
 	valueFlag(flags, &c.config.Disk, "disk", "",
@@ -65,12 +71,26 @@ func (c *createCommand) run(ctx context.Context, daemon *client.Client, args []s
 	if c.config.Env, err = c.env.resolve(); err != nil {
 		return err
 	}
-	start, bars := time.Now(), c.transfers()
+	start := time.Now()
+	steps, err := c.prepare(ctx, daemon, args[0])
+	if err != nil {
+		return err
+	}
+	bars := c.transfers()
 	c.config.Registry, c.config.CopyProgress, c.config.CopyWarning = bars.registry(), bars.update, bars.warnAbove
 	s, err := daemon.Create(bars.phases(ctx), args[0], c.config)
 	bars.close()
+	if err == nil {
+		err = c.runSteps(ctx, s, steps)
+	}
 	if err != nil {
 		return err
+	}
+	if c.devcontainer != "" {
+		info, _ := s.Info(ctx) // if that fails, so does what follows
+		for _, port := range info.Ports {
+			c.notice("port %d is at 127.0.0.1:%d", port.Guest, port.Host)
+		}
 	}
 	return c.printInfo(ctx, s, line("created %s in %.0fms", s.Name(), elapsed(start)))
 }

@@ -128,16 +128,17 @@ func (t *transfers) phases(ctx context.Context) context.Context {
 	return ctx
 }
 
-// warnAbove keeps a warning from being drawn over.
-func (t *transfers) warnAbove(warning string) {
+// Write keeps whole lines from being drawn over.
+func (t *transfers) Write(lines []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.progress == nil || t.closed {
-		t.warn(warning)
-	} else {
-		fmt.Fprint(t.progress, line("warning: %s", warning))
+		return t.Stderr.Write(lines)
 	}
+	return t.progress.Write(lines)
 }
+
+func (t *transfers) warnAbove(warning string) { fmt.Fprint(t, line("warning: %s", warning)) }
 
 func (t *transfers) update(p client.Progress) {
 	name := shortDigest(p.ID)

@@ -147,6 +147,13 @@ func (s *server) storeRoutes() {
 	handle(s, wire.ImportImage, func(c *call, r wire.RefRequest) (sandbox.Image, error) {
 		return m.ImportImage(c.ctx, r.Ref, c.stream.input.part(0), sandbox.RegistryOptions{Progress: c.progress})
 	})
+	handle(s, wire.BuildImage, func(c *call, o sandbox.BuildOptions) (sandbox.Image, error) {
+		if err := c.prepareRegistry(o.Builder, &o.Registry); err != nil {
+			return sandbox.Image{}, err
+		}
+		o.Tar, o.Output = c.stream.input.part(0), c.stream.commandOutput(wire.KindOutput)
+		return m.BuildImage(c.ctx, o)
+	})
 	handle(s, wire.RemoveImage, func(_ *call, r wire.RefRequest) (none, error) { return none{}, m.RemoveImage(r.Ref) })
 }
 

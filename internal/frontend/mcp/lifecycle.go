@@ -52,6 +52,7 @@ type createInput struct {
 	EgressAllow []string          `json:"egress_allow,omitempty"`
 	HostPorts   []int             `json:"host_ports,omitempty"`
 	Secrets     []string          `json:"secrets,omitempty"`
+	Docker      bool              `json:"docker,omitempty" jsonschema:"start the image's dockerd"`
 	TTL         float64           `json:"ttl_seconds,omitempty" jsonschema:"delete the sandbox after this long"`
 }
 
@@ -131,6 +132,7 @@ func (s *server) fromImage(ctx context.Context, progress *reporter, in createInp
 			KeepPulling: true,
 		},
 		Image:        in.Image,
+		Docker:       in.Docker,
 		Secrets:      in.Secrets,
 		CPUs:         in.CPUs,
 		Memory:       memory,

@@ -47,7 +47,7 @@ func (s *Store) Pull(ctx context.Context, ref string, o Options) (Image, error) 
 	if err != nil {
 		return Image{}, err
 	}
-	image, err := s.pull(ctx, remote, canonical(ref), o)
+	image, err := s.pull(ctx, remote, source.Canonical(ref), o)
 	if err != nil {
 		return Image{}, fmt.Errorf("image %q: %w", ref, err)
 	}
@@ -84,12 +84,14 @@ func (s *Store) obtain(ctx context.Context, name string, m source.Manifest, o Op
 	defer unlock()
 
 	label := func(x *index, digest string) {
-		x.Recipes[r.key] = digest
+		image := x.Images[digest]
+		image.StopSignal = r.stopSignal
+		x.Images[digest], x.Recipes[r.key] = image, digest
 		if name != "" {
 			x.Refs[name] = digest
 		}
 	}
-	if image, err := s.reuse(r.key, name, label); fault.CodeOf(err) != fault.NotFound {
+	if image, err := s.reuse(r, name, label); fault.CodeOf(err) != fault.NotFound {
 		return image, err
 	}
 
@@ -108,14 +110,14 @@ func (s *Store) obtain(ctx context.Context, name string, m source.Manifest, o Op
 	return s.add(ctx, r.config, "", label, tree.WriteTo)
 }
 
-// reuse returns what a recipe was converted to before. It writes only if the name is new.
-func (s *Store) reuse(key, name string, label func(*index, string)) (image Image, err error) {
+// reuse returns what a recipe was converted to before. It writes only what is new.
+func (s *Store) reuse(r recipe, name string, label func(*index, string)) (image Image, err error) {
 	err = s.locked(func(x *index) error {
 		var ok bool
-		if image, ok = x.image(x.Recipes[key]); !ok || !s.intact(image) {
+		if image, ok = x.image(x.Recipes[r.key]); !ok || !s.intact(image) {
 			return fault.New(fault.NotFound, "not converted yet")
 		}
-		if name == "" || slices.Contains(image.Refs, name) {
+		if image.StopSignal == r.stopSignal && (name == "" || slices.Contains(image.Refs, name)) {
 			return nil
 		}
 		label(x, image.Digest)

@@ -41,6 +41,8 @@ type Image struct {
 	Arch    string    `json:"arch"`
 	Config  Config    `json:"config"`
 	Created time.Time `json:"created"` // when it entered the store
+	// StopSignal is outside Config, so that it changes no digest. It is that of the source last seen.
+	StopSignal string `json:"stop_signal,omitempty"`
 }
 
 // digest finishes a hash of the image's bytes. The size at the end says where those bytes stop.
@@ -73,10 +75,11 @@ type File struct {
 type recipe struct {
 	// key names the result before it exists. The configuration lists the digest of each unpacked layer,
 	// and conversion checks those, so one key can only ever lead to one image.
-	key     string
-	config  Config
-	layers  []source.Blob
-	diffIDs []string
+	key        string
+	config     Config
+	stopSignal string
+	layers     []source.Blob
+	diffIDs    []string
 }
 
 // converterVersion changes whenever the same source would convert to different bytes.
@@ -86,8 +89,8 @@ func newRecipe(m source.Manifest, arch string) (recipe, error) {
 	var file struct {
 		OS, Architecture string
 		Config           struct {
-			Env, Entrypoint, Cmd []string
-			User, WorkingDir     string
+			Env, Entrypoint, Cmd         []string
+			User, WorkingDir, StopSignal string
 		}
 		RootFS struct {
 			DiffIDs []string `json:"diff_ids"`
@@ -110,10 +113,11 @@ func newRecipe(m source.Manifest, arch string) (recipe, error) {
 	}
 	c := file.Config
 	r := recipe{
-		key:     fmt.Sprintf("%d/%s/%s", converterVersion, arch, source.DigestOf(m.Config)),
-		config:  Config{Env: c.Env, User: c.User, WorkingDir: c.WorkingDir, Entrypoint: c.Entrypoint, Cmd: c.Cmd},
-		layers:  m.Layers,
-		diffIDs: file.RootFS.DiffIDs,
+		key:        fmt.Sprintf("%d/%s/%s", converterVersion, arch, source.DigestOf(m.Config)),
+		config:     Config{Env: c.Env, User: c.User, WorkingDir: c.WorkingDir, Entrypoint: c.Entrypoint, Cmd: c.Cmd},
+		layers:     m.Layers,
+		stopSignal: fmt.Sprintf("%.32s", c.StopSignal),
+		diffIDs:    file.RootFS.DiffIDs,
 	}
 	_, err := r.config.encode()
 	return r, err

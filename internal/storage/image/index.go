@@ -180,7 +180,7 @@ func (x *index) image(digest string) (Image, bool) {
 
 // find takes a name, a digest or the start of one. It also returns the name that matched, if one did.
 func (x *index) find(ref string) (_ Image, name string, _ error) {
-	for _, name := range []string{ref, canonical(ref)} {
+	for _, name := range []string{ref, source.Canonical(ref)} {
 		if image, ok := x.image(x.Refs[name]); ok {
 			return image, name, nil
 		}

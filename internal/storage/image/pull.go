@@ -4,11 +4,8 @@ import (
 	"context"
 	"io"
 	"os"
-	"slices"
 	"sync"
-	"time"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
@@ -16,9 +13,6 @@ import (
 )
 
 const parallelDownloads = 3
-
-// retryDelays are the waits between the attempts at one request.
-var retryDelays = []time.Duration{250 * time.Millisecond, time.Second, 3 * time.Second}
 
 // download is one pull from a registry.
 type download struct {
@@ -30,20 +24,11 @@ type download struct {
 func (s *Store) pull(ctx context.Context, from *Remote, name string, o Options) (Image, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	d := &download{ctx: ctx, remote: from}
-	var top []byte
-	// A Puller remembers a failed handshake, so each attempt at the first request takes a new one.
-	err := d.retry(ctx, func() (err error) {
-		// The library's own retries would multiply ours.
-		d.puller, err = remote.NewPuller(append(slices.Clone(from.Options), remote.WithRetryStatusCodes(0))...)
-		if err == nil {
-			top, err = d.manifest(from.Ref)
-		}
-		return err
-	})
+	puller, top, err := from.Open(ctx)
 	if err != nil {
 		return Image{}, err
 	}
+	d := &download{ctx: ctx, remote: from, puller: puller}
 	manifest, err := source.Resolve(top, s.arch, d.fetchManifest, d.fetchConfig)
 	if err != nil {
 		return Image{}, err
@@ -53,38 +38,19 @@ func (s *Store) pull(ctx context.Context, from *Remote, name string, o Options) 
 	})
 }
 
-func (d *download) retry(ctx context.Context, attempt func() error) error {
-	for i := 0; ; i++ {
-		err := d.remote.Explain(attempt())
-		if err == nil || i == len(retryDelays) || !worthRetrying(err) {
-			return err
-		}
-		select {
-		case <-time.After(retryDelays[i]):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func (d *download) manifest(ref name.Reference) ([]byte, error) {
-	found, err := d.puller.Get(d.ctx, ref)
-	if err != nil {
-		return nil, err
-	}
-	return found.Manifest, nil
-}
-
 func (d *download) fetchManifest(blob source.Blob) (data []byte, err error) {
-	err = d.retry(d.ctx, func() error {
-		data, err = d.manifest(d.remote.Ref.Context().Digest(blob.Digest))
+	err = d.remote.Retry(d.ctx, func() error {
+		found, err := d.puller.Get(d.ctx, d.remote.Ref.Context().Digest(blob.Digest))
+		if err == nil {
+			data = found.Manifest
+		}
 		return err
 	})
 	return data, err
 }
 
 func (d *download) fetchConfig(blob source.Blob) (data []byte, err error) {
-	err = d.retry(d.ctx, func() error {
+	err = d.remote.Retry(d.ctx, func() error {
 		return d.readBlob(d.ctx, blob, func(r io.Reader) error {
 			data, err = io.ReadAll(r)
 			return err
@@ -138,7 +104,7 @@ func (d *download) startLayers(s *Store, blobs []source.Blob, progress *reporter
 			for i := range queue {
 				l := &layers[i]
 				if l.file, l.err = s.scratchFile(); l.err == nil {
-					l.err = d.retry(ctx, func() error {
+					l.err = d.remote.Retry(ctx, func() error {
 						return d.readBlob(ctx, blobs[i], func(r io.Reader) error {
 							_, err := io.Copy(io.NewOffsetWriter(l.file, 0), progress.watch(i, Downloading, r))
 							return err

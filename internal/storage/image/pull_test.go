@@ -2,7 +2,10 @@ package image_test
 
 import (
 	"bytes"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"log"
@@ -265,5 +268,64 @@ func TestLoginIsNotPrinted(t *testing.T) {
 	wantError(t, err, fault.Invalid, "not an image reference")
 	if fmt.Fprint(&out, err); strings.Contains(out.String(), "s3cret") {
 		t.Errorf("printed %s", &out)
+	}
+}
+
+func TestCertificatesComeFromCertsD(t *testing.T) {
+	m, config := newMock(t), t.TempDir()
+	server := httptest.NewUnstartedServer(m.inner)
+	server.Config.ErrorLog, server.TLS = log.New(io.Discard, "", 0), &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	server.StartTLS()
+	defer server.Close()
+	host, pair := server.Listener.Addr().String(), server.TLS.Certificates[0]
+	t.Setenv("DOCKER_CONFIG", config)
+	add := func(name, kind string, data []byte) error {
+		dir := filepath.Join(config, "certs.d", host)
+		check(os.MkdirAll(dir, 0o700))
+		check(os.WriteFile(filepath.Join(dir, name), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: data}), 0o600))
+		_, err := newStore(t).Get(t.Context(), host+"/app", image.Options{})
+		return err
+	}
+	wantError(t, add("ca.crt", "CERTIFICATE", []byte("damaged")), fault.Invalid, "certs.d")
+	wantError(t, add("ca.crt", "CERTIFICATE", pair.Certificate[0]), fault.Unavailable, host)
+	wantError(t, add("me.cert", "CERTIFICATE", pair.Certificate[0]), fault.Unauthorized, "me.key")
+	check(add("me.key", "PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))))
+}
+
+func TestARegistrysOwnCodesAreShown(t *testing.T) {
+	for _, c := range []struct {
+		status           int
+		code, wait, want string
+		fault            fault.Code
+	}{
+		{http.StatusNotFound, "MANIFEST_UNKNOWN", "", "(it says MANIFEST_UNKNOWN)", fault.NotFound},
+		{http.StatusForbidden, "TOOMANYREQUESTS", "", "limiting requests", fault.Unavailable},
+		{http.StatusTooManyRequests, "TOOMANYREQUESTS", "3600", "wait 1h0m0s", fault.Unavailable},
+		{http.StatusBadRequest, `\u001b[2J`, "", "Bad Request", fault.Unavailable},
+	} {
+		m := newMock(t)
+		m.serve(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path != "/v2/" {
+				w.Header().Set("Retry-After", c.wait)
+				w.WriteHeader(c.status)
+				fmt.Fprintf(w, `{"errors": [{"code": "%s", "message": "\u001b[2J"}]}`, c.code)
+			}
+		})
+		_, err := newStore(t).Get(t.Context(), m.ref, anonymous)
+		if wantError(t, err, c.fault, c.want); strings.Contains(err.Error(), "[2J") {
+			t.Errorf("got %q", err)
+		}
+	}
+}
+
+func TestStopSignalChangesNoDigest(t *testing.T) {
+	s, digests := newStore(t), map[string]bool{}
+	for _, signal := range []string{"", "SIGQUIT", ""} {
+		dir := t.TempDir()
+		check(testimage.WriteLayout(dir, v1.Config{StopSignal: signal}, nil))
+		got := must(s.Get(t.Context(), "oci:"+dir, anonymous))
+		if digests[got.Digest] = true; len(digests) > 1 || must(s.Lookup(got.Digest)).StopSignal != signal {
+			t.Errorf("with %q: %+v, among %v", signal, got, digests)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -31,6 +33,7 @@ type Remote struct {
 	Ref     name.Reference
 	Options []remote.Option
 	login   Login
+	rate    rateWatcher
 }
 
 // Connect prepares to reach ref, without using the network yet. A nil login is looked up with FindLogin.
@@ -42,65 +45,82 @@ func Connect(ctx context.Context, ref string, login *Login, publicOnly bool) (*R
 	if err != nil {
 		return nil, err
 	}
-	r, auth := &Remote{Ref: parsed}, authn.Anonymous
-	if login != nil && *login != (Login{}) {
-		r.login, auth = *login, authn.FromConfig(authn.AuthConfig{
+	r, auth := &Remote{Ref: parsed, login: *cmp.Or(login, &Login{})}, authn.Anonymous
+	if r.hasLogin() {
+		auth = authn.FromConfig(authn.AuthConfig{
 			Username: login.Username, Password: login.Password,
 			IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
 		})
 	}
-	next := remote.DefaultTransport
-	if publicOnly {
-		next = sharedPublicTransport()
+	if r.login.Authorities == "" {
+		r.login.Authorities = source.FindAuthorities(parsed.Context().RegistryStr())
+	}
+	if r.rate.next, err = newTransport(r.login, publicOnly); err != nil {
+		return nil, err
 	}
 	r.Options = []remote.Option{
 		remote.WithContext(ctx), remote.WithAuth(auth), remote.WithUserAgent("kosa8"),
-		remote.WithTransport(guardedTransport{next, stallTimeout}),
+		remote.WithTransport(guardedTransport{&r.rate, stallTimeout}),
 	}
 	return r, nil
 }
 
-// canonical gives all spellings of a reference one name, in the short form that people type.
-func canonical(ref string) string {
-	parsed, err := source.ParseRef(ref)
-	if err != nil {
-		return source.Absolute(ref)
-	}
-	short, isDefault := strings.CutPrefix(parsed.Name(), name.DefaultRegistry+"/")
-	if isDefault && strings.Count(short, "/") == 1 {
-		short = strings.TrimPrefix(short, "library/")
-	}
-	if again, err := source.ParseRef(short); err != nil || again.Name() != parsed.Name() {
-		return parsed.Name()
-	}
-	return short
+func (r *Remote) hasLogin() bool {
+	return r.login != Login{Authorities: r.login.Authorities, Certificate: r.login.Certificate}
 }
 
-// Explain turns an error of the registry library into one with a code and a remedy. What the server
-// wrote is left out, as are URLs: either can hold a login, a token or terminal escapes.
+// explainRefusal adds the registry's own codes, which are safe to show if they look like codes.
+func (r *Remote) explainRefusal(host string, response *transport.Error) error {
+	var codes []string
+	for _, diagnostic := range response.Errors[:min(len(response.Errors), 4)] {
+		code := source.Scrub(r.login, string(diagnostic.Code))
+		if code != "" && len(code) <= 40 && strings.Trim(code, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") == "" {
+			codes = append(codes, code)
+		}
+	}
+	said := ""
+	if codes != nil {
+		said = " (it says " + strings.Join(slices.Compact(codes), ", ") + ")"
+	}
+	switch status := response.StatusCode; {
+	case status == http.StatusTooManyRequests || slices.Contains(codes, string(transport.TooManyRequestsErrorCode)):
+		wait := "wait"
+		if asked := time.Duration(r.rate.wait.Load()); asked > 0 {
+			wait += " " + asked.String()
+		}
+		return fault.New(
+			fault.Unavailable,
+			"%s is limiting requests: %s, or run docker login %[1]s%[3]s",
+			host,
+			wait,
+			said,
+		)
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		why := "refused the login"
+		if !r.hasLogin() {
+			why = "wants a login for it"
+		}
+		return fault.New(fault.Unauthorized,
+			"%s %s, or has no such repository: check the name, or run docker login %[1]s%[3]s", host, why, said)
+	case status == http.StatusNotFound:
+		return fault.New(fault.NotFound, "%s does not have it: check the name and tag%s", host, said)
+	default:
+		return fault.New(fault.Unavailable, "%s answered %d %s%s", host, status, http.StatusText(status), said)
+	}
+}
+
+// Explain turns an error of the registry library into one with a code and a remedy. The server's
+// messages are left out, as are URLs: either can hold a login, a token or terminal escapes.
 func (r *Remote) Explain(err error) error {
 	host := r.Ref.Context().RegistryStr()
 	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return fault.New(fault.Unavailable,
-			"the certificate of %s is not trusted (%.200q): add its authority to the system's",
+			"the certificate of %s is not trusted (%.200q): add its authority to the system's, "+
+				"or as ~/.docker/certs.d/%[1]s/ca.crt",
 			host, failure.Err.Error())
 	}
 	if response, ok := errors.AsType[*transport.Error](err); ok {
-		switch status := response.StatusCode; status {
-		case http.StatusUnauthorized, http.StatusForbidden:
-			why := "refused the login"
-			if r.login == (Login{}) {
-				why = "wants a login for it"
-			}
-			return fault.New(fault.Unauthorized,
-				"%s %s, or has no such repository: check the name, or run docker login %[1]s", host, why)
-		case http.StatusNotFound:
-			return fault.New(fault.NotFound, "%s does not have it: check the name and tag", host)
-		case http.StatusTooManyRequests:
-			return fault.New(fault.Unavailable, "%s is limiting requests: wait, or run docker login %[1]s", host)
-		default:
-			return fault.New(fault.Unavailable, "%s answered %d %s", host, status, http.StatusText(status))
-		}
+		return r.explainRefusal(host, response)
 	}
 	for _, plain := range []error{context.Canceled, netrule.ErrNotPublic, errStalled, errPlainHTTP} {
 		if errors.Is(err, plain) {
@@ -132,68 +152,44 @@ func (r *Remote) Explain(err error) error {
 	return fault.New(code, "%s: %.300q", host, line)
 }
 
-const stallTimeout = time.Minute
+// retryDelays are the waits between the attempts at one request.
+var retryDelays = []time.Duration{250 * time.Millisecond, time.Second, 3 * time.Second}
 
-var (
-	errStalled   = fault.New(fault.Timeout, "the registry stopped sending")
-	errPlainHTTP = fault.New(fault.Forbidden, "it does not answer over HTTPS, and plain HTTP is only for loopback")
-)
+// longestRetry is the most that a registry may ask us to wait. Beyond it the user is told.
+const longestRetry = 10 * time.Second
 
-// guardedTransport keeps plain HTTP on this machine, which the library would also allow on private networks,
-// and ends a download that has stalled.
-type guardedTransport struct {
-	next  http.RoundTripper
-	stall time.Duration
-}
-
-func (g guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.URL.Scheme != "https" && !netrule.IsLoopback(request.URL.Hostname()) {
-		if request.Body != nil {
-			request.Body.Close()
+// Retry repeats a request whose failure may pass by itself, and explains the last one.
+func (r *Remote) Retry(ctx context.Context, attempt func() error) error {
+	for i := 0; ; i++ {
+		err := r.Explain(attempt())
+		asked := time.Duration(r.rate.wait.Load())
+		if err == nil || i == len(retryDelays) || !worthRetrying(err) || asked > longestRetry {
+			return err
 		}
-		return nil, errPlainHTTP
+		select {
+		case <-time.After(max(retryDelays[i], asked)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
-	if request.Method != http.MethodGet && request.Method != http.MethodHead {
-		return g.next.RoundTrip(request)
-	}
-	ctx, cancel := context.WithCancelCause(request.Context())
-	timer := time.AfterFunc(g.stall, func() { cancel(errStalled) })
-	body := &watchedBody{ctx: ctx, cancel: cancel, stall: g.stall, timer: timer}
-	response, err := g.next.RoundTrip(request.WithContext(ctx))
-	if err = body.stopTimer(err); err != nil {
-		cancel(nil)
-		return nil, err
-	}
-	body.ReadCloser, response.Body = response.Body, body
-	return response, nil
 }
 
-type watchedBody struct {
-	io.ReadCloser
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	stall  time.Duration
-	timer  *time.Timer
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	b.timer.Reset(b.stall)
-	n, err := b.ReadCloser.Read(p)
-	return n, b.stopTimer(err)
-}
-
-// stopTimer ends one wait, and names the stall if that is what broke it.
-func (b *watchedBody) stopTimer(err error) error {
-	b.timer.Stop()
-	if err != nil && errors.Is(context.Cause(b.ctx), errStalled) {
-		return errStalled
-	}
-	return err
-}
-
-func (b *watchedBody) Close() error {
-	defer b.cancel(nil)
-	return b.ReadCloser.Close()
+// Open makes the first request, for the reference's manifest.
+func (r *Remote) Open(ctx context.Context) (puller *remote.Puller, manifest []byte, err error) {
+	// A Puller remembers a failed handshake, so each attempt takes a new one.
+	err = r.Retry(ctx, func() error {
+		// The library's own retries would multiply ours.
+		if puller, err = remote.NewPuller(
+			append(slices.Clone(r.Options), remote.WithRetryStatusCodes(0))...); err != nil {
+			return err
+		}
+		found, err := puller.Get(ctx, r.Ref)
+		if err == nil {
+			manifest = found.Manifest
+		}
+		return err
+	})
+	return puller, manifest, err
 }
 
 // worthRetrying reports whether an explained error may pass by itself.

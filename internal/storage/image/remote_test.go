@@ -1,6 +1,7 @@
 package image
 
 import (
+	"crypto/rand"
 	"errors"
 	"io"
 	"net/http"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
 
 type fakeTransport struct{}
@@ -63,10 +66,27 @@ func TestCanonicalNames(t *testing.T) {
 		"localhost:5000/app":                 "localhost:5000/app:latest",
 		name.DefaultRegistry + "/a.test/b:1": name.DefaultRegistry + "/a.test/b:1",
 	} {
-		if got := canonical(ref); got != want {
+		if got := source.Canonical(ref); got != want {
 			t.Errorf("canonical(%q) = %q, want %q", ref, got, want)
 		}
 	}
 }
 
 func init() { retryDelays = []time.Duration{0, 0, 0} }
+
+func TestStalledUploadEnds(t *testing.T) {
+	ended := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-ended }))
+	defer server.Close()
+	defer close(ended)
+	client := http.Client{Transport: guardedTransport{server.Client().Transport, 100 * time.Millisecond}}
+	for _, size := range []int64{10, 1 << 30} { // it takes all and does not answer, or stops taking
+		response, err := client.Post(server.URL, "", io.LimitReader(rand.Reader, size))
+		if err == nil {
+			response.Body.Close()
+		}
+		if !errors.Is(err, errStalled) {
+			t.Errorf("%d bytes: %v", size, err)
+		}
+	}
+}

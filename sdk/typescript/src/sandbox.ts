@@ -55,7 +55,7 @@ export class Sandbox {
   /** Creates a running sandbox. */
   static async create(options: CreateOptions = {}): Promise<Sandbox> {
     const { name, image, cpus, memoryBytes, diskBytes, env, copy, exclude, ...others } = options;
-    const { egress, egressAllow, hostPorts, ports, secrets, ttlSeconds, signal, ...rest } = others;
+    const { egress, egressAllow, hostPorts, ports, secrets, docker, ttlSeconds, signal, ...rest } = others;
     refuseUnknown(rest);
     if (ports !== undefined && !Array.isArray(ports as unknown)) throw invalid("ports must be an array");
     const patterns = texts("exclude", exclude);
@@ -73,6 +73,7 @@ export class Sandbox {
       host_ports: hostPorts,
       ports: ports?.map((port) => (typeof port === "number" ? { guest: port } : port)),
       secrets,
+      docker,
       ttl_ms: milliseconds(ttlSeconds),
     };
     const daemon = new Daemon();

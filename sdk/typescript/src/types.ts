@@ -18,6 +18,8 @@ export interface CreateOptions {
   ports?: readonly (number | Port)[];
   /** The names of the secrets that it may use. */
   secrets?: readonly string[];
+  /** Starts the image's dockerd, and waits until it answers. */
+  docker?: boolean;
   ttlSeconds?: number;
   signal?: AbortSignal;
 }

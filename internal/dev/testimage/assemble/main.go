@@ -1,5 +1,5 @@
 // Command assemble is the second half of scripts/test-images. In the folder that it is given, it turns
-// node.tar and dev.tar into layered OCI layouts, and converts those into a store.
+// node.tar, dev.tar and docker.tar into OCI layouts, and converts those into a store.
 package main
 
 import (
@@ -33,6 +33,12 @@ func main() {
 	dir := os.Args[1]
 	if _, err := os.Stat(filepath.Join(dir, "dev", "index.json")); err != nil {
 		if err := writeLayouts(dir); err != nil {
+			log.Fatal(err)
+		}
+	}
+	if _, err := os.Stat(filepath.Join(dir, "docker", "index.json")); err != nil {
+		whole := entries(filepath.Join(dir, "docker.tar"), func(*tar.Header) bool { return true })
+		if err := writeLayout(filepath.Join(dir, "docker"), whole); err != nil {
 			log.Fatal(err)
 		}
 	}
@@ -153,7 +159,7 @@ func convert(dir string) error {
 		return err
 	}
 	current := map[string]bool{}
-	for _, name := range []string{"node", "dev"} {
+	for _, name := range []string{"node", "dev", "docker"} {
 		converted, err := store.Get(context.Background(), "oci:"+filepath.Join(dir, name), image.Options{})
 		if err != nil {
 			return err

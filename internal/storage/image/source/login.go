@@ -22,6 +22,9 @@ type Login struct {
 	Password      string `json:"password,omitempty"`
 	IdentityToken string `json:"identity_token,omitempty"`
 	RegistryToken string `json:"registry_token,omitempty"`
+	// Authorities are trusted besides the system's. Certificate is the client's, followed by its key. Both are PEM.
+	Authorities string `json:"authorities,omitempty"`
+	Certificate string `json:"certificate,omitempty"`
 }
 
 const hiddenLogin = "[login]"
@@ -32,7 +35,8 @@ func (Login) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, hiddenLogin)
 // LogValue keeps a login out of structured logs.
 func (Login) LogValue() slog.Value { return slog.StringValue(hiddenLogin) }
 
-// FindLogin asks Docker's configuration and credential helpers for ref's login. It returns nil if there is none.
+// FindLogin asks Docker's configuration, credential helpers and certs.d for ref's login. It returns nil if there is
+// none.
 func FindLogin(ctx context.Context, ref string) (*Login, error) {
 	if IsLocal(ref) || strings.HasPrefix(ref, "sha256:") {
 		return nil, nil
@@ -65,9 +69,12 @@ func FindLogin(ctx context.Context, ref string) (*Login, error) {
 		return nil, fault.New(fault.Unauthorized,
 			"cannot read the login for %s: %s", parsed.Context().RegistryStr(), cause)
 	}
-	login := Login{config.Username, config.Password, config.IdentityToken, config.RegistryToken}
-	if login == (Login{}) {
-		return nil, nil
+	login := Login{
+		Username: config.Username, Password: config.Password,
+		IdentityToken: config.IdentityToken, RegistryToken: config.RegistryToken,
+	}
+	if err := addCertificates(&login, parsed.Context().RegistryStr()); err != nil || login == (Login{}) {
+		return nil, err
 	}
 	return &login, nil
 }
@@ -99,4 +106,20 @@ func Scrub(l Login, text string) string {
 		}
 	}
 	return text
+}
+
+// Canonical gives all spellings of a reference one name, in the short form that people type.
+func Canonical(ref string) string {
+	parsed, err := ParseRef(ref)
+	if err != nil {
+		return Absolute(ref)
+	}
+	short, isDefault := strings.CutPrefix(parsed.Name(), name.DefaultRegistry+"/")
+	if isDefault && strings.Count(short, "/") == 1 {
+		short = strings.TrimPrefix(short, "library/")
+	}
+	if again, err := ParseRef(short); err != nil || again.Name() != parsed.Name() {
+		return parsed.Name()
+	}
+	return short
 }

@@ -62,12 +62,13 @@ class Sandbox(Named):
         host_ports: Sequence[int] | None = None,
         ports: Sequence[int | Port] = (),
         secrets: Sequence[str] = (),
+        docker: bool = False,
         ttl_seconds: float | None = None,
     ) -> Sandbox:
         """Creates a running sandbox, by default of the built-in image. The folder copy becomes /workspace.
 
         exclude has patterns, as in .gitignore, for what stays out of the copy and of every sync. ports are the guest's
-        to publish, and secrets the names of those that it may use.
+        to publish, and secrets the names of those that it may use. docker starts the image's dockerd.
         """
         patterns = _encode.texts("exclude", exclude)
         daemon = Daemon()
@@ -87,6 +88,7 @@ class Sandbox(Named):
             "host_ports": host_ports,
             "ports": [vars(p) if isinstance(p, Port) else {"guest": p} for p in _encode.items("ports", ports)] or None,
             "secrets": _encode.texts("secrets", secrets) or None,
+            "docker": docker or None,
             "ttl_ms": _encode.milliseconds(ttl_seconds),
         }
 
