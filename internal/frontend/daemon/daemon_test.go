@@ -120,6 +120,8 @@ func TestLogIsJSONAndHoldsNoSecret(t *testing.T) {
 		`{"name":"web","env":["KEY=`+secret+`"],"registry":{"login":{"password":"`+secret+`"}}}`).
 		expect(t, fault.Unavailable, "")
 	d.ask("POST /v1/sandboxes/web/exec", `{"args":["login","`+secret+`"]}`).expect(t, fault.NotFound, "")
+	d.ask("POST /v1/secrets/KEY", `{"value":"`+secret+`","hosts":["api.test"]}`).expect(t, "", "api.test")
+	d.ask("POST /v1/secrets/KEY", `{"value":"`+secret+`\u0000"}`).expect(t, fault.Invalid, "")
 	d.ask("POST /v1/images/pull", `{"`+secret+`":1}`).expect(t, fault.Invalid, "")
 	d.cancel()
 	must(t, d.wait())
