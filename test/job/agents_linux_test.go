@@ -120,6 +120,8 @@ func TestThreeAgents(t *testing.T) {
 		u.check(os.WriteFile(*picture, []byte(screen.SVG()), 0o644))
 	}
 	screen.Type("\x1b[Bd")
+	screen.Await(`^diff --git a/notes`)
+	screen.Type("\x1b[F")
 	screen.Await(`^\+minimal step 1`)
 	screen.Type("ql")
 	screen.Await(`^step 1: asking`)
