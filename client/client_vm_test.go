@@ -70,6 +70,7 @@ func TestVMClient(t *testing.T) {
 		{"Jobs", f.testJobs},
 		{"KilledClient", f.testKilledClient},
 		{"Lifecycle", f.testLifecycle},
+		{"Build", f.testBuild},
 		{"Snapshots", f.testSnapshots},
 	}
 	for _, step := range steps {

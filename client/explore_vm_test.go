@@ -86,8 +86,7 @@ func (f *fixture) testExplore(t *testing.T) {
 }
 
 func (f *fixture) testExploreFailures(t *testing.T) {
-	refused(t, second(f.web.Explore(t.Context(), []client.Candidate{{Command: "true"}}, client.ExploreOptions{})),
-		"invalid_argument", "from 2")
+	refused(t, second(f.web.Explore(t.Context(), nil, client.ExploreOptions{})), "invalid_argument", "from 1")
 	abandoned := make(chan struct{})
 	result := get(f.web.Explore(t.Context(), []client.Candidate{
 		{Timeout: time.Second, Func: func(ctx context.Context, _ *client.Sandbox) (any, error) {
