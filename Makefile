@@ -148,7 +148,8 @@ build/tools/microsandbox: | deps
 	cd $@.part && tar -xzf "$$(npm pack --silent $(MICROSANDBOX))" --strip-components=1 && chmod +x bin/msb
 	mv $@.part $@
 
-bench: build bundle hypervisor images build/tools/docker-compose $(if $(filter linux/amd64,$(HOST_OS)/$(HOST_ARCH)),build/tools/microsandbox)
+bench: $(if $(and $(filter linux,$(HOST_OS)),$(shell command -v micromamba)),build/tools/docker-compose)
+bench: build bundle hypervisor images $(if $(filter linux/amd64,$(HOST_OS)/$(HOST_ARCH)),build/tools/microsandbox)
 	$(BUILD) -o build/tools/ ./bench ./bench/empty
 	GOOS=linux $(BUILD) -ldflags='-s -w' -o build/tools/ ./bench/workload
 	$(call SIGN,build/tools/bench)

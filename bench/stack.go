@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -23,8 +24,14 @@ const (
 // stack compares a fork of a warm Compose stack with bringing it up again. The images and the seeded volume are kept
 // for that, and the time to take it down is not counted.
 func (l *linuxRun) stack(s *sandbox.Sandbox) error {
+	compose, err := os.Open(filepath.Join(l.tools, "docker-compose"))
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "bench: %s/%s is left out, as it needs Compose: %v\n", suiteLinux, caseStack, err)
+		return nil
+	}
+	defer compose.Close()
 	l.wants(suiteLinux, caseStack)
-	if err := l.startStack(s); err != nil {
+	if err := l.startStack(s, compose); err != nil {
 		return err
 	}
 	answer := func(measure string, start time.Time, s *sandbox.Sandbox, script string) error {
@@ -61,17 +68,12 @@ func (l *linuxRun) stack(s *sandbox.Sandbox) error {
 	return nil
 }
 
-func (l *linuxRun) startStack(s *sandbox.Sandbox) error {
+func (l *linuxRun) startStack(s *sandbox.Sandbox, compose io.Reader) error {
 	dir := filepath.Join(l.dir, teststack.Dir)
 	if err := os.CopyFS(l.dir, teststack.Files); err != nil {
 		return err
 	}
-	compose, err := os.Open(filepath.Join(l.tools, "docker-compose"))
-	if err != nil {
-		return err
-	}
-	defer compose.Close()
-	err = errors.Join(
+	err := errors.Join(
 		s.CopyIn(l.ctx, dir+"/.", "/workspace"),
 		s.WriteFile(l.ctx, teststack.ComposePath, compose, 0o755),
 	)
