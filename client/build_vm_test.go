@@ -38,7 +38,12 @@ func (f *fixture) testBuild(t *testing.T) {
 	for _, want := range []string{"FROM scratch, build 1\n", "FROM scratch, build 2\n"} {
 		var output transcript
 		options.Output = &output
-		if built := get(f.BuildImage(t.Context(), options))(t); built.Refs[0] != options.Name || output.String() != want {
+		if built := get(
+			f.BuildImage(t.Context(), options),
+		)(
+			t,
+		); built.Refs[0] != options.Name ||
+			output.String() != want {
 			t.Errorf("got %+v and %q", built, &output)
 		}
 	}
