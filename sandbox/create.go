@@ -33,39 +33,35 @@ func (m *Manager) Create(ctx context.Context, name string, config Config) (*Sand
 			return nil, err
 		}
 	}
-	created, err := m.make(
-		ctx,
-		"create",
-		name,
-		func(ctx context.Context, name string, watch *stopwatch) (*Sandbox, error) {
-			if _, err := m.host(); err != nil {
-				return nil, err
-			}
-			img, err := m.fetch(ctx, config.Image, config.Registry)
-			if err != nil {
-				return nil, err
-			}
-			defer img.unpin()
-			spec.Image = img.shown
-			watch.lap("image")
-			taken, err := m.makeRoom(childAllowance)
-			if err != nil {
-				return nil, err
-			}
-			defer taken()
-			source, err := m.template(ctx, templateKey{
-				shape: spec.shape, diskSize: spec.DiskSize, image: img.Digest, stopSignal: img.StopSignal,
-				user: config.User, workspace: workspaceAlias(config),
-			})
-			if err != nil {
-				return nil, err
-			}
-			defer source.Release()
-			watch.lap("template")
-			r.spec, r.Name = spec, name
-			return m.launch(ctx, source.copy, r, config, watch)
-		},
-	)
+	build := func(ctx context.Context, name string, watch *stopwatch) (*Sandbox, error) {
+		if _, err := m.host(); err != nil {
+			return nil, err
+		}
+		img, err := m.fetch(ctx, config.Image, config.Registry)
+		if err != nil {
+			return nil, err
+		}
+		defer img.unpin()
+		spec.Image = img.shown
+		watch.lap("image")
+		taken, err := m.makeRoom(childAllowance)
+		if err != nil {
+			return nil, err
+		}
+		defer taken()
+		source, err := m.template(ctx, templateKey{
+			shape: spec.shape, diskSize: spec.DiskSize, image: img.Digest, stopSignal: img.StopSignal,
+			user: config.User, workspace: workspaceAlias(config),
+		})
+		if err != nil {
+			return nil, err
+		}
+		defer source.Release()
+		watch.lap("template")
+		r.spec, r.Name = spec, name
+		return m.launch(ctx, source.copy, r, config, watch)
+	}
+	created, err := m.make(ctx, "create", name, build)
 	if err != nil || !config.Docker {
 		return created, err
 	}

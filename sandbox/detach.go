@@ -124,14 +124,8 @@ func (s *sandbox) follow(job *jobs.Job, last *instance, exit Exit, err error) {
 			break
 		}
 		last = inst
-		if exit, err = inst.attach(
-			ctx,
-			s.Name(),
-			c,
-			jobs.Task{ID: job.TaskID(0), Log: log},
-		); fault.CodeOf(
-			err,
-		) == fault.NotFound {
+		exit, err = inst.attach(ctx, s.Name(), c, jobs.Task{ID: job.TaskID(0), Log: log})
+		if fault.CodeOf(err) == fault.NotFound {
 			err = errors.New("its sandbox has gone back to before it started")
 		}
 	}

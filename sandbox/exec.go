@@ -108,14 +108,12 @@ func (i *instance) spawn(ctx context.Context, name string, c Command, task guest
 			i.m.log.Warn(restartedWarning, "sandbox", name)
 		}
 		return Exit{
-			Code:     result.ExitCode,
-			TimedOut: result.TimedOut,
-			Error:    result.StartError,
-			DurationMS: types.Milliseconds(
-				result.Duration,
-			),
-			Warning: i.warning(result, refused),
-			Refused: i.refusedSince(start),
+			Code:       result.ExitCode,
+			TimedOut:   result.TimedOut,
+			Error:      result.StartError,
+			DurationMS: types.Milliseconds(result.Duration),
+			Warning:    i.warning(result, refused),
+			Refused:    i.refusedSince(start),
 		}, nil
 	})}), nil
 }

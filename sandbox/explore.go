@@ -98,9 +98,8 @@ func (s *sandbox) exploreHost(img fetched) explore.Host {
 		Harm: branchHarm, Run: runTask, Within: m.do, Closing: func() bool { return m.ctx.Err() != nil },
 		Remove: func(branch *Sandbox) { m.reap(inner(branch)) },
 		Sync: func(ctx context.Context, branch *Sandbox) error {
-			return inner(
-				branch,
-			).ask(ctx, func(ctx context.Context, agent *guest.Client) error { return agent.Sync(ctx) })
+			sync := func(ctx context.Context, agent *guest.Client) error { return agent.Sync(ctx) }
+			return inner(branch).ask(ctx, sync)
 		},
 		Revived: func(ctx context.Context, branch *Sandbox) error {
 			_, err := inner(branch).revived(ctx)

@@ -233,13 +233,8 @@ func (i *instance) setImages(slots []string) error {
 // usage is zero for a machine that is ending.
 func (i *instance) usage() (_ Usage, cpuMS float64) {
 	used, _ := i.vm.Usage()
-	return Usage{
-			Shared:     used.Shared,
-			Private:    used.Private,
-			PageTables: used.PageTables,
-		}, types.Milliseconds(
-			used.CPUTime,
-		)
+	memory := Usage{Shared: used.Shared, Private: used.Private, PageTables: used.PageTables}
+	return memory, types.Milliseconds(used.CPUTime)
 }
 
 func (i *instance) flush() error {

@@ -26,9 +26,8 @@ const (
 )
 
 // runInit builds a container's file system in its new namespaces, closes stderr to say that it is done, and then
-// becomes
-// the main process or only exists. Its arguments are the image's folder, the container's, and any alias of
-// the workspace.
+// becomes the main process or only exists. Its arguments are the image's folder, the container's, and any alias of the
+// workspace.
 func runInit(args []string) error {
 	if len(args) != 3 {
 		return errNotAGuest

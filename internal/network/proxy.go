@@ -110,9 +110,8 @@ var errProxyRefused = errors.New("the proxy refused it")
 func (n *Network) tunnel(ctx context.Context, proxy *url.URL, host string) (conn net.Conn, err error) {
 	switch proxy.Scheme {
 	case "http":
-		conn, err = new(
-			net.Dialer,
-		).DialContext(ctx, "tcp", net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), "80")))
+		var dialer net.Dialer
+		conn, err = dialer.DialContext(ctx, "tcp", net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), "80")))
 	case "https":
 		dialer := tls.Dialer{Config: &tls.Config{RootCAs: n.outside.Roots}}
 		conn, err = dialer.DialContext(ctx, "tcp", net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), "443")))

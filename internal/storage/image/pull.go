@@ -40,10 +40,7 @@ func (s *Store) pull(ctx context.Context, from *Remote, name string, o Options) 
 
 func (d *download) fetchManifest(blob source.Blob) (data []byte, err error) {
 	err = d.remote.Retry(d.ctx, func() error {
-		found, err := d.puller.Get(d.ctx, d.remote.Ref.Context().Digest(blob.Digest))
-		if err == nil {
-			data = found.Manifest
-		}
+		data, err = getManifest(d.ctx, d.puller, d.remote.Ref.Context().Digest(blob.Digest))
 		return err
 	})
 	return data, err

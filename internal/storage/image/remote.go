@@ -179,17 +179,21 @@ func (r *Remote) Open(ctx context.Context) (puller *remote.Puller, manifest []by
 	// A Puller remembers a failed handshake, so each attempt takes a new one.
 	err = r.Retry(ctx, func() error {
 		// The library's own retries would multiply ours.
-		if puller, err = remote.NewPuller(
-			append(slices.Clone(r.Options), remote.WithRetryStatusCodes(0))...); err != nil {
-			return err
-		}
-		found, err := puller.Get(ctx, r.Ref)
+		puller, err = remote.NewPuller(append(slices.Clone(r.Options), remote.WithRetryStatusCodes(0))...)
 		if err == nil {
-			manifest = found.Manifest
+			manifest, err = getManifest(ctx, puller, r.Ref)
 		}
 		return err
 	})
 	return puller, manifest, err
+}
+
+func getManifest(ctx context.Context, puller *remote.Puller, ref name.Reference) ([]byte, error) {
+	found, err := puller.Get(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return found.Manifest, nil
 }
 
 // worthRetrying reports whether an explained error may pass by itself.
