@@ -1335,6 +1335,8 @@ components:
         ancestor:
           description: the nearest that exists, once the parent is gone
           type: string
+        cpu_baseline:
+          type: string
         cpu_ms:
           description: CPUMS is the time that its CPUs have run since it last started or was rewound. It is 0 where that is unknown.
           type: number
@@ -1660,6 +1662,9 @@ components:
           items:
             $ref: '#/components/schemas/CopyTarget'
           type: array
+        cpu_baseline:
+          description: CPUBaseline limits the CPU to x86-64-v2, x86-64-v3 or x86-64-v4, so that a snapshot runs on any such CPU of the same vendor. By default the guest has what the host has.
+          type: string
         cpus:
           description: default 2
           type: integer
@@ -1738,6 +1743,8 @@ components:
           type: string
         copied_from:
           description: the host folder that Sync reads by default
+          type: string
+        cpu_baseline:
           type: string
         cpus:
           type: integer
@@ -2221,6 +2228,8 @@ components:
       properties:
         ancestor:
           description: the nearest that exists, once the parent is gone
+          type: string
+        cpu_baseline:
           type: string
         cpus:
           type: integer
@@ -2716,7 +2725,7 @@ components:
           description: by default one is generated
           type: string
         secrets:
-          description: as in Config; added to the snapshot's own, of which an imported one has none
+          description: added to the snapshot's own; an imported one has none
           items:
             type: string
           type: array

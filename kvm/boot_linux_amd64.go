@@ -34,6 +34,12 @@ func (h *hypervisor) identify(b *space.Batch, arch archVM, vcpus []space.Result)
 func (h *hypervisor) Boot(board hv.Board, entry hv.Entry) (hv.VM, error) {
 	const msrMiscEnable, fastStrings = 0x1a0, 1
 	arch := archVM{newIOAPIC(), h.cpu.cpuid, h.cpu.tscKHz}
+	if board.Baseline != "" {
+		var err error
+		if arch.cpuid, err = arch.cpuid.limitedTo(board); err != nil {
+			return nil, err
+		}
+	}
 	v, err := h.create(board, arch, func(b *space.Batch, _ space.Result, vcpus []space.Result) {
 		h.identify(b, arch, vcpus)
 		for _, fd := range vcpus { // as firmware would; without it Linux avoids rep movs

@@ -3,8 +3,6 @@ package kvm
 import (
 	"math/bits"
 	"slices"
-
-	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // leaf mirrors struct kvm_cpuid_entry2.
@@ -21,7 +19,10 @@ const (
 	edx
 )
 
-const maxLeaves = 256 // KVM_MAX_CPUID_ENTRIES
+const (
+	maxLeaves   = 256     // KVM_MAX_CPUID_ENTRIES
+	tscDeadline = 1 << 24 // in ECX of leaf 1: the timer that stands in for a PIT
+)
 
 type cpuid []leaf
 
@@ -94,7 +95,7 @@ func (t cpuid) forGuests() cpuid {
 			}
 		}
 		if l.function == 1 {
-			l.regs[ecx] |= 1<<24 | 1<<31 // the TSC deadline timer, which stands in for a PIT; hypervisor
+			l.regs[ecx] |= tscDeadline | 1<<31 // hypervisor
 		}
 	}
 	return t
@@ -128,40 +129,6 @@ func (t cpuid) forCPU(id, count uint32) cpuid {
 		}
 	}
 	return t
-}
-
-// required are the words in which a guest may rely on every bit that it was offered.
-var required = []struct {
-	function, index uint32
-	reg             int
-}{
-	{1, 0, ecx}, {1, 0, edx},
-	{7, 0, ebx}, {7, 0, ecx}, {7, 0, edx}, {7, 1, eax}, {7, 1, edx},
-	{0xd, 0, eax}, {0xd, 1, eax},
-	{0x40000001, 0, eax},
-	{0x80000001, 0, ecx}, {0x80000001, 0, edx},
-}
-
-const sameCPU = "restore it on a host with the same kind of CPU"
-
-// checkRunsOn fails if a guest that saw t could break on host.
-func (t cpuid) checkRunsOn(host cpuid) error {
-	if want, have := t.vendor(), host.vendor(); want != have {
-		return fault.New(fault.Incompatible, "the machine was saved on a %q CPU, and this one is %q; %s",
-			want, have, sameCPU)
-	}
-	for _, w := range required {
-		if missing := t.lookup(w.function, w.index)[w.reg] &^ host.lookup(w.function, w.index)[w.reg]; missing != 0 {
-			return fault.New(fault.Incompatible,
-				"the machine uses CPU features that this host lacks (CPUID %#x.%d e%cx bits %#x); %s",
-				w.function, w.index, 'a'+w.reg, missing, sameCPU)
-		}
-	}
-	if want, have := t.lookup(0x80000008, 0)[eax]&0xff, host.lookup(0x80000008, 0)[eax]&0xff; want > have {
-		return fault.New(fault.Incompatible,
-			"the machine's CPU has %d physical address bits, and this host's has %d; %s", want, have, sameCPU)
-	}
-	return nil
 }
 
 func (t cpuid) vendor() string {

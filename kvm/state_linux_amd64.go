@@ -148,12 +148,12 @@ func (h *hypervisor) CheckState(data []byte, cpus int) error {
 	if err := s.cpuid.checkRunsOn(h.cpu.cpuid); err != nil {
 		return err
 	}
-	// kvmclock hides the rate from the guest's clocks, so a small difference only skews timers.
+	// kvmclock hides the rate from the guest's clocks, so a difference only skews the TSC deadline timer.
 	difference := max(s.tscKHz, h.cpu.tscKHz) - min(s.tscKHz, h.cpu.tscKHz)
-	if !h.cpu.scalesTSC && difference > h.cpu.tscKHz/100 {
+	if s.cpuid.lookup(1, 0)[ecx]&tscDeadline != 0 && !h.cpu.scalesTSC && difference > h.cpu.tscKHz/100 {
 		return fault.New(fault.Incompatible,
 			"the machine's CPU counts time at %d kHz, and this host's is fixed at %d kHz; %s",
-			s.tscKHz, h.cpu.tscKHz, sameCPU)
+			s.tscKHz, h.cpu.tscKHz, sameCPUOrBaseline)
 	}
 	for _, c := range s.vcpus {
 		for _, m := range c.msrs {
@@ -179,6 +179,9 @@ func (h *hypervisor) Load(board hv.Board, data []byte) (hv.VM, error) {
 		for i, fd := range vcpus {
 			for n, part := range vcpuParts {
 				buffer := b.Put(s.vcpus[i].parts[n])
+				if part[1] == setXSAVE {
+					s.cpuid.dropUnusedStates(b.Bytes(buffer))
+				}
 				if part[1] == setEvents {
 					calls = append(calls, addMSRCall(b, setMSRs, fd, s.vcpus[i].msrs...))
 					b.Bytes(buffer)[eventsFlags] |= eventsValidNMIPending

@@ -12,6 +12,7 @@ func sampleHost() *hypervisor {
 	table := cpuid{
 		{regs: [4]uint32{1, le.Uint32([]byte("Auth")), le.Uint32([]byte("cAMD")), le.Uint32([]byte("enti"))}},
 		{function: 7, regs: [4]uint32{ebx: 0x0f}},
+		{function: 1, regs: [4]uint32{ecx: tscDeadline}},
 	}
 	return &hypervisor{cpu: hostCPU{cpuid: table, tscKHz: 3_000_000, resetValue: map[uint32]uint64{0x174: 0}}}
 }
@@ -37,12 +38,16 @@ func TestStateFromAnotherCPUIsRefusedByCause(t *testing.T) {
 	if err := sampleHost().CheckState(fewer, 1); err != nil {
 		t.Errorf("a guest with fewer features: %v", err)
 	}
+	timeless := sampleState(t, func(s *state) { s.cpuid[2].regs[ecx], s.tscKHz = 0, 2_000_000 })
+	if err := sampleHost().CheckState(timeless, 1); err != nil {
+		t.Errorf("a guest whose timer does not count the TSC: %v", err)
+	}
 	for want, change := range map[string]func(*state){
-		"CPUID 0x7.0 ebx bits 0x20": func(s *state) { s.cpuid[1].regs[ebx] |= 0x20 },
-		"CPUID 0x7.0 edx bits 0x1":  func(s *state) { s.cpuid[1].regs[edx] = 1 },
-		`"GenuenticAMD"`:            func(s *state) { s.cpuid[0].regs[ebx] = le.Uint32([]byte("Genu")) },
-		"2000000 kHz":               func(s *state) { s.tscKHz = 2_000_000 },
-		"MSR 0x48":                  func(s *state) { s.vcpus[0].msrs[0].index = 0x48 },
+		"lacks: avx2, sha_ni;": func(s *state) { s.cpuid[1].regs[ebx] |= 1<<5 | 1<<29 },
+		"CPUID.0x7.0.edx[0]":   func(s *state) { s.cpuid[1].regs[edx] = 1 },
+		`"GenuenticAMD"`:       func(s *state) { s.cpuid[0].regs[ebx] = le.Uint32([]byte("Genu")) },
+		"2000000 kHz":          func(s *state) { s.tscKHz = 2_000_000 },
+		"MSR 0x48":             func(s *state) { s.vcpus[0].msrs[0].index = 0x48 },
 	} {
 		if err := sampleHost().CheckState(sampleState(t, change), 1); fault.CodeOf(err) != fault.Incompatible ||
 			!strings.Contains(err.Error(), want) {

@@ -14,6 +14,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/phase"
 	"github.com/kosa8-vmm/kosa8/internal/base/units"
 	"github.com/kosa8-vmm/kosa8/internal/guest"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 	"github.com/kosa8-vmm/kosa8/internal/network/netrule"
 	"github.com/kosa8-vmm/kosa8/internal/storage/ext4"
 	"github.com/kosa8-vmm/kosa8/internal/workspace/folder"
@@ -176,8 +177,9 @@ func copyTarget(c Copy) string {
 
 // shape is what a machine is booted with, and keeps for life.
 type shape struct {
-	CPUs   int   `json:"cpus"`
-	Memory int64 `json:"memory"`
+	CPUs     int    `json:"cpus"`
+	Memory   int64  `json:"memory"`
+	Baseline string `json:"cpu_baseline,omitempty"`
 }
 
 // spec is the part of a sandbox that its forks and snapshots inherit. Only Exclude ever changes.
@@ -199,7 +201,7 @@ func resolve(c Config) (spec, error) {
 		return spec{}, err
 	}
 	s := spec{
-		shape:    shape{cmp.Or(c.CPUs, defaultCPUs), cmp.Or(c.Memory, defaultMemory)},
+		shape:    shape{cmp.Or(c.CPUs, defaultCPUs), cmp.Or(c.Memory, defaultMemory), c.CPUBaseline},
 		DiskSize: cmp.Or(c.Disk, defaultDisk),
 		Env:      slices.Clone(c.Env),
 		Exclude:  slices.Clone(c.Exclude),
@@ -231,7 +233,7 @@ func (s spec) check() error {
 	return cmp.Or(
 		checkSize("memory", s.Memory, minMemory, maxMemory),
 		checkSize("disk", s.DiskSize, ext4.MinSize, ext4.MaxSize),
-		types.CheckEnv(s.Env), folder.CheckExclude(s.Exclude), badRules)
+		hv.CheckBaseline(s.Baseline), types.CheckEnv(s.Env), folder.CheckExclude(s.Exclude), badRules)
 }
 
 func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }

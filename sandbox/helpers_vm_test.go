@@ -66,7 +66,7 @@ func newHome(t testing.TB) string {
 	return home
 }
 
-var testShape = shape{testCPUs, testMemory}
+var testShape = shape{CPUs: testCPUs, Memory: testMemory}
 
 func exportTemplate(t testing.TB) []byte {
 	t.Helper()

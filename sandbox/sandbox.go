@@ -294,6 +294,7 @@ func (s *sandbox) Info() Info {
 		ID: s.id, Name: r.Name, State: r.State, Reason: r.Reason, Image: r.Image, IP: netrule.GuestAddr,
 		CPUs: r.CPUs, Memory: r.Memory, Disk: r.DiskSize, Generation: r.Generation,
 		Created: r.Created, Expires: r.Expires, Ports: ports(r.Ports), Label: r.Label, Job: r.Job,
+		CPUBaseline: r.Baseline,
 	}
 	if parent := s.m.sandboxes.ByID(r.Parent); parent != nil {
 		info.Parent = parent.Name()

@@ -66,7 +66,7 @@ func (m *Manager) template(ctx context.Context, key templateKey) (*memSnapshot, 
 
 func templateMachine(b *bundle.Bundle, s shape) vmm.Config {
 	return vmm.Config{
-		Kernel: b.Kernel(), Initramfs: b.Initramfs(), Cmdline: guest.Cmdline,
+		Kernel: b.Kernel(), Initramfs: b.Initramfs(), Cmdline: guest.Cmdline, CPUBaseline: s.Baseline,
 		CPUs: s.CPUs, Memory: s.Memory, Disks: machineDisks(nil, nil), Network: true, FreePageReporting: true,
 	}
 }
@@ -80,7 +80,7 @@ func templatePrefix(b *bundle.Bundle) string {
 }
 
 func storedTemplate(b *bundle.Bundle, s shape) snapshot.Key {
-	name := fmt.Sprintf("%s%d-%d", templatePrefix(b), s.CPUs, s.Memory)
+	name := fmt.Sprintf("%s%d-%d%s", templatePrefix(b), s.CPUs, s.Memory, s.Baseline)
 	return snapshot.Key{Namespace: snapshot.Templates, Name: name}
 }
 

@@ -70,6 +70,7 @@ func newBoard(s shape, port serial.State, memory *cow.Memory, disks []Disk, w wi
 
 func (b *board) describe() hv.Board {
 	board := hv.Board{CPUs: b.shape.CPUs, Memory: b.memory.memory, RAM: b.memory.regions, Bus: b, Mirror: mirrorRegion}
+	board.Baseline = b.shape.Baseline
 	for i, device := range b.virtio {
 		if b.balloon != nil && device == b.balloon.Device {
 			continue // too seldom used to be worth its descriptors

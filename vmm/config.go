@@ -9,6 +9,7 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/cow"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/machine/hv"
 	"github.com/kosa8-vmm/kosa8/internal/machine/serial"
 )
 
@@ -23,6 +24,9 @@ type Config struct {
 	Cmdline string
 	// CPUs is 1 if it is zero.
 	CPUs int
+	// CPUBaseline limits the CPU to x86-64-v2, x86-64-v3 or x86-64-v4, so that the machine can be restored on any
+	// such CPU of the same vendor. If it is empty, the guest has what the host has.
+	CPUBaseline string
 	// Memory is in bytes and a multiple of 2 MiB. It is 512 MiB if it is zero.
 	Memory int64
 	// Strategy says how memory is held. If it is empty, the host's best is chosen.
@@ -56,6 +60,7 @@ type shape struct {
 	Network    bool        `json:"network"`
 	Standalone bool        `json:"standalone"`
 	Balloon    bool        `json:"balloon,omitempty"`
+	Baseline   string      `json:"cpu_baseline,omitempty"`
 }
 
 type diskShape struct {
@@ -65,7 +70,7 @@ type diskShape struct {
 
 func (c Config) shape() (shape, error) {
 	s := shape{CPUs: cmp.Or(c.CPUs, 1), Memory: cmp.Or(c.Memory, 512<<20), Network: c.Network}
-	s.Balloon = c.FreePageReporting && runtime.GOOS == "linux"
+	s.Balloon, s.Baseline = c.FreePageReporting && runtime.GOOS == "linux", c.CPUBaseline
 	for _, d := range c.Disks {
 		if err := checkDisk(d); err != nil {
 			return s, err
@@ -95,7 +100,7 @@ func (s shape) check() error {
 				i, d.Size)
 		}
 	}
-	return nil
+	return hv.CheckBaseline(s.Baseline)
 }
 
 // Fingerprint is a digest of the machine that this version of the package boots for c: its whole command line, memory

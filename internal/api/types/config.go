@@ -19,6 +19,10 @@ type Config struct {
 	// Secrets names those that the sandbox and its forks may use. Each is a variable that holds a placeholder.
 	Secrets []string `json:"secrets,omitempty"`
 
+	// CPUBaseline limits the CPU to x86-64-v2, x86-64-v3 or x86-64-v4, so that a snapshot runs on any such CPU of the
+	// same vendor. By default the guest has what the host has.
+	CPUBaseline string `json:"cpu_baseline,omitempty"`
+
 	User string `json:"user,omitempty"` // NAME or UID, with an optional :GROUP, in place of the image's
 	// Workspace is a second path for /workspace in the main container, and where its commands start.
 	Workspace string `json:"workspace,omitempty"`

@@ -164,6 +164,8 @@ type Info struct {
 	Created    time.Time `json:"created"`
 	Expires    time.Time `json:"expires,omitzero"`
 	Ports      []Port    `json:"ports"`
+
+	CPUBaseline string `json:"cpu_baseline,omitempty"`
 }
 
 // Details describe a sandbox in full.

@@ -42,6 +42,8 @@ network. It reaches an allowed host port at host.kosa8.internal.`
 	flags.BoolVar(&c.config.Docker, "docker", false, "start the image's dockerd, and wait until it answers")
 	valueFlag(flags, &c.config.User, "user", "", "run commands as `USER[:GROUP]` (default the image's)", parseText)
 	valueFlag(flags, &c.config.CPUs, "cpus", "", "give the guest `N` CPUs (default 2)", parseCount)
+	valueFlag(flags, &c.config.CPUBaseline, "cpu-baseline", "",
+		"limit the CPU to `LEVEL`, x86-64-v2, -v3 or -v4, so that its snapshots run on other generations", parseText)
 	valueFlag(flags, &c.config.Memory, "memory", "", "give the guest `SIZE` of memory (default 2G)", parseSize)
 	valueFlag(flags, &c.config.Disk, "disk", "",
 		"give the guest `SIZE` of disk, allocated as it is written (default 16G)", parseSize)
@@ -60,6 +62,8 @@ network. It reaches an allowed host port at host.kosa8.internal.`
 		"publish the guest's `[HOSTPORT:]PORT` on this machine's loopback", parsePublished)
 	valueFlag(flags, &c.config.TTL, "ttl", "", "remove the sandbox after `DURATION`", parseDuration)
 	completeFlag(cmd, "image", completeWith(imageNames))
+	completeFlag(cmd, "cpu-baseline",
+		cobra.FixedCompletions([]string{"x86-64-v2", "x86-64-v3", "x86-64-v4"}, cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(cmd, "egress", cobra.FixedCompletions([]string{"any", "deny"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }

@@ -86,6 +86,7 @@ func describe(d client.Details) string {
 	}
 	field("image", d.Image)
 	field("cpus", strconv.Itoa(d.CPUs))
+	field("cpu baseline", d.CPUBaseline)
 	field("memory", fmt.Sprintf("%s (%s shared, %s private, %s of page tables)",
 		size(d.Memory), size(d.Usage.Shared), size(d.Usage.Private), size(d.Usage.PageTables)))
 	field("disk", size(d.Disk))

@@ -3,6 +3,9 @@ package hv
 
 import (
 	"os"
+	"runtime"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/cow"
@@ -53,6 +56,8 @@ type Board struct {
 	Memory *cow.Memory
 	RAM    []Region
 	Bus    Bus
+	// Baseline is empty, or the one of Baselines that a booted CPU is limited to.
+	Baseline string
 
 	// The rest lets a back end spare the guest some exits. It may ignore any of it.
 
@@ -61,6 +66,23 @@ type Board struct {
 	Sinks     []uint64 // 32-bit writes that have no effect
 	Mirror    Region   // device registers whose current values the devices keep in Memory
 	Hot       HotPages
+}
+
+// Baselines are the levels of x86-64, lowest first.
+var Baselines = []string{"x86-64-v2", "x86-64-v3", "x86-64-v4"}
+
+// CheckBaseline refuses a baseline that a machine here cannot have. The empty one is the host's own CPU.
+func CheckBaseline(baseline string) error {
+	switch {
+	case baseline == "":
+	case !slices.Contains(Baselines, baseline):
+		return fault.New(fault.Invalid, "%.40q is no CPU baseline; choose from %s",
+			baseline, strings.Join(Baselines, ", "))
+	case runtime.GOARCH != "amd64":
+		return fault.New(fault.Invalid, "the baseline %s needs an x86-64 host, and this one is %s",
+			baseline, runtime.GOARCH)
+	}
+	return nil
 }
 
 // Region maps guest physical addresses to a range of the memory.
