@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/kosa8-vmm/kosa8/cow"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 )
 
 // Export writes the whole snapshot to w, for Import into any store.
@@ -22,18 +23,25 @@ func (n *Snapshot) Export(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	defer done()
+	return n.export(ctx, w, exportMagic, nil, n.manifest.streams)
+}
+
+// export writes some runs of n's streams. The packs must be pinned.
+func (n *Snapshot) export(ctx context.Context, w io.Writer, magic string, baseDigest []byte,
+	streams map[string]layout) error {
 	header := &manifest{created: n.manifest.created, blobs: n.manifest.blobs, streams: map[string]layout{}}
-	for name, l := range n.manifest.streams {
+	for name, l := range streams {
 		merged := layout{size: l.size}
 		for _, e := range l.extents() {
 			merged.runs = append(merged.runs, run{at: e.Offset / pageSize, count: pagesIn(e.Length)})
 		}
 		header.streams[name] = merged
 	}
-	record, err := header.encode(exportMagic)
+	record, err := header.encode(magic)
 	if err != nil {
 		return err
 	}
+	record = append(record, baseDigest...)
 	if _, err := w.Write(record); err != nil {
 		return err
 	}
@@ -43,17 +51,17 @@ func (n *Snapshot) Export(ctx context.Context, w io.Writer) error {
 	}
 	sum := sha256.New()
 	sum.Write(record)
-	if err = n.writePages(ctx, io.MultiWriter(payload, sum)); err == nil {
+	if err = n.writePages(ctx, io.MultiWriter(payload, sum), streams); err == nil {
 		_, err = payload.Write(sum.Sum(nil))
 	}
 	return cmp.Or(err, payload.Close())
 }
 
-func (n *Snapshot) writePages(ctx context.Context, w io.Writer) error {
+func (n *Snapshot) writePages(ctx context.Context, w io.Writer, streams map[string]layout) error {
 	var reader pageReader
 	buf := make([]byte, chunkSize)
 	for _, name := range n.Streams() {
-		l := n.manifest.streams[name]
+		l := streams[name]
 		for _, r := range l.runs {
 			length := l.extent(r).Length
 			for skip := int64(0); skip < length; skip += chunkSize {
@@ -61,7 +69,9 @@ func (n *Snapshot) writePages(ctx context.Context, w io.Writer) error {
 					return err
 				}
 				part := buf[:min(chunkSize, length-skip)]
-				if err := reader.read(part, n.entry.packs[r.pack], r, skip); err != nil {
+				if r.pack == noPack {
+					clear(part)
+				} else if err := reader.read(part, n.entry.packs[r.pack], r, skip); err != nil {
 					return n.entry.readError(err)
 				}
 				if _, err := w.Write(part); err != nil {
@@ -88,6 +98,8 @@ type ImportOptions struct {
 	// Finish, if set, is called once all of the input has been read and found sound. It too may refuse, or change
 	// blobs.
 	Finish func(blobs map[string][]byte) error
+	// Base is for what ExportDifference wrote. It is open in the same store, and MaxSize does not count its pages.
+	Base *Snapshot
 }
 
 // Import reads what Export wrote, to the end of r, and stores it under a key that is not taken.
@@ -97,7 +109,21 @@ func (s *Store) Import(ctx context.Context, key Key, r io.Reader, opts ImportOpt
 		return Info{}, err
 	}
 	in := &importReader{ctx: ctx, source: r, sum: sha256.New()}
-	header, err := readManifest(io.TeeReader(in, in.sum), exportMagic)
+	magic := exportMagic
+	if opts.Base != nil {
+		if magic = differenceMagic; opts.Base.store != s {
+			return Info{}, fault.New(fault.Invalid, "the base is in another store")
+		}
+		done, err := opts.Base.use()
+		if err != nil {
+			return Info{}, err
+		}
+		defer done()
+	}
+	header, err := readManifest(io.TeeReader(in, in.sum), magic)
+	if err == nil && opts.Base != nil {
+		err = checkBase(ctx, io.TeeReader(in, in.sum), opts.Base)
+	}
 	if err != nil {
 		return Info{}, cmp.Or(in.err, err)
 	}
@@ -133,7 +159,9 @@ func (s *Store) Import(ctx context.Context, key Key, r io.Reader, opts ImportOpt
 		return cmp.Or(opts.Finish(contents.Blobs), contents.check())
 	}
 	// An import may wait on a network, so it does not take the lock and hold up saves.
-	return s.save(ctx, saveRequest{key: key, contents: contents, created: header.created, verify: verify})
+	return s.save(ctx, saveRequest{
+		key: key, contents: contents, created: header.created, verify: verify, base: opts.Base, changed: header.streams,
+	})
 }
 
 // importReader reads an export, and remembers why the caller's reader failed, so that this is not blamed on the data.

@@ -17,10 +17,11 @@ import (
 const (
 	formatVersion = 1
 
-	manifestMagic = "kosa8man"
-	packMagic     = "kosa8pak"
-	exportMagic   = "kosa8exp"
-	preambleSize  = 12 // magic and version
+	manifestMagic   = "kosa8man"
+	packMagic       = "kosa8pak"
+	exportMagic     = "kosa8exp"
+	differenceMagic = "kosa8dif"
+	preambleSize    = 12 // magic and version
 
 	pageSize   = 4096
 	chunkPages = 16
@@ -101,8 +102,11 @@ func readPreamble(r io.Reader, magic string) error {
 	var b [preambleSize]byte
 	n, err := io.ReadFull(r, b[:])
 	if n = min(n, len(magic)); string(b[:n]) != magic[:n] {
-		if magic == exportMagic {
+		switch magic {
+		case exportMagic:
 			return fault.New(fault.Invalid, "this is not an exported kosa8 snapshot")
+		case differenceMagic:
+			return fault.New(fault.Invalid, "this is not a difference of kosa8 snapshots")
 		}
 		return corrupt("the file does not start with %q", magic)
 	}
@@ -145,7 +149,7 @@ func readRecord(r io.Reader, magic string) ([]byte, error) {
 	lengths := record.Bytes()[preambleSize:]
 	bodySize, frameSize := le.Uint32(lengths), le.Uint32(lengths[4:])
 	if max(bodySize, frameSize) > maxBodySize {
-		if magic == exportMagic {
+		if magic != manifestMagic {
 			return nil, oversized("its description claims over %d MiB", maxBodySize>>20)
 		}
 		return nil, corrupt("impossible manifest length")

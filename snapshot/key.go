@@ -17,6 +17,7 @@ const (
 	Checkpoints Namespace = "checkpoint"
 	Templates   Namespace = "template"
 	Sandboxes   Namespace = "sandbox"
+	Jobs        Namespace = "job"
 )
 
 // Key names a snapshot. A name, like that of a blob or stream, has at most 100 letters, digits,
@@ -44,7 +45,7 @@ func checkName(name string) error {
 
 func (k Key) check() error {
 	switch k.Namespace {
-	case Snapshots, Checkpoints, Templates, Sandboxes:
+	case Snapshots, Checkpoints, Templates, Sandboxes, Jobs:
 		return checkName(k.Name)
 	}
 	return fault.New(fault.Invalid, "unknown snapshot namespace %q", k.Namespace)

@@ -128,7 +128,11 @@ func (w *pageWriter) placeBatch(ctx context.Context, l *layout) error {
 		l.runs = appendPage(l.runs, run{at: at, count: 1, pack: w.number(id), page: page})
 	}
 	w.batch, w.batchPages = w.batch[:0], w.batchPages[:0]
-	if w.runs+len(l.runs) > maxRuns || len(w.packIDs) > maxPacks {
+	return w.checkLimits(len(l.runs))
+}
+
+func (w *pageWriter) checkLimits(moreRuns int) error {
+	if w.runs+moreRuns > maxRuns || len(w.packIDs) > maxPacks {
 		return oversized("its pages lie in over %d runs or %d packs", maxRuns, maxPacks)
 	}
 	return nil
@@ -148,17 +152,19 @@ func (w *pageWriter) find(hash *pageHash) (_ packID, page uint32, found bool) {
 		return w.outID, page, true
 	}
 	p, page := w.store.index.suggest(hash)
-	if p == nil || p.damaged.Load() {
+	if p == nil || p.damaged.Load() || !w.pin(p) {
 		return packID{}, 0, false
-	}
-	if !w.pinned[p] {
-		if !w.store.tryPin(p) {
-			return packID{}, 0, false
-		}
-		w.pinned[p] = true
 	}
 	stored, ok := w.hashes.of(p, page)
 	return p.id, page, ok && stored == *hash
+}
+
+// pin keeps a pack whole until the save ends, unless it is already on its way out.
+func (w *pageWriter) pin(p *pack) bool {
+	if !w.pinned[p] && w.store.tryPin(p) {
+		w.pinned[p] = true
+	}
+	return w.pinned[p]
 }
 
 func (w *pageWriter) add(ctx context.Context, hash *pageHash, data []byte) (_ packID, page uint32, err error) {

@@ -61,6 +61,10 @@ type saveRequest struct {
 	created  time.Time
 	replace  bool
 	verify   func() error // optional; runs once every stream is read, before the commit
+
+	// With a base, contents has only the pages that have changed.
+	base    *Snapshot
+	changed map[string]layout
 }
 
 func (s *Store) lockAndSave(ctx context.Context, req saveRequest) (Info, error) {
@@ -114,7 +118,11 @@ func (s *Store) save(ctx context.Context, req saveRequest) (info Info, err error
 	m := &manifest{created: created, blobs: req.contents.Blobs, streams: map[string]layout{}}
 	for _, name := range sortedNames(req.contents.Streams) {
 		phase.Begin(ctx, "storing "+name)
-		if m.streams[name], err = w.writeStream(ctx, req.contents.Streams[name]); err != nil {
+		l, err := w.writeStream(ctx, req.contents.Streams[name])
+		if err == nil && req.base != nil && req.base.underlies(name, l) {
+			l, err = w.overlay(l, req.changed[name], req.base, name)
+		}
+		if m.streams[name] = l; err != nil {
 			return Info{}, err
 		}
 	}

@@ -11,15 +11,13 @@ import (
 
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
+	"github.com/kosa8-vmm/kosa8/internal/storage/parts"
 )
 
 const (
 	typePrefix                 = "application/vnd.kosa8.snapshot."
 	configType types.MediaType = typePrefix + "config.v1+json"
 	partType   types.MediaType = typePrefix + "part.v1"
-
-	maxParts    = 4096
-	maxPartSize = 4 << 30
 )
 
 // Login is a registry's credentials: a Username and Password, an IdentityToken or a RegistryToken. The zero value is
@@ -38,33 +36,25 @@ type Options struct {
 	TempDir string
 }
 
-func (o Options) report(done, total int64) {
-	if o.Progress != nil {
-		o.Progress(done, total)
-	}
-}
-
-// parseParts returns the layers of a snapshot's manifest, and their total size.
-func parseParts(raw []byte) (parts []v1.Descriptor, total int64, err error) {
+// parseParts returns the layers of a snapshot's manifest.
+func parseParts(raw []byte) ([]v1.Descriptor, error) {
 	var m v1.Manifest
 	switch {
 	case json.Unmarshal(raw, &m) != nil:
-		return nil, 0, fault.New(fault.Corrupt, "its manifest is damaged")
+		return nil, fault.New(fault.Corrupt, "its manifest is damaged")
 	case !strings.HasPrefix(string(m.Config.MediaType), typePrefix):
-		return nil, 0, fault.New(fault.Invalid,
+		return nil, fault.New(fault.Invalid,
 			"it is not a kosa8 snapshot; for a container image, use kosa8 image pull")
 	case m.Config.MediaType != configType:
-		return nil, 0, fault.New(fault.Incompatible,
+		return nil, fault.New(fault.Incompatible,
 			"its format %.80q is newer than this kosa8 reads: upgrade kosa8", m.Config.MediaType)
-	case len(m.Layers) == 0 || len(m.Layers) > maxParts:
-		return nil, 0, fault.New(fault.Corrupt, "its manifest lists %d parts, not 1 to %d", len(m.Layers), maxParts)
+	case len(m.Layers) == 0 || len(m.Layers) > parts.MaxCount:
+		return nil, fault.New(fault.Corrupt, "its manifest lists %d parts, not 1 to %d", len(m.Layers), parts.MaxCount)
 	}
 	for i, part := range m.Layers {
-		if part.MediaType != partType || part.Digest.Algorithm != "sha256" ||
-			part.Size <= 0 || part.Size > maxPartSize {
-			return nil, 0, fault.New(fault.Corrupt, "part %d of its manifest has a bad type, digest or size", i+1)
+		if part.MediaType != partType || !parts.Valid(part) {
+			return nil, fault.New(fault.Corrupt, "part %d of its manifest has a bad type, digest or size", i+1)
 		}
-		total += part.Size
 	}
-	return m.Layers, total, nil
+	return m.Layers, nil
 }

@@ -258,21 +258,21 @@ func TestFailedPushTagsNothing(t *testing.T) {
 	wantCode(t, err, fault.Canceled)
 	wantCode(t, pull(t, ref, anonymous), fault.NotFound)
 
-	for _, bad := range []string{ref + "/UPPER CASE", ref + "@" + describe("", sha256.Sum256(nil), 0).Digest.String()} {
+	for _, bad := range []string{ref + "/UPPER CASE", ref + "@" + anyDigest} {
 		_, err = Push(t.Context(), bad, export, anonymous)
 		wantCode(t, err, fault.Invalid)
 	}
 }
 
+var anyDigest = fmt.Sprintf("sha256:%x", sha256.Sum256(nil))
+
 func FuzzParts(f *testing.F) {
-	f.Add(
-		fmt.Appendf(nil, `{"config":{"mediaType":%q},"layers":[{"mediaType":%q,"size":1,"digest":%q}]}`, configType,
-			partType, describe("", sha256.Sum256(nil), 0).Digest),
-	)
+	f.Add(fmt.Appendf(nil, `{"config":{"mediaType":%q},"layers":[{"mediaType":%q,"size":1,"digest":%q}]}`,
+		configType, partType, anyDigest))
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		parts, total, err := parseParts(raw)
-		if fault.CodeOf(err) == fault.Internal || err == nil && (total <= 0 || len(parts[0].Digest.Hex) != 64) {
-			t.Fatalf("got %v, %d, %v", parts, total, err)
+		parts, err := parseParts(raw)
+		if fault.CodeOf(err) == fault.Internal || err == nil && (parts[0].Size <= 0 || len(parts[0].Digest.Hex) != 64) {
+			t.Fatalf("got %v, %v", parts, err)
 		}
 	})
 }

@@ -21,7 +21,7 @@ func TestLongBaselineMovesToAnOlderCPU(t *testing.T) {
 		u.run("kosa8", append([]string{"sandbox", "create", name, "--memory", "512M"}, flags...)...)
 	}
 	for name, want := range map[string]string{"v2": "sse4_2", "v3": "sse4_2 avx2", "own": "sse4_2 aes avx2"} {
-		flags := u.shell(name, "grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|aes|avx2'")
+		flags := u.shell(name, `grep -m1 ^flags /proc/cpuinfo | tr ' ' '\n' | grep -xE 'sse4_2|aes|avx2'`)
 		if flags = strings.Join(strings.Fields(flags), " "); flags != want {
 			t.Errorf("%s has %q, want %q", name, flags, want)
 		}

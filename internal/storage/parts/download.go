@@ -1,4 +1,4 @@
-package oci
+package parts
 
 import (
 	"cmp"
@@ -17,22 +17,14 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
 )
 
-// Pull returns the export that was pushed as ref. A part is checked against its digest as it ends,
-// so act on the bytes only once they have been read to the end.
-func Pull(ctx context.Context, ref string, opts Options) (io.ReadCloser, error) {
-	registry, err := image.Connect(ctx, ref, opts.Login, opts.PublicOnly)
-	if err != nil {
-		return nil, err
+// Download returns the parts, joined. Each is checked against its digest as it ends, so act on the bytes only once
+// they have been read to the end.
+func Download(ctx context.Context, registry *image.Remote, puller *remote.Puller, parts []v1.Descriptor,
+	progress Progress) io.ReadCloser {
+	return &downloader{
+		ctx: ctx, registry: registry, puller: puller, progress: progress,
+		parts: parts, total: Size(parts), sum: sha256.New(),
 	}
-	d := &downloader{ctx: ctx, registry: registry, opts: opts, sum: sha256.New()}
-	var manifest []byte
-	if d.puller, manifest, err = registry.Open(ctx); err == nil {
-		d.parts, d.total, err = parseParts(manifest)
-	}
-	if err != nil {
-		return nil, d.failure(err)
-	}
-	return d, nil
 }
 
 // downloader reads the parts one after another.
@@ -40,7 +32,7 @@ type downloader struct {
 	ctx      context.Context
 	registry *image.Remote
 	puller   *remote.Puller
-	opts     Options
+	progress Progress
 
 	parts []v1.Descriptor // the first is being read
 	body  io.ReadCloser   // nil before a part, and after it broke off
@@ -52,20 +44,18 @@ type downloader struct {
 	reported    time.Time
 }
 
-func (d *downloader) failure(err error) error { return fmt.Errorf("pull %s: %w", d.registry.Ref, err) }
-
 func (d *downloader) Read(buf []byte) (n int, err error) {
 	for n == 0 && len(buf) > 0 && d.err == nil {
 		if len(d.parts) == 0 {
 			d.err = io.EOF
 		} else if n, err = d.readPart(buf); err != nil {
-			d.err = d.failure(err)
+			d.err = fmt.Errorf("pull %s: %w", d.registry.Ref, err)
 		}
 	}
 	d.done += int64(n)
 	if n > 0 && (d.done == d.total || time.Since(d.reported) >= progressInterval) {
 		d.reported = time.Now()
-		d.opts.report(d.done, d.total)
+		d.progress.report(d.done, d.total)
 	}
 	return n, d.err
 }
