@@ -10,15 +10,16 @@ SHARE = $(DESTDIR)$(PREFIX)/share/kosa8
 LINT_VERSION := v2.15.0
 ACTIONLINT_VERSION := v1.7.12
 LINT := build/tools/golangci-lint-$(LINT_VERSION)
-PROGRAMS := kosa8 kosa8-guest kosa8-lab $(if $(filter linux,$(HOST_OS)),kosa8-full)
+PROGRAMS := kosa8 kosa8-cluster kosa8-guest kosa8-lab $(if $(filter linux,$(HOST_OS)),kosa8-full)
 PLATFORMS := linux/amd64 linux/arm64 darwin/arm64
 # macOS lets only a program with this entitlement run a VM. An ad hoc signature is enough.
 SIGN = $(if $(filter darwin,$(HOST_OS)),codesign --force --sign - --entitlements packaging/entitlements.plist $1)
 # The race detector needs cgo, and so a C compiler.
 RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -race)
 
-.PHONY: all build agent lab bundle deps images checkkvm hypervisor
-.PHONY: check fmt sdk lint-go lint-sdk lint-workflows test test-plain test-vm test-long test-compose test-compat test-arm64 test-old-host soak fuzz bench demo lint vet install dist clean
+.PHONY: all build agent lab bundle image deps images checkkvm hypervisor
+.PHONY: check fmt sdk lint-go lint-sdk lint-workflows test test-plain test-vm test-long test-compose test-compat test-arm64 test-old-host
+.PHONY: test-cluster bench-cluster soak fuzz bench demo lint vet install dist clean
 
 # Without apt, MIRROR=URL names a Debian mirror for the guest's packages and the lab's kernel.
 ifdef MIRROR
@@ -33,10 +34,11 @@ all: build bundle
 endif
 
 # Fewer timer ticks leave the lab more time for work: see docs/lab.md.
-test-vm test-long test-compose test-compat test-old-host soak bench: export KOSA8_LAB_SLOW_CLOCK ?= 4
+test-vm test-long test-compose test-cluster test-compat test-old-host soak bench bench-cluster: export KOSA8_LAB_SLOW_CLOCK ?= 4
 
 # On Linux kosa8 is thin, so that it starts quickly, and hands what it lacks to kosa8-full.
 build: agent lab
+	GOARCH=$(ARCH) $(BUILD) -tags thin -ldflags='-s -w' -o $(OUT)/bin/ ./cmd/kosa8-cluster
 ifeq ($(HOST_OS),linux)
 	GOARCH=$(ARCH) $(BUILD) -o $(OUT)/bin/kosa8-full ./cmd/kosa8
 	GOARCH=$(ARCH) $(BUILD) -tags thin -o $(OUT)/bin/ ./cmd/kosa8
@@ -63,6 +65,12 @@ bundle: | $(if $(filter demo bench soak,$(MAKECMDGOALS)),hypervisor) $(if $(filt
 # To choose the packages yourself: BUNDLE_FLAGS='--kernel FILE_OR_URL --busybox FILE_OR_URL'.
 bundle: agent
 	CGO_ENABLED=0 $(GO) run ./internal/setup/mkbundle --arch $(ARCH) --agent $(OUT)/bin/kosa8-guest --out $(OUT)/share/kosa8/guest $(BUNDLE_FLAGS)
+
+# The image of a cluster's pods, as an OCI layout: see docs/cluster.md.
+image:
+	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o $(OUT)/tools/worker ./cmd/kosa8
+	rm -rf $(OUT)/image
+	CGO_ENABLED=0 $(GO) run ./internal/frontend/cluster/workerimage/mkimage $(OUT)/tools/worker $(ARCH) $(OUT)/image
 
 # The Python wheel and the npm tarball, in build/sdk.
 sdk:
@@ -92,7 +100,7 @@ test: deps
 	$(MAKE) --no-print-directory -k -j2 test-vm test-plain
 	$(MAKE) --no-print-directory test-compat
 
-test-plain: images
+test-plain: images build/tools/kubernetes
 	CGO_ENABLED=$(if $(RACE),1,0) nice $(GO) test $(RACE) -timeout 30m ./...
 
 # The first two start labs of their own. They need no images, which test-plain makes meanwhile.
@@ -119,6 +127,20 @@ test-compose: build bundle hypervisor images build/tools/docker-compose
 test-long: build bundle hypervisor images build/tools/docker-compose
 	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 30m -run '^TestLong' ./test/job
 	TIMEOUT=1h scripts/test-vm TestVMLong
+
+build/tools/kubernetes build/tools/node:
+	scripts/cluster-tools $(@F)
+
+CLUSTER := build bundle images image build/tools/kubernetes build/tools/node
+
+# A real Kubernetes, whose node is always in the lab: see docs/cluster.md.
+test-cluster: $(CLUSTER)
+	scripts/deps lab && build/bin/kosa8-lab prepare
+	CGO_ENABLED=0 $(GO) test -tags vm -v -count=1 -timeout 1h ./test/cluster
+
+bench-cluster: $(CLUSTER)
+	scripts/deps lab && build/bin/kosa8-lab prepare
+	CGO_ENABLED=0 $(GO) test -tags vm -v -timeout 1h -bench . -benchtime 1x ./bench/cluster
 
 # Against the last release: see docs/compatibility.md.
 test-compat: build bundle hypervisor
@@ -186,7 +208,7 @@ vet:
 install: build bundle
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(SHARE)/guest/licenses"
 	install -m 755 $(addprefix $(OUT)/bin/,$(PROGRAMS)) "$(DESTDIR)$(PREFIX)/bin"
-	install -m 644 LICENSE "$(SHARE)"
+	install -m 644 LICENSE packaging/rbac.yaml "$(SHARE)"
 	install -m 644 $(OUT)/share/kosa8/guest/licenses/* "$(SHARE)/guest/licenses"
 	install -m 644 $(addprefix $(OUT)/share/kosa8/guest/,kernel initramfs builtin.tar bundle.json) "$(SHARE)/guest"
 

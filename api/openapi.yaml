@@ -198,6 +198,26 @@ paths:
         default:
           $ref: '#/components/responses/Failure'
       summary: Describe a job as it is now
+  /v1/jobs/{name}/attend:
+    post:
+      operationId: attendJob
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/AttendRequest'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Keep a delegated job alive, and answer once no more branches are wanted
   /v1/jobs/{name}/cancel:
     post:
       operationId: cancelJob
@@ -218,6 +238,47 @@ paths:
         default:
           $ref: '#/components/responses/Failure'
       summary: Kill a job's commands, or one branch's, and answer once their outcomes and patches are kept
+  /v1/jobs/{name}/conclude:
+    post:
+      operationId: concludeJob
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/Ending'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Keep and promote what was delivered, and end a delegated job
+  /v1/jobs/{name}/deliver:
+    post:
+      operationId: deliverBranch
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Make a sandbox of a delegated branch; the input is its difference from the job's snapshot
+      x-stream:
+        request:
+          $ref: '#/components/schemas/IndexRequest'
+        result:
+          $ref: '#/components/schemas/None'
   /v1/jobs/{name}/keep:
     post:
       operationId: keepBranch
@@ -259,6 +320,27 @@ paths:
           $ref: '#/components/schemas/JobLogOptions'
         result:
           $ref: '#/components/schemas/None'
+  /v1/jobs/{name}/origin:
+    post:
+      operationId: exportOrigin
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Send a delegated job's snapshot, whole or as a difference
+      x-stream:
+        request:
+          $ref: '#/components/schemas/SinceRequest'
+        result:
+          $ref: '#/components/schemas/None'
   /v1/jobs/{name}/patch:
     post:
       operationId: jobPatch
@@ -280,6 +362,69 @@ paths:
           $ref: '#/components/schemas/BranchRequest'
         result:
           $ref: '#/components/schemas/None'
+  /v1/jobs/{name}/report:
+    post:
+      operationId: reportBranch
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: true
+          schema:
+            const: kosa8-stream
+      responses:
+        "101":
+          description: Frames follow
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Give a delegated branch its outcome; the inputs are its stdout, stderr and patch
+      x-stream:
+        request:
+          $ref: '#/components/schemas/Report'
+        result:
+          $ref: '#/components/schemas/None'
+  /v1/jobs/{name}/settle:
+    post:
+      operationId: settleJob
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/Ending'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                items:
+                  type: integer
+                type: array
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: End the delegated branches that have no outcome, and list those to deliver
+  /v1/jobs/{name}/started:
+    post:
+      operationId: startBranches
+      parameters:
+        - $ref: '#/components/parameters/name'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/Started'
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/None'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Show branches of a delegated job as running
   /v1/jobs/{name}/wait:
     post:
       operationId: waitJob
@@ -493,6 +638,38 @@ paths:
         default:
           $ref: '#/components/responses/Failure'
       summary: List a sandbox's containers
+  /v1/sandboxes/{name}/delegate:
+    post:
+      operationId: delegateExplore
+      parameters:
+        - $ref: '#/components/parameters/name'
+        - in: header
+          name: Upgrade
+          required: false
+          schema:
+            const: kosa8-stream
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/DelegateRequest'
+      responses:
+        "101":
+          description: Frames follow
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Delegation'
+          description: The result
+        default:
+          $ref: '#/components/responses/Failure'
+      summary: Begin an explore whose branches the client runs elsewhere, and take its snapshot
+      x-stream:
+        request:
+          $ref: '#/components/schemas/DelegateRequest'
+        result:
+          $ref: '#/components/schemas/Delegation'
   /v1/sandboxes/{name}/details:
     get:
       operationId: inspectSandbox
@@ -1399,6 +1576,13 @@ components:
         - usage
         - cpu_ms
       type: object
+    AttendRequest:
+      description: AttendRequest says how long to attend a job.
+      properties:
+        to_end:
+          description: answer only once it has ended
+          type: boolean
+      type: object
     BranchRequest:
       description: BranchRequest names a branch of a job.
       properties:
@@ -1519,9 +1703,6 @@ components:
           type: boolean
         path:
           type: string
-      required:
-        - path
-        - change
       type: object
     Checkpoint:
       description: Checkpoint describes a point that a sandbox can be rewound to.
@@ -1728,6 +1909,87 @@ components:
           description: Workspace is a second path for /workspace in the main container, and where its commands start.
           type: string
       type: object
+    DelegateRequest:
+      description: DelegateRequest describes an exploration that runs elsewhere.
+      properties:
+        any_score:
+          description: AnyScore is RequireOK, and lets such a branch win with a score of 0 or less.
+          type: boolean
+        candidates:
+          items:
+            $ref: '#/components/schemas/Candidate'
+          type: array
+        detached:
+          description: the job outlasts a restart of the daemon
+          type: boolean
+        dir:
+          type: string
+        env:
+          items:
+            type: string
+          type: array
+        first_success:
+          description: FirstSuccess stops the other branches once one is ok and could win.
+          type: boolean
+        image:
+          description: A registry reference, a stored image's digest, or builtin. With exec and explore, commands run in a new container from it.
+          type: string
+        keep:
+          description: Keep is the name, label or 1-based index of the branch to keep instead of the winner. If it matches nothing, all are kept.
+          type: string
+        keep_all:
+          type: boolean
+        logs:
+          description: 'streams only: send each branch''s whole output and patch'
+          type: boolean
+        max_concurrency:
+          description: MaxConcurrency limits how many branches run or are scored at once; 0 is all. The others wait, paused.
+          type: integer
+        promote:
+          description: Promote checkpoints the parent, and then puts the winner in its place, under its name and ports.
+          type: boolean
+        registry:
+          $ref: '#/components/schemas/RegistryOptions'
+        require_ok:
+          description: RequireOK lets only a branch win that is ok and has no Cause, whatever the others score.
+          type: boolean
+        score_callback:
+          description: 'streams only: the client scores each branch'
+          type: boolean
+        score_command:
+          description: ScoreCommand runs in each branch that is ok. The last line that it prints is the score.
+          type: string
+        timeout_ms:
+          description: for each body and each scorer; default 2 minutes
+          type: number
+        ttl_ms:
+          description: of the branches that are kept
+          type: number
+      type: object
+    Delegation:
+      description: ""
+      properties:
+        earlier:
+          items:
+            type: string
+          type: array
+        image:
+          type: string
+        job:
+          $ref: '#/components/schemas/Job'
+        keep:
+          items:
+            type: integer
+          type: array
+        keep_best:
+          type: boolean
+        resident_bytes:
+          type: integer
+      required:
+        - job
+        - keep_best
+        - resident_bytes
+      type: object
     Details:
       description: Details describe a sandbox in full.
       properties:
@@ -1859,6 +2121,18 @@ components:
           type: string
         path:
           type: string
+      type: object
+    Ending:
+      description: ""
+      properties:
+        abandon:
+          type: boolean
+        failure:
+          type: string
+        warnings:
+          items:
+            type: string
+          type: array
       type: object
     ExecRequest:
       description: ExecRequest is a command to run.
@@ -2223,6 +2497,13 @@ components:
         - size_bytes
         - created
       type: object
+    IndexRequest:
+      description: IndexRequest names a branch of a job.
+      properties:
+        index:
+          description: from 1
+          type: integer
+      type: object
     Info:
       description: Info describes a sandbox briefly.
       properties:
@@ -2300,6 +2581,9 @@ components:
         created:
           format: date-time
           type: string
+        delegated:
+          description: Delegated marks an explore whose branches run on other hosts, as on a cluster.
+          type: boolean
         detached:
           type: boolean
         error:
@@ -2356,6 +2640,9 @@ components:
         last_line:
           type: string
         name:
+          type: string
+        node:
+          description: as in Outcome
           type: string
         started:
           format: date-time
@@ -2514,12 +2801,17 @@ components:
             - type: "null"
         name:
           type: string
+        node:
+          description: 'Node is the host that it ran on, if its explore was spread over a cluster. Runs is then how often it was started: more than once if a pod ended under it. The outcome is that of one run.'
+          type: string
         ok:
           description: the body completed and, if it was a command, exited with 0
           type: boolean
         output:
           description: the last 4 KiB of both streams together
           type: string
+        runs:
+          type: integer
         score:
           type: number
         stderr_tail:
@@ -2546,26 +2838,6 @@ components:
         warning:
           description: why the branch may be worse than OK and Score say
           type: string
-      required:
-        - index
-        - name
-        - label
-        - variant
-        - ok
-        - score
-        - exit_code
-        - timed_out
-        - duration_ms
-        - value
-        - error
-        - output
-        - stdout_tail
-        - stderr_tail
-        - files_changed
-        - files_truncated
-        - lines_added
-        - lines_removed
-        - kept
       type: object
     PathRequest:
       description: PathRequest names a file or folder in the guest.
@@ -2706,6 +2978,24 @@ components:
             - array
             - object
       type: object
+    Report:
+      description: ""
+      properties:
+        fork_ms:
+          type: number
+        outcome:
+          $ref: '#/components/schemas/Outcome'
+        ran:
+          type: boolean
+        scored:
+          type: boolean
+        scorer_failed:
+          type: boolean
+        warnings:
+          items:
+            type: string
+          type: array
+      type: object
     RestoreRequest:
       description: RestoreRequest describes a sandbox to make from a snapshot.
       properties:
@@ -2775,6 +3065,12 @@ components:
           description: in Linux's numbering
           type: integer
       type: object
+    SinceRequest:
+      description: SinceRequest names an earlier job, whose snapshot the client has sent.
+      properties:
+        since:
+          type: string
+      type: object
     Snapshot:
       description: Snapshot describes a stored sandbox, which depends on nothing else and can be carried to another host.
       properties:
@@ -2809,6 +3105,16 @@ components:
         - memory_bytes
         - size_bytes
         - stored_bytes
+      type: object
+    Started:
+      description: ""
+      properties:
+        indexes:
+          items:
+            type: integer
+          type: array
+        node:
+          type: string
       type: object
     Status:
       description: Status describes the daemon.

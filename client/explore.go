@@ -107,28 +107,21 @@ func (s *Sandbox) Explore(ctx context.Context, candidates []Candidate, options E
 }
 
 func exploreRequest(candidates []Candidate, o ExploreOptions) wire.ExploreRequest {
-	request := wire.ExploreRequest{
-		ExploreOptions: types.ExploreOptions{
-			Image: o.Image, Registry: o.Registry, Env: o.Env, Dir: o.Dir,
-			MaxConcurrency: wire.Concurrency(o.MaxConcurrency), FirstSuccess: o.FirstSuccess,
-			ScoreCommand: o.ScoreCommand, Keep: o.Keep, KeepAll: o.KeepAll, Promote: o.Promote,
-			RequireOK: o.RequireOK, AnyScore: o.AnyScore,
-		},
-		TimeoutMillis: wire.ToMillis(o.Timeout), TTLMillis: wire.ToMillis(o.TTL),
-		ScoreCallback: o.Score != nil, Logs: o.Log != nil,
+	plain := make([]types.Candidate, len(candidates))
+	for i, c := range candidates {
+		plain[i] = types.Candidate{
+			Label: c.Label, Command: c.Command, Env: c.Env, Files: c.Files, Edits: c.Edits, Timeout: c.Timeout,
+		}
 	}
-	for _, c := range candidates {
-		request.Candidates = append(request.Candidates, wire.Candidate{
-			Candidate: types.Candidate{
-				Label:   c.Label,
-				Command: c.Command,
-				Env:     c.Env,
-				Files:   c.Files,
-				Edits:   c.Edits,
-			},
-			TimeoutMillis: wire.ToMillis(c.Timeout),
-			Callback:      c.Func != nil,
-		})
+	request := wire.NewExploreRequest(plain, types.ExploreOptions{
+		Image: o.Image, Registry: o.Registry, Env: o.Env, Dir: o.Dir, Timeout: o.Timeout, TTL: o.TTL,
+		MaxConcurrency: wire.Concurrency(o.MaxConcurrency), FirstSuccess: o.FirstSuccess,
+		ScoreCommand: o.ScoreCommand, Keep: o.Keep, KeepAll: o.KeepAll, Promote: o.Promote,
+		RequireOK: o.RequireOK, AnyScore: o.AnyScore,
+	})
+	request.ScoreCallback, request.Logs = o.Score != nil, o.Log != nil
+	for i, c := range candidates {
+		request.Candidates[i].Callback = c.Func != nil
 	}
 	return request
 }

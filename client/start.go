@@ -9,13 +9,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/kosa8-vmm/kosa8/internal/api/local"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/lockfile"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
@@ -104,7 +102,7 @@ func (c *Client) launch(args []string) (*launch, error) {
 	}
 
 	cmd := exec.Command(binary, append([]string{"daemon", "run"}, args...)...)
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = stderr, stderr, closeInherited()
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = stderr, stderr, local.CloseInherited()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = append(os.Environ(), "KOSA8_HOME="+c.target.home)
 	if bundle := os.Getenv("KOSA8_BUNDLE"); bundle != "" {
@@ -134,21 +132,6 @@ func (c *Client) binary() (string, error) {
 		return "", fault.New(fault.Unavailable, "%w; install kosa8, or set KOSA8_BIN to the program", err)
 	}
 	return filepath.Abs(path)
-}
-
-// closeInherited returns a nil entry, which closes the descriptor in a child, up to the last one that would survive
-// exec. A daemon that kept a pipe from the caller's parent would make that parent wait for ever.
-func closeInherited() []*os.File {
-	const firstExtra = 3
-	count := 0
-	entries, _ := os.ReadDir("/dev/fd")
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-			count = max(count, fd+1-firstExtra)
-		}
-	}
-	return make([]*os.File, count)
 }
 
 // stderrSuffix returns the end of what the daemon printed, as the end of a sentence. It accepts nil.

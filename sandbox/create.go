@@ -112,7 +112,8 @@ func (m *Manager) launch(ctx context.Context, clone func(*netrule.Policy) (*inst
 		return nil, err
 	}
 	watch.lap("clone")
-	r.State, r.Created, r.Hostname, r.Ports = Running, time.Now(), r.Name, bindings(config.Ports)
+	r.State, r.Created, r.Ports = Running, time.Now(), bindings(config.Ports)
+	r.Hostname = cmp.Or(r.Hostname, r.Name)
 	s := m.newSandbox(registry.NewID(), r, policy)
 	err = inst.wake(ctx, identity(&r, true))
 	if err == nil {

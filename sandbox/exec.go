@@ -205,14 +205,25 @@ func (s *sandbox) attach(inst *instance, digest string) (int, error) {
 	if slot := slices.Index(inst.slots, digest); slot >= 0 {
 		return slot, nil
 	}
-	if len(inst.slots) == guest.MaxImages {
-		return 0, fault.New(fault.Exhausted, "a sandbox can use at most %d images in its life", guest.MaxImages)
+	slots, err := withSlot(inst.slots, digest)
+	if err != nil {
+		return 0, err
 	}
-	slots := append(slices.Clip(inst.slots), digest)
 	if err := s.update(func(r *record) { r.Slots = slots }); err != nil {
 		return 0, err
 	}
 	return len(slots) - 1, inst.setImages(slots)
+}
+
+// withSlot returns slots that have an image, and leaves the given ones as they are.
+func withSlot(slots []string, digest string) ([]string, error) {
+	switch {
+	case slices.Contains(slots, digest):
+		return slots, nil
+	case len(slots) == guest.MaxImages:
+		return nil, fault.New(fault.Exhausted, "a sandbox can use at most %d images in its life", guest.MaxImages)
+	}
+	return append(slices.Clip(slots), digest), nil
 }
 
 func (i *instance) removeContainer(id string) {

@@ -77,7 +77,11 @@ func (m *Manager) resumeExplore(job *jobs.Job) error {
 		img.unpin()
 		return err
 	}
-	m.runDetached(e, img.unpin)
+	if job.Delegated() {
+		m.supervise(e.Delegated())
+	} else {
+		m.runDetached(e, img.unpin)
+	}
 	return nil
 }
 

@@ -33,11 +33,13 @@ func (s *sandbox) Sync(ctx context.Context, dir string, options SyncOptions) (Sy
 // line names the sandbox that was created or restored, and all its descendants.
 func (s *sandbox) line() string { return s.record().LineOf(s.id) }
 
+func (m *Manager) hasLine(line string) bool {
+	return slices.ContainsFunc(m.sandboxes.All(), func(s *sandbox) bool { return s.line() == line })
+}
+
 // forgetLine deletes what a line has applied, if none of it is left.
 func (m *Manager) forgetLine(line string) {
-	m.logErr("remove a ledger", m.ledgers.Forget(line, func() bool {
-		return slices.ContainsFunc(m.sandboxes.All(), func(s *sandbox) bool { return s.line() == line })
-	}))
+	m.logErr("remove a ledger", m.ledgers.Forget(line, func() bool { return m.hasLine(line) }))
 }
 
 func (s *sandbox) withLedger(ctx context.Context, dir string, use func(context.Context, *ledger.Ledger) error) error {

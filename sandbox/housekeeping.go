@@ -129,6 +129,7 @@ func (m *Manager) Prune(ctx context.Context, options PruneOptions) (PruneResult,
 			result.Sandboxes = m.pruneSandboxes(ctx)
 		}
 		m.pruneTemplates()
+		m.trimOrigins(0)
 		m.cleanups.Drain()
 		removed, err := m.images.Prune(func(img image.Image) bool { return m.imagePool.InUse(img.Digest) })
 		for _, img := range removed {

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -55,7 +56,7 @@ func (m *Manager) CancelJob(ctx context.Context, id, branch string) (Job, error)
 			return job.Await(ctx, nil)
 		}
 		b, err := job.Summary().Branch(branch)
-		if err != nil {
+		if err := cmp.Or(err, refuseDelegated(job, "it can be canceled only as a whole")); err != nil {
 			return err
 		}
 		job.Command(b.Index - 1).Cancel()
@@ -67,7 +68,7 @@ func (m *Manager) CancelJob(ctx context.Context, id, branch string) (Job, error)
 func (m *Manager) KeepBranch(id, branch string) (Job, error) {
 	return m.onJob(context.Background(), id, func(_ context.Context, job *jobs.Job) error {
 		b, err := job.Summary().Branch(branch)
-		if err != nil {
+		if err := cmp.Or(err, refuseDelegated(job, "which ones stay is settled at its start")); err != nil {
 			return err
 		}
 		job.Update(func(j *Job) {

@@ -212,6 +212,7 @@ func (s *sandbox) removeParts() {
 		}
 		m.sweep(func(part string) bool { return ownerOf(part) == s.id })
 		m.forgetLine(s.line())
+		m.trimOrigins(keptOrigins)
 		return nil
 	})
 }

@@ -48,7 +48,6 @@ const (
 	ledgersDir = "applied"
 	exportsDir = "exports"
 	jobsDir    = "jobs"
-	secretsDir = "secrets"
 )
 
 // recordsRoom is how much of the home's file system no guest can take.
@@ -82,6 +81,7 @@ type Manager struct {
 	secrets   *secret.Store
 	pulls     sync.Map // by pullKey
 	builds    sync.Map // by a builder's name, a channel that is full while it builds
+	delegated sync.Map // by id, each *explore.Delegated that is running
 	templates *templates.Cache[templateKey, *memSnapshot]
 	imagePool *images.Pool
 	pacer     pace.Pacer
@@ -96,6 +96,7 @@ type Manager struct {
 	available   func() (int64, error)
 	outside     network.Outside
 	holdTimeout time.Duration
+	patience    time.Duration
 	slept       func() bool
 
 	ctx        context.Context // ends when Close begins
@@ -131,6 +132,7 @@ func Open(options Options) (_ *Manager, err error) {
 		pacer:       pace.Pacer{Cores: runtime.NumCPU()},
 		available:   hostmem.Available,
 		holdTimeout: holdTimeout,
+		patience:    patience,
 		outside:     network.Outside{Proxy: options.Proxy},
 		sandboxes:   registry.New[*sandbox](),
 		slept:       watchSleep(),
@@ -190,7 +192,7 @@ func (m *Manager) openStores() (err error) {
 	if m.jobs, err = jobs.Open(m.path(jobsDir), &m.room); err != nil {
 		return err
 	}
-	if m.secrets, err = secret.Open(m.path(secretsDir)); err != nil {
+	if m.secrets, err = secret.Open(m.path(secret.Folder)); err != nil {
 		return err
 	}
 	m.imagePool = images.New(m.images, m.imageRecorded)

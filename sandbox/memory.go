@@ -29,22 +29,24 @@ func (m *Manager) makeRoom(size int64) (taken func(), _ error) {
 
 // makeRoomToLoad charges a stored machine for the pages that it will not share with base.
 func (m *Manager) makeRoomToLoad(from, base *snapshot.Snapshot) (taken func(), _ error) {
+	size, err := residentSize(from)
+	if err != nil {
+		return nil, err
+	}
+	return m.makeRoom(childAllowance + int64(float64(size)*(1-from.Similarity(memoryStream, base))))
+}
+
+// residentSize is how much of a stored machine's memory is not zero.
+func residentSize(from *snapshot.Snapshot) (size int64, _ error) {
 	memory, err := from.Stream(memoryStream)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	extents, err := memory.Extents()
-	if err != nil {
-		return nil, err
-	}
-	var size float64
 	for _, extent := range extents {
-		size += float64(extent.Length)
+		size += extent.Length
 	}
-	if base != nil {
-		size *= 1 - from.Similarity(memoryStream, base)
-	}
-	return m.makeRoom(childAllowance + int64(size))
+	return size, err
 }
 
 // setExpendable says whether a host that runs out of memory should kill this copy before others. Copies inherit that,

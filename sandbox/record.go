@@ -147,6 +147,7 @@ func (m *Manager) recover() error {
 	m.garbage.Store(true)
 	m.resumeSaved()
 	m.resumeJobs()
+	m.trimOrigins(keptOrigins)
 	return nil
 }
 

@@ -40,12 +40,6 @@ func (s spec) environment() (env []string) {
 	return env
 }
 
-// systemBundles are where systems keep their authorities.
-var systemBundles = []string{
-	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
-	"/etc/ssl/cert.pem",
-}
-
 // maxBundle keeps the host's and the image's together within what the guest has room for.
 const maxBundle = 768 << 10
 
@@ -80,7 +74,7 @@ func (i *instance) trustGateway(ctx context.Context, r *record) error {
 }
 
 func firstBundle(read func(path string) ([]byte, error)) []byte {
-	for _, path := range systemBundles {
+	for _, path := range secret.SystemBundles {
 		if data, err := read(path); err == nil && len(data) <= maxBundle {
 			return data
 		}

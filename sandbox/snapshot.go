@@ -80,38 +80,50 @@ func (s *sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 		if err != nil {
 			return Snapshot{}, err
 		}
-		snap, r, err := s.capture(ctx, nil)
-		if err != nil {
-			return Snapshot{}, err
-		}
-		defer snap.Release()
-		contents, err := snap.contents()
-		if err != nil {
-			return Snapshot{}, err
-		}
-		table, err := m.imagePool.Table(snap.Slots)
-		if err != nil {
-			return Snapshot{}, err
-		}
-		about := snapshotRecord{
-			Version: records.Version, spec: r.spec, Created: time.Now(),
-			Generation: r.Generation, Ports: ports(unbound(r.Ports)), Unquiesced: snap.unquiesced,
-		}
-		for slot, file := range table {
-			contents.Streams[imageStream(slot)] = wholeFile{file}
-			about.Images = append(about.Images, file.Image)
-		}
-		contents.Streams[diskStream] = snap.vm.Disk(dataDisk).Writable
-		if contents.Blobs[sandboxBlob], err = json.Marshal(about); err != nil {
-			return Snapshot{}, err
-		}
-		defer m.pacer.Hurry()()
-		info, err := m.chunks.Save(ctx, key, contents)
-		if err != nil {
-			return Snapshot{}, err
-		}
-		return about.describe(info), nil
+		stored, _, err := s.storeSnapshot(ctx, key, "")
+		return stored, err
 	})
+}
+
+// storeSnapshot also returns the sandbox's record as of that instant. extraImage, if given, gets a slot in the copy.
+func (s *sandbox) storeSnapshot(ctx context.Context, key snapshot.Key, extraImage string) (Snapshot, record, error) {
+	m := s.m
+	snap, r, err := s.capture(ctx, nil)
+	if err != nil {
+		return Snapshot{}, r, err
+	}
+	defer snap.Release()
+	if extraImage != "" {
+		if snap.Slots, err = withSlot(snap.Slots, extraImage); err != nil {
+			return Snapshot{}, r, err
+		}
+	}
+	contents, err := snap.contents()
+	if err != nil {
+		return Snapshot{}, r, err
+	}
+	table, err := m.imagePool.Table(snap.Slots)
+	if err != nil {
+		return Snapshot{}, r, err
+	}
+	about := snapshotRecord{
+		Version: records.Version, spec: r.spec, Created: time.Now(),
+		Generation: r.Generation, Ports: ports(unbound(r.Ports)), Unquiesced: snap.unquiesced,
+	}
+	for slot, file := range table {
+		contents.Streams[imageStream(slot)] = wholeFile{file}
+		about.Images = append(about.Images, file.Image)
+	}
+	contents.Streams[diskStream] = snap.vm.Disk(dataDisk).Writable
+	if contents.Blobs[sandboxBlob], err = json.Marshal(about); err != nil {
+		return Snapshot{}, r, err
+	}
+	defer m.pacer.Hurry()()
+	info, err := m.chunks.Save(ctx, key, contents)
+	if err != nil {
+		return Snapshot{}, r, err
+	}
+	return about.describe(info), r, nil
 }
 
 func (r snapshotRecord) describe(info snapshot.Info) Snapshot {
@@ -255,7 +267,7 @@ func (m *Manager) Restore(ctx context.Context, snapshotName, name string, option
 		if err := cmp.Or(about.check(), m.secrets.Check(options.Secrets)); err != nil {
 			return nil, err
 		}
-		source, err := m.loadSnapshot(ctx, from, about)
+		source, err := m.loadSnapshot(ctx, from, from, about)
 		if err != nil {
 			return nil, err
 		}
@@ -266,12 +278,13 @@ func (m *Manager) Restore(ctx context.Context, snapshotName, name string, option
 	})
 }
 
-func (m *Manager) loadSnapshot(ctx context.Context, from *snapshot.Snapshot,
+// loadSnapshot takes the machine and its disk from one snapshot, and its images from one that may be another.
+func (m *Manager) loadSnapshot(ctx context.Context, from, images *snapshot.Snapshot,
 	about snapshotRecord) (*memSnapshot, error) {
 	phase.Begin(ctx, "loading images and disk")
 	for slot, img := range about.Images {
 		defer m.imagePool.Pin(img.Digest)()
-		stream, err := from.Stream(imageStream(slot))
+		stream, err := images.Stream(imageStream(slot))
 		if err != nil {
 			return nil, err
 		}

@@ -140,6 +140,11 @@ type Outcome struct {
 	LinesAdded   *int `json:"lines_added"`
 	LinesRemoved *int `json:"lines_removed"`
 
+	// Node is the host that it ran on, if its explore was spread over a cluster. Runs is then how often it was started:
+	// more than once if a pod ended under it. The outcome is that of one run.
+	Node string `json:"node,omitempty"`
+	Runs int    `json:"runs,omitempty"`
+
 	Kept    bool     `json:"kept"`
 	Sandbox *Sandbox `json:"-"` // if kept
 }
@@ -176,20 +181,24 @@ func (r *ExploreResult) Table() string {
 	scored := slices.ContainsFunc(rows, func(o Outcome) bool { return o.OK && o.Score != 1 || !o.OK && o.Score != 0 })
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	line := func(name, result, score, time, variant string) {
+	spread := slices.ContainsFunc(rows, func(o Outcome) bool { return o.Node != "" })
+	line := func(name, result, score, time, node, variant string) {
 		if scored {
 			result += "\t" + score
 		}
+		if spread {
+			time += "\t" + node
+		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", name, result, time, variant)
 	}
-	line("BRANCH", "RESULT", "SCORE", "TIME", "VARIANT")
+	line("BRANCH", "RESULT", "SCORE", "TIME", "NODE", "VARIANT")
 	for _, o := range rows {
 		mark := " "
 		if r.Winner != nil && o.Name == *r.Winner {
 			mark = "*"
 		}
 		line(mark+termtext.Line(o.Name), o.result(),
-			fmt.Sprintf("%.6g", o.Score), fmt.Sprintf("%.0fms", o.DurationMS), o.title())
+			fmt.Sprintf("%.6g", o.Score), fmt.Sprintf("%.0fms", o.DurationMS), termtext.Line(o.Node), o.title())
 	}
 	table.Flush()
 	for _, o := range rows {
@@ -209,10 +218,14 @@ func (o Outcome) note() string {
 }
 
 func (o Outcome) result() string {
+	var remarks []string
 	if o.Cause != "" && o.Cause != Verdict(o) {
-		return Verdict(o) + " (" + termtext.Line(strings.ReplaceAll(o.Cause, "_", " ")) + ")"
+		remarks = append(remarks, termtext.Line(strings.ReplaceAll(o.Cause, "_", " ")))
 	}
-	return Verdict(o)
+	if o.Runs > 1 {
+		remarks = append(remarks, fmt.Sprint(o.Runs, " runs"))
+	}
+	return strings.TrimSuffix(Verdict(o)+" ("+strings.Join(remarks, ", ")+")", " ()")
 }
 
 // Verdict sums an outcome up in one word.

@@ -50,6 +50,8 @@ type Job struct {
 	Branches []JobBranch    `json:"branches,omitempty"` // an explore's, in the candidates' order
 	Promote  bool           `json:"promote,omitempty"`  // as asked for
 	Result   *ExploreResult `json:"result,omitempty"`   // once it has ended; a list of jobs leaves it out
+	// Delegated marks an explore whose branches run on other hosts, as on a cluster.
+	Delegated bool `json:"delegated,omitempty"`
 }
 
 // A JobBranch says how far one branch of an explore has come.
@@ -64,6 +66,7 @@ type JobBranch struct {
 	Finished time.Time `json:"finished,omitzero"`
 	LastLine string    `json:"last_line"`
 	Keep     bool      `json:"keep,omitempty"` // it was asked to stay, whoever wins
+	Node     string    `json:"node,omitempty"` // as in Outcome
 }
 
 // Branch finds a branch by its name, its label or its index, in that order. With none given, a job's only one will do.

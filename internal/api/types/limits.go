@@ -11,6 +11,8 @@ import (
 const (
 	// MaxChildren bounds one fork or explore.
 	MaxChildren = 256
+	// DefaultBranchTimeout is for the body of an explore's branch, and again for its scorer.
+	DefaultBranchTimeout = 2 * time.Minute
 	// LongestTimeout stands in for any longer one, so that sums of timeouts cannot overflow.
 	LongestTimeout = 1000 * time.Hour
 )

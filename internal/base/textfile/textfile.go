@@ -16,12 +16,16 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
 
-const maxSize = 1 << 20
+// Limits, in MiB.
+const (
+	maxSize     = 1
+	maxVariants = 8 // a cluster takes thousands
+)
 
 // ParseVariants returns the commands in a file, one a line, without blank lines
 // and comment lines. All else in a line is the shell's to read.
 func ParseVariants(name string, r io.Reader) ([]string, error) {
-	lines, err := ReadLines(name, r)
+	lines, err := readLines(name, r, maxVariants)
 	if err != nil {
 		return nil, err
 	}
@@ -59,14 +63,16 @@ func Read(path string) (string, error) {
 }
 
 // ReadLines returns a file's lines, without their ends.
-func ReadLines(name string, r io.Reader) ([]string, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxSize+1))
+func ReadLines(name string, r io.Reader) ([]string, error) { return readLines(name, r, maxSize) }
+
+func readLines(name string, r io.Reader, maxMiB int64) ([]string, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxMiB<<20+1))
 	if err != nil {
 		return nil, fault.New(fault.Invalid, "read %s: %w", termtext.Name(name), err)
 	}
-	if len(data) > maxSize {
-		return nil, fault.New(fault.Invalid, "%s is larger than 1 MiB: check that it is the right file",
-			termtext.Name(name))
+	if int64(len(data)) > maxMiB<<20 {
+		return nil, fault.New(fault.Invalid, "%s is larger than %d MiB: check that it is the right file",
+			termtext.Name(name), maxMiB)
 	}
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {

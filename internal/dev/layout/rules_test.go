@@ -15,7 +15,10 @@ var rows = []struct {
 	name     string
 	packages []string
 }{
-	{"programs", []string{"cmd", "bench", "examples", "test", "internal/dev/layout", "internal/dev/vmtest/checkkvm"}},
+	{"programs", []string{
+		"cmd", "bench", "examples", "test", "internal/dev/layout", "internal/dev/vmtest/checkkvm",
+		"internal/dev/testcluster",
+	}},
 	{"front ends", []string{"client", "internal/frontend", "internal/api/wire"}},
 	{"sandboxes", []string{"sandbox"}},
 	{"machines", []string{"vmm"}},
@@ -27,7 +30,7 @@ var rows = []struct {
 		"copy-on-write",
 		[]string{"cow", "internal/machine/filemem", "internal/machine/hugepage", "internal/machine/space"},
 	},
-	{"utilities", []string{"internal/base", "internal/api/types"}},
+	{"utilities", []string{"internal/base", "internal/api/types", "internal/api/delegate"}},
 }
 
 // light is all that vmm may bring into a program, besides the standard library and our own packages. It lists what is

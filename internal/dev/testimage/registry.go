@@ -20,7 +20,7 @@ import (
 
 const registryConfig = `version: 0.1
 log: {level: info, accesslog: {disabled: true}}
-storage: {filesystem: {rootdirectory: %q}}
+storage: {filesystem: {rootdirectory: %q}, delete: {enabled: true}}
 http: {addr: "127.0.0.1:0", secret: test}
 `
 

@@ -16,6 +16,7 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster"
 )
 
 // Streams are a command's standard streams. One that is an *os.File may be a terminal.
@@ -30,13 +31,18 @@ type app struct {
 	json    bool
 	signals *signals
 
-	ownsProcess bool // so a daemon may confine it
+	args        []string
+	ownsProcess bool             // so a daemon may confine it
+	explorer    cluster.Explorer // only kosa8-cluster has one
 }
 
 // Main is Run for the kosa8 program, with the process's own arguments and streams.
-func Main() int {
-	a := &app{Streams: Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, ownsProcess: true}
-	return a.execute(context.Background(), os.Args[1:])
+func Main() int { return MainWith(nil) }
+
+// MainWith is Main for a program that can explore on a cluster.
+func MainWith(explorer cluster.Explorer) int {
+	streams := Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+	return (&app{Streams: streams, ownsProcess: true, explorer: explorer}).execute(context.Background(), os.Args[1:])
 }
 
 // Run runs the command that args name, and returns its exit status. It handles the process's signals meanwhile.
@@ -45,6 +51,7 @@ func Run(ctx context.Context, args []string, streams Streams) int {
 }
 
 func (a *app) execute(ctx context.Context, args []string) int {
+	a.args = args
 	root := a.root()
 	if err := handOver(root, args); err != nil {
 		return a.conclude(ctx, root, args, err)

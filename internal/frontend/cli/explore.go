@@ -11,10 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/delegate"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/api/wire"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 	"github.com/kosa8-vmm/kosa8/internal/base/textfile"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster"
 )
 
 // outputLines is how much of each branch's output is shown when there is no winner.
@@ -27,11 +29,12 @@ type exploreCommand struct {
 	env                            environment
 	logDir                         string
 	detach                         bool
+	cluster                        cluster.Options
 }
 
 func (a *app) exploreCommand() *cobra.Command {
 	c := &exploreCommand{app: a, options: client.ExploreOptions{MaxConcurrency: wire.AllAtOnce}}
-	cmd := a.onSandbox("explore NAME", "Try each variant in its own fork, and keep the winner", c.run)
+	cmd := a.remote("explore NAME", "Try each variant in its own fork, and keep the winner", c.run)
 	cmd.Long = `Fork a sandbox once for each variant, all from the same instant, and run each variant
 once, as sh -c CMD. The winner is the fastest branch that exited with 0, or with --score
 the one that scores highest. It is starred and kept, and the others are removed. The
@@ -42,9 +45,13 @@ that sees /workspace and the sandbox's running servers: --image hides what was i
 elsewhere.
 
 The exit status is 1 if there is no winner. Ctrl-C removes every branch. With -d the
-daemon runs it alone, and 'kosa8 job' and 'kosa8 top' follow it.`
+daemon runs it alone, and 'kosa8 job' and 'kosa8 top' follow it.
+
+With --cluster and --registry, the branches run in pods on Kubernetes, 4 at a time in
+each unless --max-concurrency is given, and the winner comes home.`
 	cmd.Example = `  kosa8 explore web --variant "npm test" --variant "npm test -- --babel"
-  kosa8 explore web --variants-file ideas.txt --score ./measure.sh --promote`
+  kosa8 explore web --variants-file ideas.txt --score ./measure.sh --promote
+  kosa8 explore web --variants-file attempts.txt --cluster prod --registry example.com/me/kosa8`
 	flags, o := cmd.Flags(), &c.options
 	listFlag(
 		flags,
@@ -82,11 +89,15 @@ daemon runs it alone, and 'kosa8 job' and 'kosa8 top' follow it.`
 	valueFlag(flags, &c.logDir, "log-dir", "", "write every branch's whole output and patch to `DIR`", parseText)
 	valueFlag(flags, &o.TTL, "ttl", "",
 		"remove the kept branches after `DURATION` (default: with the parent's TTL)", parseDuration)
+	clusterFlags(flags, &c.cluster)
 	completeFlag(cmd, "image", completeWith(imageNames))
-	return cmd
+	return completing(cmd, sandboxNames)
 }
 
-func (c *exploreCommand) run(ctx context.Context, s *client.Sandbox, _ []string) error {
+func (c *exploreCommand) run(ctx context.Context, daemon *client.Client, args []string) error {
+	if err := c.checkCluster(); err != nil {
+		return err
+	}
 	candidates, err := c.candidates()
 	if err != nil {
 		return err
@@ -94,10 +105,9 @@ func (c *exploreCommand) run(ctx context.Context, s *client.Sandbox, _ []string)
 	if c.options.Env, err = c.env.resolve(); err != nil {
 		return err
 	}
-	if c.detach {
-		return c.start(ctx, s, candidates)
-	}
-	if c.logDir != "" {
+	if c.logDir != "" && c.detach {
+		return usagef("with -d, give --log-dir to 'kosa8 job wait' or 'kosa8 job result'")
+	} else if c.logDir != "" {
 		logs, err := openLogDir(c.logDir)
 		if err != nil {
 			return fmt.Errorf("--log-dir: %w", fileError(err))
@@ -106,6 +116,12 @@ func (c *exploreCommand) run(ctx context.Context, s *client.Sandbox, _ []string)
 		c.options.Log = func(branch, stream string) (io.WriteCloser, error) {
 			return createLog(logs, branch, stream)
 		}
+	}
+	s := daemon.Sandbox(args[0])
+	if c.cluster.Context != "" {
+		return c.runOnCluster(ctx, daemon, s.Name(), candidates)
+	} else if c.detach {
+		return c.start(ctx, s, candidates)
 	}
 	result, err := c.explore(ctx, s, candidates)
 	if err != nil {
@@ -116,9 +132,6 @@ func (c *exploreCommand) run(ctx context.Context, s *client.Sandbox, _ []string)
 }
 
 func (c *exploreCommand) start(ctx context.Context, s *client.Sandbox, candidates []client.Candidate) error {
-	if c.logDir != "" {
-		return usagef("with -d, give --log-dir to 'kosa8 job wait' or 'kosa8 job result'")
-	}
 	bars := c.transfers()
 	c.options.Registry = bars.registry()
 	job, err := s.StartExplore(ctx, candidates, c.options)
@@ -165,8 +178,9 @@ func (c *exploreCommand) candidates() ([]client.Candidate, error) {
 	case count == 0, count == 1 && !c.detach:
 		return nil, usagef("explore needs at least two variants, and was given %d; use --variant or --variants-file",
 			count)
-	case count > types.MaxChildren:
-		return nil, usagef("explore takes at most %d variants, and was given %d", types.MaxChildren, count)
+	case count > types.MaxChildren && c.cluster.Context == "", count > delegate.MaxVariants:
+		return nil, usagef("explore takes at most %d variants, or %d with --cluster, and was given %d",
+			types.MaxChildren, delegate.MaxVariants, count)
 	case count < len(c.labels):
 		return nil, usagef("there are %d labels for %d variants", len(c.labels), count)
 	}

@@ -21,7 +21,7 @@ func (a *app) addHeavyCommands(root, daemonGroup *cobra.Command) {
 		root.AddCommand(cmd)
 	}
 	daemonGroup.AddCommand(a.runDaemonCommand())
-	root.AddCommand(a.manCommand())
+	root.AddCommand(a.manCommand(), a.workerCommand())
 }
 
 // handOver has nobody to hand over to.

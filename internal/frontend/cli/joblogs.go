@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kosa8-vmm/kosa8/client"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/termtext"
 )
@@ -54,8 +55,8 @@ func (a *app) allLogs(ctx context.Context, c *client.Client, job client.Job, fol
 	logs := make([]branchLog, len(job.Branches))
 	var screen sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
-	if !follow {
-		group.SetLimit(1)
+	if group.SetLimit(1); follow {
+		group.SetLimit(types.MaxChildren) // a cluster's job can have more branches than a process has descriptors
 	}
 	for i, b := range job.Branches {
 		group.Go(func() error {

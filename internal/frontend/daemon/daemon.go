@@ -82,7 +82,7 @@ func Run(ctx context.Context, options Options) error {
 		defer tcp.Close()
 		listeners = append(listeners, tcp)
 	}
-	s, err := newServer(sandbox.Options{Home: home.dir, Bundle: options.Bundle, Logger: log, Proxy: guestProxy()})
+	s, err := newServer(sandbox.Options{Home: home.dir, Bundle: options.Bundle, Logger: log, Proxy: GuestProxy()})
 	if err != nil {
 		log.Error("could not start", "error", err)
 		return err

@@ -81,6 +81,7 @@ func newServer(options sandbox.Options) (_ *server, err error) {
 	s.changeRoutes()
 	s.storeRoutes()
 	s.jobRoutes()
+	s.delegateRoutes()
 	s.secretRoutes()
 	return s, nil
 }

@@ -68,8 +68,8 @@ func applySettings(home string) error {
 	return nil
 }
 
-// guestProxy is the environment's HTTPS_PROXY, or nil.
-func guestProxy() func(*url.URL) (*url.URL, error) {
+// GuestProxy is the environment's HTTPS_PROXY, or nil.
+func GuestProxy() func(*url.URL) (*url.URL, error) {
 	if config := httpproxy.FromEnvironment(); config.HTTPSProxy != "" {
 		return config.ProxyFunc()
 	}

@@ -30,7 +30,7 @@ func TestSettings(t *testing.T) {
 		got := "none"
 		if err := applySettings(home); err != nil {
 			got = err.Error()
-		} else if choose := guestProxy(); choose != nil {
+		} else if choose := GuestProxy(); choose != nil {
 			proxy, _ := choose(&url.URL{Scheme: "https", Host: "a.test:443"})
 			got = proxy.Host
 		}

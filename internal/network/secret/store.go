@@ -54,6 +54,11 @@ type entry struct {
 
 // Open reads the secrets in a folder, which need not exist. If they are damaged, only calls that need them fail.
 func Open(dir string) (*Store, error) {
+	_ = atomicfile.Clean(dir) // a crash may have left a value that has since been withdrawn
+	return read(dir)
+}
+
+func read(dir string) (*Store, error) {
 	s, path := &Store{dir: dir}, filepath.Join(dir, fileName)
 	stored := contents{Version: version}
 	data, err := os.ReadFile(path)
@@ -71,7 +76,6 @@ func Open(dir string) (*Store, error) {
 		return nil, fault.New(fault.Incompatible, "%s has version %d, and this kosa8 reads up to %d; upgrade kosa8",
 			path, stored.Version, version)
 	}
-	_ = atomicfile.Clean(dir) // a crash may have left a value that has since been withdrawn
 	s.current.Store(&stored)
 	return s, nil
 }

@@ -41,6 +41,10 @@ type progress struct {
 	Scored       bool `json:"scored,omitempty"`
 	ScorerFailed bool `json:"scorer_failed,omitempty"`
 	Stopped      bool `json:"stopped,omitempty"` // it lost its memory after it had finished
+
+	// Of a delegated one.
+	ForkMS    float64 `json:"fork_ms,omitempty"`
+	SandboxID string  `json:"sandbox_id,omitempty"` // once it has been delivered
 }
 
 // A branch is one candidate with its sandbox. Only its worker touches it until all have run.
@@ -62,7 +66,7 @@ func (b *branch) warn(format string, args ...any) {
 func (b *branch) announce(state string) {
 	b.e.job.Update(func(j *types.Job) {
 		shown := &j.Branches[b.Outcome.Index-1]
-		if shown.State = state; state == types.BranchFinished {
+		if shown.State, shown.Node = state, b.Outcome.Node; state == types.BranchFinished {
 			shown.Verdict, shown.Finished = types.Verdict(b.Outcome), cmp.Or(shown.Finished, time.Now())
 		} else {
 			shown.Started = cmp.Or(shown.Started, time.Now())
@@ -135,7 +139,11 @@ func (b *branch) store() {
 	if !b.e.job.Detached() {
 		return
 	}
-	if err := errors.Join(b.e.job.Write(b.progressName(), b.progress), b.e.job.Save()); err != nil {
+	err := b.e.job.Write(b.progressName(), b.progress)
+	if !b.e.job.Delegated() { // whose record is long, and can be made again from its branches' progress
+		err = errors.Join(err, b.e.job.Save())
+	}
+	if err != nil {
 		b.warn("the progress of %s could not be stored: %v", b.Outcome.Name, err)
 	}
 }

@@ -15,12 +15,8 @@ import (
 
 // conclude picks the winner, and marks the branches that stay by setting their outcomes' Sandbox.
 func (e *Exploration) conclude(ctx context.Context) (*types.ExploreResult, error) {
-	ranked, result := rank(e.branches), e.newResult()
-	var winner *branch
-	if ranked[0].canWin() {
-		winner = ranked[0]
-	}
-	promoting := e.Promote && winner != nil
+	ranked, winner, result := rank(e.branches), e.winner(), e.newResult()
+	promoting := e.Promote && winner != nil && winner.sandbox != nil
 	if state, _ := e.ending(); promoting && state != types.JobDone {
 		promoting = false
 		e.warn("%s was not promoted, since the job was %s", winner.Outcome.Name, state)
@@ -83,6 +79,8 @@ func (e *Exploration) ending() (state, loss string) {
 		}
 	}
 	switch {
+	case e.loss != "":
+		return types.JobLost, e.loss
 	case lost+stopped > 0:
 		return types.JobLost, fmt.Sprintf("kosa8 ended while the job ran, and could not carry it on: "+
 			"%d of %d branches had not finished, and %d that had lost only their memory. "+
@@ -123,15 +121,8 @@ func (e *Exploration) toKeep(winner *branch) []*branch {
 	case e.Keep == "":
 		return []*branch{winner}
 	}
-	for _, key := range []func(types.Outcome) string{
-		func(o types.Outcome) string { return o.Name },
-		func(o types.Outcome) string { return o.Label },
-		func(o types.Outcome) string { return strconv.Itoa(o.Index) },
-	} {
-		matches := slices.DeleteFunc(slices.Clone(e.branches), func(b *branch) bool { return key(b.Outcome) != e.Keep })
-		if len(matches) > 0 {
-			return matches
-		}
+	if matches := e.named(e.Keep); matches != nil {
+		return matches
 	}
 	var names []string
 	for _, b := range e.branches {
@@ -141,8 +132,27 @@ func (e *Exploration) toKeep(winner *branch) []*branch {
 	return e.branches
 }
 
+// named finds the branches with a name, or else a label, or else an index.
+func (e *Exploration) named(wanted string) []*branch {
+	for _, key := range []func(types.Outcome) string{
+		func(o types.Outcome) string { return o.Name },
+		func(o types.Outcome) string { return o.Label },
+		func(o types.Outcome) string { return strconv.Itoa(o.Index) },
+	} {
+		matches := slices.DeleteFunc(slices.Clone(e.branches), func(b *branch) bool { return key(b.Outcome) != wanted })
+		if len(matches) > 0 {
+			return matches
+		}
+	}
+	return nil
+}
+
 // keep makes a branch a sandbox like any other.
 func (b *branch) keep(ctx context.Context) {
+	if b.sandbox == nil {
+		b.e.warn("%s could not be kept: it did not come home", b.Outcome.Name)
+		return
+	}
 	expires := b.e.host.Parent.Info().Expires
 	if b.e.TTL != 0 {
 		expires = time.Now().Add(b.e.TTL)

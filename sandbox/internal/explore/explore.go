@@ -19,11 +19,8 @@ import (
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/registry"
 )
 
-const (
-	defaultBranchTimeout = 2 * time.Minute
-	// guestRequests is how many times a branch waits for its guest, besides in its body and its scorer.
-	guestRequests = 4
-)
+// guestRequests is how many times a branch waits for its guest, besides in its body and its scorer.
+const guestRequests = 4
 
 // A Host gives an exploration what the methods of a Sandbox do not.
 type Host struct {
@@ -70,10 +67,13 @@ func checkCandidate(c types.Candidate) error {
 
 // Check refuses what Run cannot do.
 func Check(candidates []types.Candidate, o types.ExploreOptions) error {
+	return check(candidates, o, types.MaxChildren)
+}
+
+func check(candidates []types.Candidate, o types.ExploreOptions, most int) error {
 	switch {
-	case len(candidates) < 1 || len(candidates) > types.MaxChildren:
-		return fault.New(fault.Invalid, "explore needs from 1 to %d variants, and was given %d",
-			types.MaxChildren, len(candidates))
+	case len(candidates) < 1 || len(candidates) > most:
+		return fault.New(fault.Invalid, "explore needs from 1 to %d variants, and was given %d", most, len(candidates))
 	case o.MaxConcurrency < 0:
 		return fault.New(fault.Invalid, "the concurrency is %d; it cannot be negative", o.MaxConcurrency)
 	case o.Score != nil && o.ScoreCommand != "":
@@ -91,11 +91,15 @@ func Check(candidates []types.Candidate, o types.ExploreOptions) error {
 
 // CheckDetached is Check for an exploration that has no caller to come back to.
 func CheckDetached(candidates []types.Candidate, o types.ExploreOptions) error {
+	return cmp.Or(refuseFunctions(candidates, o), Check(candidates, o))
+}
+
+func refuseFunctions(candidates []types.Candidate, o types.ExploreOptions) error {
 	isFunc := func(c types.Candidate) bool { return c.Func != nil }
 	if slices.ContainsFunc(candidates, isFunc) || o.Score != nil || o.Events != nil || o.Log != nil {
 		return types.ErrDetachedFunction
 	}
-	return Check(candidates, o)
+	return nil
 }
 
 // An Exploration is the job of one explore.
@@ -107,6 +111,7 @@ type Exploration struct {
 	forkMS   float64
 	resumed  bool     // an earlier process began it
 	warnings []string // but for the branches' own
+	loss     string   // why a delegated one is lost
 
 	emitting sync.Mutex // held during Events
 }
@@ -114,15 +119,12 @@ type Exploration struct {
 // Start forks the branches of input that has passed Check, and begins its job. Run must follow.
 func Start(ctx context.Context, host Host, store *jobs.Store, detached bool, candidates []types.Candidate,
 	options types.ExploreOptions) (*Exploration, error) {
-	options.MaxConcurrency = min(cmp.Or(options.MaxConcurrency, types.MaxChildren), len(candidates))
-	e := &Exploration{ExploreOptions: options, host: host}
+	e := newExploration(host, candidates, options)
 	var labels, names []string
 	for _, c := range candidates {
-		c.Timeout = min(cmp.Or(c.Timeout, options.Timeout, defaultBranchTimeout), types.LongestTimeout)
-		e.add(c)
 		labels = append(labels, c.Label)
 	}
-	about := types.Job{ID: registry.NewID(), Kind: types.ExploreJob, Detached: detached, Promote: e.Promote}
+	about := e.describe(detached)
 	var ttl time.Duration
 	if !detached { // which may stand still for any time
 		ttl = e.fallbackTTL()
@@ -132,30 +134,51 @@ func Start(ctx context.Context, host Host, store *jobs.Store, detached bool, can
 		return nil, err
 	}
 	for i, b := range e.branches {
-		b.sandbox, b.Outcome.Name = forked.Sandboxes[i].Sandbox, forked.Sandboxes[i].Name
-		names = append(names, b.Outcome.Name)
-		about.Branches = append(about.Branches, types.JobBranch{
-			Index:   i + 1,
-			Name:    b.Outcome.Name,
-			Label:   b.Label,
-			Variant: jobs.Brief(b.Command),
-			State:   types.BranchWaiting,
-		})
+		b.sandbox, names = forked.Sandboxes[i].Sandbox, append(names, forked.Sandboxes[i].Name)
 	}
-	if about.Sandbox, e.forkMS = forked.Parent, forked.DurationMS; forked.Warning != "" {
+	e.name(&about, forked.Parent, names)
+	if e.forkMS = forked.DurationMS; forked.Warning != "" {
 		e.warn("%s", forked.Warning)
 	}
-	e.job = store.New(about, host.Parent.Info().ID)
-	if detached {
-		err = e.job.Write(jobs.PlanName, e.plan())
-	}
 	// An attached one can do without its record, and says so at its end.
-	if err = errors.Join(err, e.job.Begin()); err != nil && detached {
+	if err := e.begin(store, about); err != nil && detached {
 		e.removeBranches(true)
 		return nil, errors.Join(err, e.job.Discard())
 	}
 	e.emit(types.ExploreEvent{Kind: "forked", ForkMS: e.forkMS, Branches: names, Job: about.ID})
 	return e, nil
+}
+
+func newExploration(host Host, candidates []types.Candidate, options types.ExploreOptions) *Exploration {
+	options.MaxConcurrency = min(cmp.Or(options.MaxConcurrency, types.MaxChildren), len(candidates))
+	e := &Exploration{ExploreOptions: options, host: host}
+	for _, c := range candidates {
+		c.Timeout = min(cmp.Or(c.Timeout, options.Timeout, types.DefaultBranchTimeout), types.LongestTimeout)
+		e.add(c)
+	}
+	return e
+}
+
+func (e *Exploration) describe(detached bool) types.Job {
+	return types.Job{ID: registry.NewID(), Kind: types.ExploreJob, Detached: detached, Promote: e.Promote}
+}
+
+// name gives the branches their names, and lists them in the job's description.
+func (e *Exploration) name(about *types.Job, parent string, names []string) {
+	about.Sandbox = parent
+	for i, b := range e.branches {
+		b.Outcome.Name = names[i]
+		about.Branches = append(about.Branches, types.JobBranch{
+			Index: i + 1, Name: names[i], Label: b.Label, Variant: jobs.Brief(b.Command), State: types.BranchWaiting,
+		})
+	}
+}
+
+func (e *Exploration) begin(store *jobs.Store, about types.Job) (err error) {
+	if e.job = store.New(about, e.host.Parent.Info().ID); about.Detached {
+		err = e.job.Write(jobs.PlanName, e.plan())
+	}
+	return errors.Join(err, e.job.Begin())
 }
 
 func (e *Exploration) add(c types.Candidate) *branch {
@@ -174,8 +197,12 @@ func (e *Exploration) add(c types.Candidate) *branch {
 func (e *Exploration) Job() *jobs.Job { return e.job }
 
 // Run runs the branches, and ends the job. If ctx ends, every branch is removed.
-func (e *Exploration) Run(ctx context.Context) (result *types.ExploreResult, _ error) {
+func (e *Exploration) Run(ctx context.Context) (*types.ExploreResult, error) {
 	e.runAll(ctx)
+	return e.finish(ctx)
+}
+
+func (e *Exploration) finish(ctx context.Context) (result *types.ExploreResult, _ error) {
 	err := e.host.Within(ctx, func(ctx context.Context) (err error) {
 		if result, err = e.conclude(ctx); err == nil {
 			e.removeBranches(false)
@@ -185,17 +212,23 @@ func (e *Exploration) Run(ctx context.Context) (result *types.ExploreResult, _ e
 	if err != nil && e.suspended() {
 		return nil, ErrSuspended
 	} else if err != nil {
-		e.removeBranches(true)
+		e.abandon(err)
+		return nil, err
 	}
-	e.end(result, err)
-	return result, err
+	e.end(result, nil)
+	return result, nil
+}
+
+func (e *Exploration) abandon(why error) {
+	e.removeBranches(true)
+	e.end(nil, why)
 }
 
 func (e *Exploration) suspended() bool { return e.job.Detached() && e.host.Closing() }
 
 func (e *Exploration) removeBranches(keptToo bool) {
 	for _, b := range e.branches {
-		if keptToo || b.Outcome.Sandbox != b.sandbox {
+		if b.sandbox != nil && (keptToo || b.Outcome.Sandbox != b.sandbox) {
 			e.host.Remove(b.sandbox)
 		}
 	}
@@ -221,7 +254,7 @@ func (e *Exploration) runAll(ctx context.Context) {
 	for i, b := range e.branches {
 		turns[i] = make(chan struct{})
 		workers.Go(func() {
-			if b.run(ctx, race, turns[i]); e.FirstSuccess && b.Stage == finished && b.Outcome.OK && b.canWin() {
+			if b.run(ctx, race, turns[i]); e.FirstSuccess && b.Stage == finished && b.standing().Passed {
 				stop(types.ErrSuperseded)
 			}
 			if b.Stage == finished && ctx.Err() == nil {

@@ -42,7 +42,7 @@ func TestRank(t *testing.T) {
 	}
 	for want, options := range map[int]types.ExploreOptions{1: {}, 0: {RequireOK: true}, 5: {AnyScore: true}} {
 		e.ExploreOptions = options
-		if best := rank(branches)[0]; best.canWin() != (want != 0) || want != 0 && best.Outcome.Index != want {
+		if best := rank(branches)[0]; best.standing().CanWin != (want != 0) || want != 0 && best.Outcome.Index != want {
 			t.Errorf("want %d to win, got %+v", want, best.Outcome)
 		}
 	}

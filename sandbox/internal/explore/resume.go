@@ -1,6 +1,7 @@
 package explore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,11 @@ func (e *Exploration) plan() Plan {
 	plan := Plan{Options: e.ExploreOptions, TTL: e.TTL, ForkMS: e.forkMS, Warnings: e.warnings}
 	plan.Options.Registry = types.RegistryOptions{}
 	for _, b := range e.branches {
-		plan.Branches = append(plan.Branches, plannedBranch{b.Candidate, b.Timeout, b.sandbox.Info().ID})
+		planned := plannedBranch{Candidate: b.Candidate, Limit: b.Timeout}
+		if b.sandbox != nil {
+			planned.SandboxID = b.sandbox.Info().ID
+		}
+		plan.Branches = append(plan.Branches, planned)
 	}
 	return plan
 }
@@ -56,9 +61,11 @@ func Resume(host Host, job *jobs.Job, plan Plan, find func(id, name string) *typ
 		planned.Timeout = planned.Limit
 		b := e.add(planned.Candidate)
 		b.Outcome.Name = about.Branches[i].Name
-		b.sandbox = find(planned.SandboxID, b.Outcome.Name)
 		if err := job.Read(b.progressName(), &b.progress); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
+		}
+		if id := cmp.Or(planned.SandboxID, b.SandboxID); id != "" {
+			b.sandbox = find(id, b.Outcome.Name)
 		}
 		b.interrupted = b.Stage
 	}

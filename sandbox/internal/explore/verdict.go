@@ -1,12 +1,12 @@
 package explore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/delegate"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 )
 
@@ -53,30 +53,27 @@ func (b *branch) caution(text string) {
 	b.Outcome.Warning = strings.TrimPrefix(b.Outcome.Warning+"; "+text, "; ")
 }
 
-// canWin reports whether the branch wins if none is better.
-func (b *branch) canWin() bool {
-	o := &b.Outcome
-	if (b.e.RequireOK || b.e.AnyScore) && (!o.OK || o.Cause != "") {
-		return false
+func (b *branch) report() *delegate.Report {
+	return &delegate.Report{
+		Outcome: b.Outcome, Warnings: b.Warnings, Ran: b.Ran, Scored: b.Scored, ScorerFailed: b.ScorerFailed,
 	}
-	return o.Score > 0 || b.e.AnyScore && b.Scored
 }
 
-// rank puts those first that can win, and sorts by score, and then by speed. A branch that never ran has no speed.
+func (b *branch) standing() delegate.Standing { return b.report().Standing(&b.e.ExploreOptions) }
+
+func compare(a, b *branch) int { return delegate.Compare(a.standing(), b.standing()) }
+
+// rank puts the best first.
 func rank(branches []*branch) []*branch {
-	unless := func(good bool) int {
-		if good {
-			return 0
-		}
-		return 1
+	return slices.SortedStableFunc(slices.Values(branches), compare)
+}
+
+// winner is nil if there is none.
+func (e *Exploration) winner() *branch {
+	if best := slices.MinFunc(e.branches, compare); best.standing().CanWin {
+		return best
 	}
-	return slices.SortedStableFunc(slices.Values(branches), func(a, b *branch) int {
-		return cmp.Or(
-			cmp.Compare(unless(a.canWin()), unless(b.canWin())),
-			cmp.Compare(b.Outcome.Score, a.Outcome.Score),
-			cmp.Compare(unless(a.Ran), unless(b.Ran)),
-			cmp.Compare(a.Outcome.DurationMS, b.Outcome.DurationMS))
-	})
+	return nil
 }
 
 // doubt warns of what the ranking hides: scorers that failed, and a winner that did.

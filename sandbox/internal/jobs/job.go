@@ -77,6 +77,9 @@ func (j *Job) SandboxID() string { return j.record.SandboxID }
 // Detached reports whether the job outlives its caller.
 func (j *Job) Detached() bool { return j.record.Detached }
 
+// Delegated reports whether the job's caller runs its branches elsewhere.
+func (j *Job) Delegated() bool { return j.record.Delegated }
+
 // Command returns one of the job's commands.
 func (j *Job) Command(i int) *Command { return j.commands[i] }
 

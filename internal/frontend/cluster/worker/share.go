@@ -1,0 +1,126 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/kosa8-vmm/kosa8/internal/api/delegate"
+	"github.com/kosa8-vmm/kosa8/internal/api/types"
+	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/exchange"
+)
+
+// A share is the work of one pod. Only run's goroutine touches its ledger.
+type share struct {
+	Config
+	repository *exchange.Repository
+	plan       *exchange.Plan
+	ledger     *exchange.Ledger
+	runner     delegate.Runner
+}
+
+// A trial is a variant that has run, and is not yet in the ledger.
+type trial struct {
+	exchange.Result
+	branch delegate.Branch
+	spool  *spool
+	err    error
+}
+
+func (s *share) decided() bool {
+	return s.plan.Options.FirstSuccess && s.ledger.Best != nil && s.ledger.Best.Passed
+}
+
+// run keeps a limited number of branches going. One commit records those that have ended and those that take their
+// places, so no branch starts unrecorded, and none that has ended holds its memory for longer.
+func (s *share) run(ctx context.Context, todo []int) error {
+	var trials sync.WaitGroup
+	defer trials.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ended, running := make(chan *trial, len(todo)), 0
+	for {
+		var starting []int
+		if !s.decided() {
+			count := min(s.plan.Options.MaxConcurrency-running, len(todo))
+			starting, todo = todo[:count], todo[count:]
+		}
+		for _, index := range starting {
+			s.ledger.Runs[index]++
+		}
+		s.ledger.Node = s.Node
+		if err := s.repository.Commit(ctx, s.Share, s.ledger); err != nil {
+			return err
+		}
+		for _, index := range starting {
+			trials.Go(func() { ended <- s.try(ctx, index) })
+		}
+		if running += len(starting); running == 0 || s.decided() {
+			return nil
+		}
+		batch := []*trial{<-ended}
+		for len(ended) > 0 {
+			batch = append(batch, <-ended)
+		}
+		running -= len(batch)
+		if err := s.record(ctx, batch); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *share) try(ctx context.Context, index int) *trial {
+	t := &trial{spool: &spool{dir: s.Home, whole: s.plan.WholeLogs}}
+	variant, options := s.plan.Variants[index-1], s.plan.Options
+	options.Env, options.Timeout, options.Log = s.Private.Env, s.plan.Timeout, t.spool.open
+	candidate := types.Candidate{Label: variant.Label, Command: variant.Command}
+	t.Report, t.branch, t.err = s.runner.Try(ctx, variant.Name, candidate, options)
+	t.Outcome.Index, t.Outcome.Variant, t.Logs = index, "", t.spool.logs()
+	return t
+}
+
+// record uploads a batch, and enters it in the ledger. A branch that may be wanted goes up before its outcome does,
+// so that the end of this pod cannot leave a winner that nobody has.
+func (s *share) record(ctx context.Context, batch []*trial) error {
+	l, formerBest := s.ledger, s.ledger.Best
+	for _, t := range batch {
+		if t.err != nil {
+			return t.err
+		}
+		defer t.spool.close()
+		defer t.branch.Remove()
+		standing := t.Standing(&s.plan.Options)
+		if standing.CanWin && (l.Best == nil || delegate.Compare(standing, *l.Best) < 0) {
+			l.Best = &standing
+		}
+	}
+	var results []exchange.Result
+	for _, t := range batch {
+		o := &t.Outcome
+		o.Node, o.Runs = s.Node, l.Runs[o.Index]
+		best := l.Best != nil && l.Best.Index == o.Index
+		if slices.Contains(s.plan.Keep, o.Index) || s.plan.KeepBest && best {
+			export := func(w io.Writer) error { return t.branch.Export(ctx, w) }
+			switch stream, err := s.repository.Upload(ctx, exchange.BranchStream(o.Index), export, nil); {
+			case err == nil:
+				l.Streams = append(l.Streams, stream)
+			case fault.CodeOf(err) == fault.WrongState && !best: // a kept one that has crashed
+				t.Warnings = append(t.Warnings, fmt.Sprintf("%s could not be sent home: %v", o.Name, err))
+			default:
+				return err
+			}
+		}
+		results, l.Finished = append(results, t.Result), append(l.Finished, o.Index)
+	}
+	if formerBest != nil && l.Best != formerBest && !slices.Contains(s.plan.Keep, formerBest.Index) {
+		beaten := exchange.BranchStream(formerBest.Index)
+		l.Streams = slices.DeleteFunc(l.Streams, func(s exchange.Stream) bool { return s.Name == beaten })
+	}
+	write := func(w io.Writer) error { return exchange.WriteReports(w, results) }
+	reports, err := s.repository.Upload(ctx, l.NextReports(), write, nil)
+	l.Streams = append(l.Streams, reports)
+	return err
+}

@@ -1,0 +1,244 @@
+//go:build vm
+
+package cluster
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/kosa8-vmm/kosa8/internal/dev/testcluster"
+	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
+	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
+)
+
+func TestCluster(t *testing.T) {
+	u := user{testcluster.NewUser(t), t}
+	u.write("shop/stock.txt", "apples\n")
+	// A file system in memory stands for a warm server here, and is far quicker to send than one.
+	u.Run("sandbox", "create", "small", "--memory", "256M", "--cpus", "1", "--cpu-baseline", "x86-64-v2", "--copy", "shop")
+	u.shell("small", "echo warm >/dev/shm/state")
+
+	u.step("TheWholeJobWithAPodKilled", theWholeJob)
+	u.step("TheSecondExploreSendsOnlyChanges", secondExplore)
+	u.step("ADevicePluginAndAnEviction", devicePlugin)
+	u.step("FirstSuccess", firstSuccess)
+	u.step("Detached", detached)
+	u.step("Canceled", canceled)
+	u.step("CtrlC", interrupted)
+	u.step("AClientThatVanishes", vanished)
+	u.step("PodsThatCannotRun", podsThatCannotRun)
+	u.step("MoreVariantsThanOnePodTakes", manyVariants)
+	u.step("NothingIsLeft", nothingIsLeft)
+}
+
+func theWholeJob(u user) {
+	u.Run("sandbox", "create", "shop", "--image", testimage.Dev(u.t), "--memory", "512M", "--cpus", "1", "--copy", "shop")
+	defer u.Run("sandbox", "rm", "shop")
+	u.shell("shop", `cd /; redis-server --daemonize yes --save ''
+		until redis-cli ping; do sleep 0.1; done; redis-cli set apples 10`)
+	// Each passes only if it has the warm server to itself. The third, in the first pod, is slow enough to be killed.
+	var variants []string
+	for i, sold := range []int{1, 2, 7, 3, 11, 4} {
+		wait := map[int]int{2: 8}[i]
+		variants = append(variants, fmt.Sprintf(`sleep %d; [ $(redis-cli get apples) = 10 ] && echo sold %d >>stock.txt && `+
+			`redis-cli set sold %[2]d && [ $(redis-cli decrby apples %[2]d) -ge 0 ]`, wait, sold))
+	}
+	e := u.explore("shop", variants, "--pods", "2", "--max-concurrency", "1", "--score", "redis-cli get sold",
+		"--log-dir", "logs", "--json")
+	pod := u.runningPod(u.awaitBranches("finished", "", "running"), "0")
+	u.OnNode("ctr -n k8s.io tasks kill -s KILL " + strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://"))
+	result, outcomes := u.result(e.ends(0), len(variants))
+	u.expect(e.stderr.String(), "every secret that the guest has seen", "pod "+pod.Name+" failed on node lab")
+	if spec, _ := json.Marshal(pod); strings.Contains(string(spec), u.Registry.Password) {
+		u.t.Errorf("the login is in the pod: %s", spec)
+	}
+	for i, o := range outcomes {
+		if o.Node != testcluster.NodeName || o.OK != (i != 4) || o.Runs != 1+map[int]int{2: 1}[i] ||
+			o.Variant != variants[i] || o.Kept != (i == 2) || o.LinesAdded == nil || *o.LinesAdded != 1 {
+			u.t.Errorf("got %+v", o)
+		}
+		u.expect(u.read("logs/"+o.Name+".stdout"), "OK")
+		u.expect(u.read("logs/"+o.Name+".patch"), "+sold ")
+	}
+	winner := *result.Winner
+	defer u.Run("sandbox", "rm", winner)
+	for sandbox, want := range map[string]string{"shop": "10", winner: "3\n7"} {
+		if got := u.shell(sandbox, "redis-cli mget apples sold"); got != want {
+			u.t.Errorf("%s has %q in memory, want %q", sandbox, got, want)
+		}
+	}
+	u.expect(u.Run("job", "result", result.Job), "NODE", "*"+winner, "ok (2 runs)", "winner: "+winner)
+	u.expect(u.Run("job", "diff", result.Job, "5"), "+sold 11")
+	u.expect(u.Run("sandbox", "inspect", winner, "--json"), `"parent": "shop"`)
+	if u.Run("apply", winner, "shop"); u.read("shop/stock.txt") != "apples\nsold 7\n" {
+		u.t.Errorf("the winner's file is %q", u.read("shop/stock.txt"))
+	}
+}
+
+func secondExplore(u user) {
+	var pushed []int64
+	for round := range 3 {
+		before := u.Registry.Pushed.Load()
+		variants := []string{"sleep 100", fmt.Sprintf("echo $WORD%d >>/dev/shm/state", round)}
+		if round > 0 {
+			variants[0] = "false"
+		}
+		e := u.explore("small", variants, "--pods", "1", "--promote", "-e", "WORD0=a", "-e", "WORD1=b", "-e", "WORD2=c",
+			"--timeout", "3s")
+		u.expect(e.ends(0), "winner: small", "promoted", []string{"timeout", "failed", "failed"}[round])
+		u.expect(e.stderr.String(), []string{"pushed the snapshot", "what has changed", "what has changed"}[round])
+		pushed = append(pushed, u.Registry.Pushed.Load()-before)
+	}
+	if pushed[1] > pushed[0]/4 || pushed[2] > pushed[0]/4 {
+		u.t.Errorf("the rounds pushed %d bytes", pushed)
+	}
+	if got := u.shell("small", "cat /dev/shm/state; hostname"); got != "warm\na\nb\nc\nsmall" {
+		u.t.Errorf("three rounds left %q", got)
+	}
+}
+
+// This one also takes its image from make image, and runs its variants in a container.
+func devicePlugin(u user) {
+	ref, err := name.ParseReference(u.Registry.Direct + "/worker")
+	u.check(err)
+	u.check(remote.Write(ref, testimage.Load(u.t, vmtest.Checkout(u.t)+"/build/image")))
+	other := testimage.Node(u.t)
+	e := u.explore("small", []string{"sleep 8; node -p 6*7 >answer", "exit 3"}, "--pods", "1", "--json", "--keep-all",
+		"--kvm-resource", testcluster.KVMResource, "--worker-image", ref.Name(), "--image", other)
+	pod := u.runningPod(u.awaitBranches("running", "finished"), "0")
+	if security := pod.Spec.Containers[0].SecurityContext; security.Privileged != nil {
+		u.t.Errorf("the pod has %+v", security)
+	}
+	u.Post(podsPath+"/"+pod.Name+"/eviction", "{apiVersion: policy/v1, kind: Eviction, metadata: {name: "+pod.Name+"}}")
+	_, outcomes := u.result(e.ends(0), 2)
+	if first, second := outcomes[0], outcomes[1]; first.Runs != 2 || second.Runs != 1 || *second.ExitCode != 3 {
+		u.t.Errorf("got %+v", outcomes)
+	}
+	u.expect(u.shell(outcomes[0].Name, "cat answer"), "42")
+	u.expect(u.shell(outcomes[1].Name, "cat /dev/shm/state"), "warm")
+	u.Run("sandbox", "rm", outcomes[0].Name, outcomes[1].Name)
+}
+
+func firstSuccess(u user) {
+	e := u.explore("small", []string{"sleep 1000", "false", "sleep 1000", "true"}, "--pods", "2", "--max-concurrency", "1",
+		"--first-success", "--timeout", "1h", "--json")
+	result, outcomes := u.result(e.ends(0), 4)
+	if *result.Winner != outcomes[3].Name || !strings.Contains(outcomes[0].Error, "another branch passed first") {
+		u.t.Errorf("got %+v", outcomes)
+	}
+	u.Run("sandbox", "rm", *result.Winner)
+	u.awaitEmptyNamespace()
+}
+
+func detached(u user) {
+	id := u.explore("small", []string{"echo quick; false", "sleep 5; echo mine >>/dev/shm/state"}, "--pods", "1", "-d").ends(0)
+	u.awaitBranches("finished")
+	u.Run("daemon", "stop")
+	u.StartDaemon()
+	result, _ := u.result(u.Run("job", "wait", id, "--json", "--log-dir", "later"), 2)
+	u.expect(u.Run("job", "logs", id, "1"), "quick")
+	u.expect(u.read("later/"+result.Branches[1].Name+".stdout"), "quick")
+	u.expect(u.shell(*result.Winner, "cat /dev/shm/state"), "warm", "mine")
+	u.Run("sandbox", "rm", *result.Winner)
+}
+
+func canceled(u user) {
+	id := u.explore("small", []string{"true", "sleep 1000"}, "--pods", "1", "-d", "--timeout", "1h").ends(0)
+	u.awaitBranches("finished", "running")
+	said, _ := u.Command("kosa8", "job", "cancel", id, "2").CombinedOutput()
+	u.expect(string(said), "only as a whole")
+	u.expect(u.Run("job", "cancel", id), "canceled "+id)
+	result, outcomes := u.result(u.Run("job", "result", id, "--json"), 2)
+	if outcomes[1].Cause != "canceled" {
+		u.t.Errorf("got %+v", outcomes[1])
+	}
+	u.Run("sandbox", "rm", *result.Winner)
+	u.awaitEmptyNamespace()
+}
+
+func interrupted(u user) {
+	e := u.explore("small", []string{"true", "sleep 1000"}, "--pods", "1", "--timeout", "1h")
+	job := u.awaitBranches("finished", "running")
+	u.check(e.Process.Signal(os.Interrupt))
+	e.ends(130)
+	if u.Get("/apis/batch/v1/namespaces/work/jobs/kosa8-"+job.ID, new(any)) {
+		u.t.Error("the Job is still there")
+	}
+	u.awaitEmptyNamespace()
+}
+
+func vanished(u user) {
+	e := u.explore("small", []string{"sleep 1000", "sleep 1000"}, "--pods", "1", "--timeout", "1h", "--cluster-ttl", "10s")
+	job := u.awaitBranches("running") // which takes longer than the TTL, so that has been renewed
+	u.check(e.Process.Signal(syscall.SIGKILL))
+	e.ends(-1)
+	u.awaitEmptyNamespace()
+	said, _ := u.Command("kosa8", "job", "wait", job.ID).CombinedOutput()
+	u.expect(string(said), "was lost", "has gone")
+}
+
+func podsThatCannotRun(u user) {
+	u.AddNamespace("strict", map[string]string{"pod-security.kubernetes.io/enforce": "baseline"})
+	template := func(name, worker string) string {
+		return u.write(name, "spec: {"+worker+"}")
+	}
+	const small = "containers: [{name: worker, resources: {requests: {cpu: 100m}}"
+	for _, c := range []struct{ flags, says []string }{
+		{[]string{"--pod-template", template("big", "")}, []string{"no node takes", "cpu=2", "Insufficient cpu"}},
+		{[]string{"--kvm-resource", "example.com/other"}, []string{"Insufficient example.com/other"}},
+		{[]string{"--namespace", "strict"}, []string{"violates PodSecurity", "--kvm-resource"}},
+		{[]string{"--namespace", "default"}, []string{"forbidden", "rbac.yaml"}},
+		{[]string{"--worker-image", u.Registry.Direct + "/none"}, []string{"cannot pull the worker's image", "not found"}},
+		{
+			[]string{"--pod-template", template("plain", "hostNetwork: true, "+small+", securityContext: {privileged: false}}]")},
+			[]string{"on node lab", "/dev/kvm does not exist"},
+		},
+		{
+			[]string{"--pod-template", template("apart", small+", args: [cluster-worker, 127.0.0.1:1/none, none, "+
+				"/run/kosa8/private.json]}], hostNetwork: true")},
+			[]string{"cannot pull the snapshot", "connection refused"},
+		},
+	} {
+		e := u.explore("small", []string{"true", "true"}, append(c.flags, "--pods", "1", "--schedule-timeout", "3s")...)
+		e.ends(1)
+		u.expect(e.stderr.String()[strings.LastIndex(e.stderr.String(), "\nkosa8: ")+1:], c.says...)
+	}
+	u.awaitEmptyNamespace()
+}
+
+// The second pod runs only once the first has ended.
+func manyVariants(u user) {
+	variants := make([]string, 260)
+	for i := range variants {
+		variants[i] = fmt.Sprintf("echo %d >>/dev/shm/state; tail -n 2 /dev/shm/state", i+1)
+	}
+	e := u.explore("small", variants, "--pods", "1", "--json", "--any-score",
+		"--score", "n=$(tail -n 1 /dev/shm/state); echo $((-(n - 7) * (n - 7)))")
+	result, outcomes := u.result(e.ends(0), len(variants))
+	last := u.shell("small", "tail -n 1 /dev/shm/state")
+	for _, o := range outcomes {
+		if o.StdoutTail != fmt.Sprintf("%s\n%d\n", last, o.Index) || o.Runs != 1 {
+			u.t.Fatalf("got %+v", o)
+		}
+	}
+	u.expect(u.shell(*result.Winner, "tail -n 1 /dev/shm/state"), "7")
+	u.Run("sandbox", "rm", *result.Winner)
+}
+
+func nothingIsLeft(u user) {
+	u.awaitEmptyNamespace()
+	if left := u.Run("sandbox", "ls", "-q"); left != "small" {
+		u.t.Errorf("the sandboxes are %q", left)
+	}
+	u.Run("sandbox", "rm", "small")
+	testcluster.Until(u.t, "the origins have gone with their parents", func() bool {
+		return !strings.Contains(u.OnNode("ls $KOSA8_HOME/snapshots"), "job.")
+	})
+}
