@@ -68,6 +68,7 @@ func TestVMClient(t *testing.T) {
 		{"ExploreFailures", f.testExploreFailures},
 		{"CanceledExplore", f.testCanceledExplore},
 		{"Jobs", f.testJobs},
+		{"Delegate", f.testDelegate},
 		{"KilledClient", f.testKilledClient},
 		{"Lifecycle", f.testLifecycle},
 		{"Build", f.testBuild},

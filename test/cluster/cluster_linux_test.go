@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,13 +14,16 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/delegate"
 	"github.com/kosa8-vmm/kosa8/internal/dev/testcluster"
 	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
 	"github.com/kosa8-vmm/kosa8/internal/dev/vmtest"
 )
 
 func TestCluster(t *testing.T) {
-	u := user{testcluster.NewUser(t), t}
+	u, api := user{testcluster.NewUser(t), t}, startAPI(t)
+	u.StartNode("--host-port", api.proxyPort)
+	u.StartDaemon()
 	u.write("shop/stock.txt", "apples\n")
 	// A file system in memory stands for a warm server here, and is far quicker to send than one.
 	u.Run("sandbox", "create", "small", "--memory", "256M", "--cpus", "1", "--cpu-baseline", "x86-64-v2", "--copy", "shop")
@@ -28,7 +32,8 @@ func TestCluster(t *testing.T) {
 	u.step("TheWholeJobWithAPodKilled", theWholeJob)
 	u.step("TheSecondExploreSendsOnlyChanges", secondExplore)
 	u.step("ADevicePluginAndAnEviction", devicePlugin)
-	u.step("FirstSuccess", firstSuccess)
+	u.step("GrantedSecrets", api.grantedSecrets)
+	u.step("FirstSuccessOfTheMostVariants", firstSuccess)
 	u.step("Detached", detached)
 	u.step("Canceled", canceled)
 	u.step("CtrlC", interrupted)
@@ -127,11 +132,13 @@ func devicePlugin(u user) {
 }
 
 func firstSuccess(u user) {
-	e := u.explore("small", []string{"sleep 1000", "false", "sleep 1000", "true"}, "--pods", "2", "--max-concurrency", "1",
-		"--first-success", "--timeout", "1h", "--json")
-	result, outcomes := u.result(e.ends(0), 4)
-	if *result.Winner != outcomes[3].Name || !strings.Contains(outcomes[0].Error, "another branch passed first") {
-		u.t.Errorf("got %+v", outcomes)
+	// Of 64 shares, the second starts with variants 2 and 66.
+	variants := slices.Repeat([]string{"sleep 1000 # " + strings.Repeat("x", 200)}, delegate.MaxVariants)
+	variants[1], variants[65] = "false", "true"
+	e := u.explore("small", variants, "--pods", "2", "--max-concurrency", "1", "--first-success", "--timeout", "1h", "--json")
+	result, outcomes := u.result(e.ends(0), len(variants))
+	if *result.Winner != outcomes[65].Name || !strings.Contains(outcomes[0].Error, "another branch passed first") {
+		u.t.Errorf("%s won, and the first is %+v", *result.Winner, outcomes[0])
 	}
 	u.Run("sandbox", "rm", *result.Winner)
 	u.awaitEmptyNamespace()

@@ -87,7 +87,7 @@ func TestErrorsNameTheLineAndKeepSecrets(t *testing.T) {
 		}
 	}
 	for text, want := range map[string]string{
-		"a\nb \\\nc": "f:2: ", "# none\n": "no commands", strings.Repeat("a", maxSize+1): "1 MiB",
+		"a\nb \\\nc": "f:2: ", "# none\n": "no commands", strings.Repeat("a", maxVariants<<20+1): "8 MiB",
 	} {
 		if _, err := ParseVariants("f", strings.NewReader(text)); fault.CodeOf(err) != fault.Invalid ||
 			!strings.Contains(err.Error(), want) {

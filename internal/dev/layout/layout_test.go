@@ -40,6 +40,10 @@ func TestImports(t *testing.T) {
 					t.Errorf("not even sandbox links %s, so the check of client proves nothing", short(part))
 				}
 			}
+			const kubernetes = "k8s.io/client-go/rest"
+			if g.reaches(module+"cmd/kosa8", kubernetes) || !g.reaches(module+"cmd/kosa8-cluster", kubernetes) {
+				t.Error("kosa8-cluster, and it alone, must link the Kubernetes client")
+			}
 			if len(g.heavyImports(module+"internal/frontend/cli")) == 0 {
 				t.Error("even the command line passes for light")
 			}

@@ -1,7 +1,6 @@
 package testcluster
 
 import (
-	"bufio"
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
@@ -11,7 +10,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -33,34 +34,34 @@ const podTemplate = `spec:
       resources: {requests: {cpu: 100m}}
 `
 
-// A User has kosa8 installed in an empty home, and a cluster. Their daemon shares the lab with the cluster's one node,
-// and their commands run out here.
+// A User has kosa8 installed in an empty home, a registry, and a cluster that has no node yet.
 type User struct {
 	*ControlPlane
 	Registry *Registry
 	Home     string
 	Env      []string
-	// Flags are those that explore needs for this cluster.
-	Flags []string
+	Flags    []string // those that explore needs for this cluster
 
-	commands io.Writer
-	answers  *json.Decoder
+	node, pause, daemonPort string
+	commands                io.WriteCloser
+	answers                 *json.Decoder
 }
 
-// NewUser returns once the node is ready. The lab can also reach hostPorts.
-func NewUser(t testing.TB, hostPorts ...string) *User {
+// NewUser lasts as long as the test.
+func NewUser(t testing.TB) *User {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		t.Fatal("a kubelet needs root, and the lab runs commands as the user who starts it")
 	}
 	root := vmtest.Checkout(t)
-	u := &User{ControlPlane: Start(t), Registry: StartRegistry(t), Home: t.TempDir()}
-	bin, node, daemonPort := u.Home+"/.local/bin", u.dir+"/node", freePort(t)
+	u := &User{ControlPlane: Start(t), Registry: StartRegistry(t), Home: t.TempDir(), daemonPort: freePort(t)}
+	u.node, u.pause = u.dir+"/node", u.Registry.Direct+"/pause"
+	bin := u.Home + "/.local/bin"
 	u.Output(exec.Command("make", "-C", root, "-o", "build", "-o", "bundle", "install", "PREFIX="+u.Home+"/.local"))
-	u.Output(exec.Command("go", "-C", root, "build", "-ldflags=-s -w", "-o", node, "./internal/dev/testcluster/node"))
-	pause, err := workerimage.Build(node, runtime.GOARCH)
+	u.Output(exec.Command("go", "-C", root, "build", "-ldflags=-s -w", "-o", u.node, "./internal/dev/testcluster/node"))
+	pause, err := workerimage.Build(u.node, runtime.GOARCH)
 	must(t, err)
-	pauseRef, err := name.ParseReference(u.Registry.Direct + "/pause")
+	pauseRef, err := name.ParseReference(u.pause)
 	must(t, err)
 	must(t, remote.Write(pauseRef, pause))
 
@@ -71,35 +72,39 @@ func NewUser(t testing.TB, hostPorts ...string) *User {
 	u.Env = []string{
 		"HOME=" + u.Home, "PATH=" + bin + ":" + root + "/build/tools/node:" + os.Getenv("PATH"), "XDG_CACHE_HOME=" + cache,
 		"KUBECONFIG=" + u.Kubeconfig, "DOCKER_CONFIG=" + u.dir, "KOSA8_LAB_SLOW_CLOCK=" + os.Getenv("KOSA8_LAB_SLOW_CLOCK"),
-		"KOSA8_HOST=127.0.0.1:" + daemonPort, "KOSA8_TOKEN=" + rand.Text(),
+		"KOSA8_TOKEN=" + rand.Text(),
 	}
 	u.Flags = []string{
 		"--cluster", Context, "--registry", u.Registry.Host + "/team/explores",
 		"--pod-template", u.write("pod.yaml", podTemplate),
 	}
+	return u
+}
+
+// StartNode starts a lab with more flags, and returns once it is a node that takes pods.
+func (u *User) StartNode(flags ...string) (stop func()) {
+	u.t.Helper()
 	port := func(host string) string { return host[strings.IndexByte(host, ':')+1:] }
-	hostPorts = append(hostPorts, u.port, port(u.Registry.Host), port(u.Registry.Direct))
-	u.startLab("run", "--memory", "14G", "--publish", daemonPort, "--host-port", strings.Join(hostPorts, ","), "--",
-		node, u.admin, pauseRef.Name(), NodeName, KVMResource)
-	u.StartDaemon()
-	Until(t, "the node is ready", func() bool {
+	lab := u.Command("kosa8-lab", slices.Concat([]string{
+		"run", "--memory", "14G", "--publish", u.daemonPort,
+		"--host-port", u.port + "," + port(u.Registry.Host) + "," + port(u.Registry.Direct),
+	}, flags, []string{"--", u.node, u.admin, u.pause, NodeName, KVMResource})...)
+	lab.Stderr = os.Stderr
+	answers, err := lab.StdoutPipe()
+	must(u.t, err)
+	u.commands, err = lab.StdinPipe()
+	must(u.t, err)
+	must(u.t, lab.Start())
+	u.answers = json.NewDecoder(answers)
+	stop = sync.OnceFunc(func() { u.commands.Close(); _ = lab.Wait() })
+	u.t.Cleanup(stop)
+	u.OnNode("true")
+	Until(u.t, "the node is ready", func() bool {
 		var n corev1.Node
 		return u.Get("/api/v1/nodes/"+NodeName, &n) && len(n.Spec.Taints) == 0 &&
 			!n.Status.Allocatable.Name(KVMResource, "").IsZero()
 	})
-	return u
-}
-
-func (u *User) startLab(args ...string) {
-	lab := u.Command("kosa8-lab", args...)
-	lab.Stderr = os.Stderr
-	answers, err := lab.StdoutPipe()
-	must(u.t, err)
-	u.commands, err = lab.StdinPipe() // the node ends with it
-	must(u.t, err)
-	must(u.t, lab.Start())
-	u.answers = json.NewDecoder(bufio.NewReader(answers))
-	u.t.Cleanup(func() { _ = lab.Wait() }) // the test's context has killed it
+	return stop
 }
 
 // OnNode runs a script in the lab, where kosa8 finds the daemon in its own home.
@@ -113,14 +118,11 @@ func (u *User) OnNode(script string) string {
 	return strings.TrimSpace(answer.Output)
 }
 
-// StartDaemon starts the user's, in the lab.
+// StartDaemon starts the user's on the node. Their commands still run out here.
 func (u *User) StartDaemon() {
 	u.t.Helper()
-	for _, variable := range u.Env {
-		if address, found := strings.CutPrefix(variable, "KOSA8_HOST="); found {
-			u.OnNode("kosa8 daemon start --listen " + address)
-		}
-	}
+	u.OnNode("kosa8 daemon start --listen 127.0.0.1:" + u.daemonPort)
+	u.Env = append(u.Env, "KOSA8_HOST=127.0.0.1:"+u.daemonPort)
 }
 
 // Command prepares one of the installed programs.

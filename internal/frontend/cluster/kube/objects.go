@@ -2,6 +2,7 @@ package kube
 
 import (
 	"encoding/json"
+	"errors"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -29,7 +30,7 @@ const (
 	killGrace = 5
 )
 
-var labels = map[string]string{"app.kubernetes.io/name": "kosa8"}
+func labels() map[string]string { return map[string]string{"app.kubernetes.io/name": "kosa8"} }
 
 // A Spec describes the Job of one explore.
 type Spec struct {
@@ -53,7 +54,7 @@ func (s *Spec) job() (*batchv1.Job, error) {
 		return nil, err
 	}
 	return &batchv1.Job{
-		ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: labels},
+		ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: labels()},
 		Spec: batchv1.JobSpec{
 			CompletionMode: new(batchv1.IndexedCompletion),
 			Completions:    new(int32(s.Shares)), Parallelism: new(int32(s.Pods)),
@@ -109,7 +110,7 @@ func (s *Spec) pod() *corev1.Pod {
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		}
 	}
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: labels()}, Spec: corev1.PodSpec{
 		Containers: []corev1.Container{worker},
 		Volumes: []corev1.Volume{
 			{Name: "home", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
@@ -142,17 +143,22 @@ func overlay(pod *corev1.Pod, template string) (*corev1.Pod, error) {
 	if err == nil {
 		merged, err = strategicpatch.StrategicMergePatch(merged, patch, pod)
 	}
+	if pod = new(corev1.Pod); err == nil {
+		err = json.Unmarshal(merged, pod)
+	}
+	if err == nil && len(pod.Spec.Containers) == 0 {
+		err = errors.New("it leaves the pod without its container")
+	}
 	if err != nil {
 		return nil, fault.New(fault.Invalid, "the pod template does not fit: %w", err)
 	}
-	pod = new(corev1.Pod)
-	return pod, json.Unmarshal(merged, pod)
+	return pod, nil
 }
 
 // secret goes when its owner does.
 func (s *Spec) secret(owner *batchv1.Job) *corev1.Secret {
 	return &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: labels, OwnerReferences: []metav1.OwnerReference{
+		ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: labels(), OwnerReferences: []metav1.OwnerReference{
 			{APIVersion: batchv1.SchemeGroupVersion.String(), Kind: "Job", Name: owner.Name, UID: owner.UID},
 		}},
 		Type: corev1.SecretTypeDockerConfigJson, Immutable: new(true),

@@ -34,6 +34,17 @@ func (s *share) decided() bool {
 	return s.plan.Options.FirstSuccess && s.ledger.Best != nil && s.ledger.Best.Passed
 }
 
+// takeOver reads what earlier pods have done of the share, and returns the variants that are left to run.
+func (s *share) takeOver(ctx context.Context) (todo []int, err error) {
+	if s.ledger, err = s.repository.Ledger(ctx, s.plan.Prefix, s.Share, ""); err != nil {
+		return nil, err
+	} else if s.ledger == nil {
+		s.ledger = &exchange.Ledger{Prefix: s.plan.Prefix, Runs: map[int]int{}}
+	}
+	done := func(index int) bool { return s.decided() || slices.Contains(s.ledger.Finished, index) }
+	return slices.DeleteFunc(s.plan.Share(s.Share), done), nil
+}
+
 // run keeps a limited number of branches going. One commit records those that have ended and those that take their
 // places, so no branch starts unrecorded, and none that has ended holds its memory for longer.
 func (s *share) run(ctx context.Context, todo []int) error {

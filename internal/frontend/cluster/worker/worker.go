@@ -47,14 +47,9 @@ func Run(ctx context.Context, c Config) error {
 		return unfitUnlessEnded(ctx, err)
 	}
 	s := &share{Config: c, repository: repository, plan: plan}
-	if s.ledger, err = repository.Ledger(ctx, plan.Prefix, c.Share, ""); err != nil {
+	todo, err := s.takeOver(ctx)
+	if len(todo) == 0 {
 		return err
-	} else if s.ledger == nil {
-		s.ledger = &exchange.Ledger{Prefix: plan.Prefix, Runs: map[int]int{}}
-	}
-	todo := slices.DeleteFunc(plan.Share(c.Share), func(i int) bool { return slices.Contains(s.ledger.Finished, i) })
-	if len(todo) == 0 || s.decided() {
-		return nil
 	}
 	if err := secret.Unpack(filepath.Join(c.Home, secret.Folder), c.Private.Secrets); err != nil {
 		return err
