@@ -19,7 +19,7 @@ RACE = $(shell [ "$$(env -u CGO_ENABLED $(GO) env CGO_ENABLED)" = 1 ] && echo -r
 
 .PHONY: all build agent lab bundle image deps images checkkvm hypervisor
 .PHONY: check fmt sdk lint-go lint-sdk lint-workflows test test-plain test-vm test-long test-compose test-compat test-arm64 test-old-host
-.PHONY: test-cluster bench-cluster soak fuzz bench demo lint vet install dist clean
+.PHONY: test-cluster test-cluster-api bench-cluster soak fuzz bench demo lint vet install dist clean
 
 # Without apt, MIRROR=URL names a Debian mirror for the guest's packages and the lab's kernel.
 ifdef MIRROR
@@ -100,7 +100,7 @@ test: deps
 	$(MAKE) --no-print-directory -k -j2 test-vm test-plain
 	$(MAKE) --no-print-directory test-compat
 
-test-plain: images build/tools/kubernetes
+test-plain: images
 	CGO_ENABLED=$(if $(RACE),1,0) nice $(GO) test $(RACE) -timeout 30m ./...
 
 # The first two start labs of their own. They need no images, which test-plain makes meanwhile.
@@ -131,10 +131,14 @@ test-long: build bundle hypervisor images build/tools/docker-compose
 build/tools/kubernetes build/tools/node:
 	scripts/cluster-tools $(@F)
 
+# Our objects and our role, against a real control plane that has no node.
+test-cluster-api: build/tools/kubernetes
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 ./internal/frontend/cluster/kube
+
 CLUSTER := build bundle images image build/tools/kubernetes build/tools/node
 
 # A real Kubernetes, whose node is always in the lab: see docs/cluster.md.
-test-cluster: $(CLUSTER)
+test-cluster: test-cluster-api $(CLUSTER)
 	scripts/deps lab && build/bin/kosa8-lab prepare
 	CGO_ENABLED=0 $(GO) test -tags vm -v -count=1 -timeout 1h ./test/cluster
 

@@ -52,9 +52,11 @@ func (h delegator) Begin(ctx context.Context, name string, candidates []Candidat
 		if err != nil {
 			return begun, err
 		}
-		if begun.Earlier, begun.Resident, err = inner(parent).storeOrigin(ctx, d.Job(), begun.Image); err != nil {
+		warning, err := inner(parent).storeOrigin(ctx, d.Job(), &begun)
+		if err != nil {
 			return begun, errors.Join(err, d.Job().Discard())
 		}
+		d.Ready(warning)
 		m.supervise(d)
 		begun.Job = d.Job().Summary()
 		begun.Keep, begun.KeepBest = d.Wanted()
@@ -64,13 +66,13 @@ func (h delegator) Begin(ctx context.Context, name string, candidates []Candidat
 
 // supervise ends a job whose caller has gone, and clears up after any.
 func (m *Manager) supervise(d *explore.Delegated) {
-	job, since := d.Job(), time.Now()
+	job := d.Job()
 	m.delegated.Store(job.ID(), d)
 	m.jobRunners.Go(func() {
 		defer m.delegated.Delete(job.ID())
 		for m.ctx.Err() == nil && !job.Ended() {
 			tick, cancel := context.WithTimeout(m.ctx, housekeepingInterval)
-			if job.Await(tick, nil) != nil && min(d.Unattended(), time.Since(since)) > m.patience {
+			if job.Await(tick, nil) != nil && d.Unattended() > patience {
 				gone := delegate.Ending{Failure: "the command that ran its branches elsewhere has gone"}
 				m.logErr("end a job", d.Conclude(m.ctx, gone))
 			}

@@ -96,7 +96,6 @@ type Manager struct {
 	available   func() (int64, error)
 	outside     network.Outside
 	holdTimeout time.Duration
-	patience    time.Duration
 	slept       func() bool
 
 	ctx        context.Context // ends when Close begins
@@ -132,7 +131,6 @@ func Open(options Options) (_ *Manager, err error) {
 		pacer:       pace.Pacer{Cores: runtime.NumCPU()},
 		available:   hostmem.Available,
 		holdTimeout: holdTimeout,
-		patience:    patience,
 		outside:     network.Outside{Proxy: options.Proxy},
 		sandboxes:   registry.New[*sandbox](),
 		slept:       watchSleep(),

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/delegate"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/workspace/ledger"
 	"github.com/kosa8-vmm/kosa8/sandbox/internal/jobs"
@@ -33,29 +34,29 @@ type heritage struct {
 
 const heritageName = "heritage.json"
 
-// storeOrigin returns the jobs of the line's other origins, newest first, and the size of this one's memory.
-func (s *sandbox) storeOrigin(ctx context.Context, job *jobs.Job, image string) (earlier []string, _ int64, _ error) {
+// storeOrigin fills in what begun says of the origin, and returns any warning about it.
+func (s *sandbox) storeOrigin(ctx context.Context, job *jobs.Job, begun *delegate.Delegation) (warning string, _ error) {
 	m, lineage := s.m, s.record().Fork(s.id, time.Now())
 	for _, stored := range slices.Backward(m.chunks.List(snapshot.Jobs)) {
 		if line, id, _ := strings.Cut(stored.Name, "."); line == lineage.Line {
-			earlier = append(earlier, id)
+			begun.Earlier = append(begun.Earlier, id)
 		}
 	}
 	key := snapshot.Key{Namespace: snapshot.Jobs, Name: partName(lineage.Line, job.ID())}
-	_, r, err := s.storeSnapshot(ctx, key, image)
+	stored, r, err := s.storeSnapshot(ctx, key, begun.Image)
 	if err == nil {
 		err = job.Write(heritageName, heritage{r.Hostname, r.CopiedFrom, lineage})
 	}
 	if err != nil {
-		return nil, 0, err
+		return "", err
 	}
 	origin, err := m.chunks.Get(key)
 	if err != nil {
-		return nil, 0, err
+		return "", err
 	}
 	defer origin.Close()
-	resident, err := residentSize(origin)
-	return earlier, resident, err
+	begun.Resident, err = residentSize(origin)
+	return stored.Warning, err
 }
 
 func (m *Manager) openOrigin(job string) (*snapshot.Snapshot, error) {

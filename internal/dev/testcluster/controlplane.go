@@ -49,9 +49,6 @@ const kubeconfig = `{apiVersion: v1, kind: Config, current-context: test,
 // Start runs etcd, the API server, the controllers and the scheduler.
 func Start(t testing.TB) *ControlPlane {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("a control plane takes long to start")
-	}
 	c := &ControlPlane{t: t, dir: t.TempDir(), port: freePort(t)}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(t, err)

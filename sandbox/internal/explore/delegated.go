@@ -66,6 +66,13 @@ func (e *Exploration) Delegated() *Delegated {
 // Job returns the exploration's job.
 func (d *Delegated) Job() *jobs.Job { return d.e.job }
 
+// Ready says that the origin has been taken, and so that a caller can attend. It comes before any step.
+func (d *Delegated) Ready(warning string) {
+	if d.left = time.Now(); warning != "" {
+		d.e.warn("%s", warning)
+	}
+}
+
 // Wanted lists the branches that stay whoever wins, and says whether the winner does.
 func (d *Delegated) Wanted() (indexes []int, best bool) {
 	for _, b := range d.e.toKeep(nil) {

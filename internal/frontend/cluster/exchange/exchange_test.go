@@ -45,7 +45,7 @@ func TestCleanLeavesPlansUntilTheyExpireAndAllThatIsNotOurs(t *testing.T) {
 	for _, prefix := range []Prefix{old, running, ended} {
 		_, err := r.PushPlan(ctx, &Plan{Prefix: prefix}, Origin{snapshot})
 		must(t, err)
-		must(t, r.Commit(ctx, 0, &Ledger{Prefix: prefix}))
+		must(t, r.Commit(ctx, 0, &Progress{Prefix: prefix}))
 	}
 	_, err = r.put(ctx, "latest", "another's", nil)
 	must(t, err)
@@ -77,7 +77,7 @@ func FuzzWhatPodsSend(f *testing.F) {
 	f.Add(reports.Bytes())
 	f.Add(fmt.Appendf(nil, `{"config":{"mediaType":%q},"annotations":{%q:"{}"},"layers":[{}]}`, configType, noteKey))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_, badManifest := parseArtifact(data, new(Ledger))
+		_, badManifest := parseArtifact(data, new(Progress))
 		_, badReports := ReadReports(bytes.NewReader(data), int64(len(data)))
 		if fault.CodeOf(badManifest) == fault.Internal || fault.CodeOf(badReports) == fault.Internal {
 			t.Fatalf("got %v and %v", badManifest, badReports)

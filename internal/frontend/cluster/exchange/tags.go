@@ -58,7 +58,7 @@ func expired(match []string, now time.Time) bool {
 	return now.Sub(time.Unix(started, 0)) > Life
 }
 
-// Clean deletes the ledgers of an explore that has ended, and all that has expired of any. Its plan stays, since the
+// Clean deletes the progress of an explore that has ended, and all that has expired of any. Its plan stays, since the
 // next explore builds on that origin.
 func (r *Repository) Clean(ctx context.Context, ended Prefix, now time.Time) error {
 	tags, err := r.List(ctx)

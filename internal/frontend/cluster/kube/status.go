@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,9 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster"
 )
+
+// lateEnd is how long a pod may take to stop, before its node counts as gone.
+const lateEnd = 2 * time.Minute
 
 // Status is how a Job stands. Its text comes from the cluster, and is not escaped.
 type Status struct {
@@ -63,7 +67,11 @@ func judge(job *batchv1.Job, pods []corev1.Pod) (s Status, starting string) {
 	for i := range pods {
 		switch pod := &pods[i]; pod.Status.Phase {
 		case corev1.PodRunning:
-			s.Working = true
+			if pod.DeletionTimestamp == nil || time.Since(pod.DeletionTimestamp.Time) < lateEnd {
+				s.Working = true
+			} else {
+				s.Stuck = fmt.Sprintf("node %s has not stopped pod %s, so nothing takes its place", pod.Spec.NodeName, pod.Name)
+			}
 		case corev1.PodFailed:
 			text, status := failure(pod)
 			if s.Failed = append(s.Failed, text); status == cluster.StatusUnfit {

@@ -14,11 +14,11 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/exchange"
 )
 
-// A collector hands the daemon what is new in the ledgers. The first outcome of a variant is its only one, even if
+// A collector hands the daemon what is new in each share's progress. The first outcome of a variant is its only one, even if
 // two pods both think that a share is theirs.
 type collector struct {
 	*run
-	seen []string // the digest of each share's ledger, once all of it has been handed over
+	seen []string // the digest of each share's progress, once all of it has been handed over
 	left []int    // how many of each share's variants have no outcome
 	read sync.Map // reports, by the digest of their first part
 
@@ -71,28 +71,28 @@ func (c *collector) collectShare(ctx context.Context, share int) error {
 	if c.left[share] == 0 {
 		return nil
 	}
-	ledger, err := c.repository.Ledger(ctx, c.Plan.Prefix, share, c.seen[share])
-	if ledger == nil || err != nil {
+	progress, err := c.repository.Progress(ctx, c.Plan.Prefix, share, c.seen[share])
+	if progress == nil || err != nil {
 		return err
 	}
-	if err := c.showStarted(ctx, share, ledger); err != nil {
+	if err := c.showStarted(ctx, share, progress); err != nil {
 		return err
 	}
-	for _, reports := range ledger.Reports() {
-		if err := c.takeReports(ctx, share, ledger, reports); err != nil {
+	for _, reports := range progress.Reports() {
+		if err := c.takeReports(ctx, share, progress, reports); err != nil {
 			return err
 		}
 	}
-	c.seen[share] = ledger.Digest
+	c.seen[share] = progress.Digest
 	return nil
 }
 
-func (c *collector) showStarted(ctx context.Context, share int, ledger *exchange.Ledger) error {
+func (c *collector) showStarted(ctx context.Context, share int, progress *exchange.Progress) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	started := delegate.Started{Node: ledger.Node}
+	started := delegate.Started{Node: progress.Node}
 	for _, index := range c.Plan.Share(share) {
-		if runs := ledger.Runs[index]; runs > c.started[index] {
+		if runs := progress.Runs[index]; runs > c.started[index] {
 			c.started[index], started.Indexes = runs, append(started.Indexes, index)
 		}
 	}
@@ -102,7 +102,7 @@ func (c *collector) showStarted(ctx context.Context, share int, ledger *exchange
 	return c.patiently(ctx, func() error { return c.home.Started(ctx, c.Job, started) })
 }
 
-func (c *collector) takeReports(ctx context.Context, share int, ledger *exchange.Ledger, s exchange.Stream) error {
+func (c *collector) takeReports(ctx context.Context, share int, progress *exchange.Progress, s exchange.Stream) error {
 	if _, done := c.read.Load(s.Parts[0].Digest); done {
 		return nil
 	}
@@ -119,7 +119,7 @@ func (c *collector) takeReports(ctx context.Context, share int, ledger *exchange
 		if !slices.Contains(c.Plan.Share(share), result.Outcome.Index) {
 			return fault.New(fault.Corrupt, "share %d reports variant %d, which is not its own", share, result.Outcome.Index)
 		}
-		if err := c.take(ctx, share, ledger, result); err != nil {
+		if err := c.take(ctx, share, progress, result); err != nil {
 			return err
 		}
 	}
@@ -127,7 +127,7 @@ func (c *collector) takeReports(ctx context.Context, share int, ledger *exchange
 	return nil
 }
 
-func (c *collector) take(ctx context.Context, share int, ledger *exchange.Ledger, result exchange.Result) error {
+func (c *collector) take(ctx context.Context, share int, progress *exchange.Progress, result exchange.Result) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	index := result.Outcome.Index
@@ -136,7 +136,7 @@ func (c *collector) take(ctx context.Context, share int, ledger *exchange.Ledger
 	}
 	result.Outcome.Runs = max(result.Outcome.Runs, c.started[index])
 	// A report that is cut short may have been taken all the same, so its branch is noted first.
-	if stream, sent := ledger.Branch(index); sent {
+	if stream, sent := progress.Branch(index); sent {
 		c.branches[index] = stream
 	}
 	if err := c.patiently(ctx, func() error { return c.home.Report(ctx, c.Job, result.Report, result.Logs) }); err != nil {

@@ -105,7 +105,7 @@ func (r *run) watch(ctx, wanted context.Context, c *collector) error {
 	var stuck, unreachable patience
 	told := map[string]bool{"": true}
 	for {
-		// The Job is asked first: if it has ended, the ledgers that are read next are final.
+		// The Job is asked first: if it has ended, the progress that is read next is final.
 		status, unseen := r.cluster.Status(ctx, r.name())
 		err := c.collect(ctx)
 		switch {

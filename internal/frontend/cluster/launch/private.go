@@ -69,7 +69,11 @@ func (r *run) pushWorker(ctx context.Context, arch string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	image, err := workerimage.Build(filepath.Join(filepath.Dir(self), "kosa8-full"), arch)
+	program := filepath.Join(filepath.Dir(self), "kosa8-full")
+	if _, err := os.Stat(program); err != nil { // go install makes one kosa8 with everything
+		program = filepath.Join(filepath.Dir(self), "kosa8")
+	}
+	image, err := workerimage.Build(program, arch)
 	if err != nil {
 		return "", fmt.Errorf("%w; push what `make image ARCH=%s` builds, and name it with --worker-image", err, arch)
 	}

@@ -13,16 +13,16 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/exchange"
 )
 
-// A share is the work of one pod. Only run's goroutine touches its ledger.
+// A share is the work of one pod. Only run's goroutine touches its progress.
 type share struct {
 	Config
 	repository *exchange.Repository
 	plan       *exchange.Plan
-	ledger     *exchange.Ledger
+	progress   *exchange.Progress
 	runner     delegate.Runner
 }
 
-// A trial is a variant that has run, and is not yet in the ledger.
+// A trial is a variant that has run, and is not yet in the progress.
 type trial struct {
 	exchange.Result
 	branch delegate.Branch
@@ -31,17 +31,17 @@ type trial struct {
 }
 
 func (s *share) decided() bool {
-	return s.plan.Options.FirstSuccess && s.ledger.Best != nil && s.ledger.Best.Passed
+	return s.plan.Options.FirstSuccess && s.progress.Best != nil && s.progress.Best.Passed
 }
 
 // takeOver reads what earlier pods have done of the share, and returns the variants that are left to run.
 func (s *share) takeOver(ctx context.Context) (todo []int, err error) {
-	if s.ledger, err = s.repository.Ledger(ctx, s.plan.Prefix, s.Share, ""); err != nil {
+	if s.progress, err = s.repository.Progress(ctx, s.plan.Prefix, s.Share, ""); err != nil {
 		return nil, err
-	} else if s.ledger == nil {
-		s.ledger = &exchange.Ledger{Prefix: s.plan.Prefix, Runs: map[int]int{}}
+	} else if s.progress == nil {
+		s.progress = &exchange.Progress{Prefix: s.plan.Prefix, Runs: map[int]int{}}
 	}
-	done := func(index int) bool { return s.decided() || slices.Contains(s.ledger.Finished, index) }
+	done := func(index int) bool { return s.decided() || slices.Contains(s.progress.Finished, index) }
 	return slices.DeleteFunc(s.plan.Share(s.Share), done), nil
 }
 
@@ -60,10 +60,10 @@ func (s *share) run(ctx context.Context, todo []int) error {
 			starting, todo = todo[:count], todo[count:]
 		}
 		for _, index := range starting {
-			s.ledger.Runs[index]++
+			s.progress.Runs[index]++
 		}
-		s.ledger.Node = s.Node
-		if err := s.repository.Commit(ctx, s.Share, s.ledger); err != nil {
+		s.progress.Node = s.Node
+		if err := s.repository.Commit(ctx, s.Share, s.progress); err != nil {
 			return err
 		}
 		for _, index := range starting {
@@ -93,10 +93,10 @@ func (s *share) try(ctx context.Context, index int) *trial {
 	return t
 }
 
-// record uploads a batch, and enters it in the ledger. A branch that may be wanted goes up before its outcome does,
+// record uploads a batch, and enters it in the progress. A branch that may be wanted goes up before its outcome does,
 // so that the end of this pod cannot leave a winner that nobody has.
 func (s *share) record(ctx context.Context, batch []*trial) error {
-	l, formerBest := s.ledger, s.ledger.Best
+	p, formerBest := s.progress, s.progress.Best
 	for _, t := range batch {
 		if t.err != nil {
 			return t.err
@@ -104,34 +104,34 @@ func (s *share) record(ctx context.Context, batch []*trial) error {
 		defer t.spool.close()
 		defer t.branch.Remove()
 		standing := t.Standing(&s.plan.Options)
-		if standing.CanWin && (l.Best == nil || delegate.Compare(standing, *l.Best) < 0) {
-			l.Best = &standing
+		if standing.CanWin && (p.Best == nil || delegate.Compare(standing, *p.Best) < 0) {
+			p.Best = &standing
 		}
 	}
 	var results []exchange.Result
 	for _, t := range batch {
 		o := &t.Outcome
-		o.Node, o.Runs = s.Node, l.Runs[o.Index]
-		best := l.Best != nil && l.Best.Index == o.Index
+		o.Node, o.Runs = s.Node, p.Runs[o.Index]
+		best := p.Best != nil && p.Best.Index == o.Index
 		if slices.Contains(s.plan.Keep, o.Index) || s.plan.KeepBest && best {
 			export := func(w io.Writer) error { return t.branch.Export(ctx, w) }
 			switch stream, err := s.repository.Upload(ctx, exchange.BranchStream(o.Index), export, nil); {
 			case err == nil:
-				l.Streams = append(l.Streams, stream)
+				p.Streams = append(p.Streams, stream)
 			case fault.CodeOf(err) == fault.WrongState && !best: // a kept one that has crashed
 				t.Warnings = append(t.Warnings, fmt.Sprintf("%s could not be sent home: %v", o.Name, err))
 			default:
 				return err
 			}
 		}
-		results, l.Finished = append(results, t.Result), append(l.Finished, o.Index)
+		results, p.Finished = append(results, t.Result), append(p.Finished, o.Index)
 	}
-	if formerBest != nil && l.Best != formerBest && !slices.Contains(s.plan.Keep, formerBest.Index) {
+	if formerBest != nil && p.Best != formerBest && !slices.Contains(s.plan.Keep, formerBest.Index) {
 		beaten := exchange.BranchStream(formerBest.Index)
-		l.Streams = slices.DeleteFunc(l.Streams, func(s exchange.Stream) bool { return s.Name == beaten })
+		p.Streams = slices.DeleteFunc(p.Streams, func(s exchange.Stream) bool { return s.Name == beaten })
 	}
 	write := func(w io.Writer) error { return exchange.WriteReports(w, results) }
-	reports, err := s.repository.Upload(ctx, l.NextReports(), write, nil)
-	l.Streams = append(l.Streams, reports)
+	reports, err := s.repository.Upload(ctx, p.NextReports(), write, nil)
+	p.Streams = append(p.Streams, reports)
 	return err
 }

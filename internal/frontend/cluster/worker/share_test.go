@@ -98,11 +98,11 @@ func TestAShareSurvivesTheEndOfItsPodAtAnyRequest(t *testing.T) {
 		requestsLeft.Store(0)
 		cancel()
 		must(t, pod(t.Context()))
-		wantWholeLedger(t, repository, plan, runner)
+		wantWholeProgress(t, repository, plan, runner)
 	}
 }
 
-func wantWholeLedger(t *testing.T, repository *exchange.Repository, plan *exchange.Plan, runner *fakeRunner) {
+func wantWholeProgress(t *testing.T, repository *exchange.Repository, plan *exchange.Plan, runner *fakeRunner) {
 	t.Helper()
 	fetch := func(s exchange.Stream) []byte {
 		body := repository.Download(t.Context(), s, nil)
@@ -111,17 +111,17 @@ func wantWholeLedger(t *testing.T, repository *exchange.Repository, plan *exchan
 		must(t, err)
 		return data
 	}
-	ledger, err := repository.Ledger(t.Context(), plan.Prefix, 0, "")
+	progress, err := repository.Progress(t.Context(), plan.Prefix, 0, "")
 	must(t, err)
 	var reported []int
-	for _, stream := range ledger.Reports() {
+	for _, stream := range progress.Reports() {
 		results, err := exchange.ReadReports(bytes.NewReader(fetch(stream)), stream.Size())
 		must(t, err)
 		for _, r := range results {
 			o, stdout := r.Outcome, new(strings.Builder)
 			must(t, r.Logs[0](stdout))
 			reported = append(reported, o.Index)
-			branch, sent := ledger.Branch(o.Index)
+			branch, sent := progress.Branch(o.Index)
 			if tries := runner.tries[plan.Variants[o.Index-1].Name]; o.Runs < tries || o.Runs > 2 ||
 				stdout.String() != o.Output || sent != (o.Index == 1 || o.Index == 4) ||
 				sent && string(fetch(branch)) != o.Output {

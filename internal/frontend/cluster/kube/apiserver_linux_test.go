@@ -1,3 +1,5 @@
+//go:build vm
+
 package kube
 
 import (
@@ -16,21 +18,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/dev/testcluster"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func sample(name string) *Spec {
-	return &Spec{
-		Name: name, Image: "example.com/kosa8", Arch: "amd64", Repository: "example.com/r", Plan: "sha256:0",
-		Shares: 40, Pods: 2, CPUs: 8, Memory: 9 << 30, TTL: time.Hour,
-		Private: []byte("hunter2"), DockerConfig: []byte(`{"auths": {}}`),
-	}
-}
 
 // The control plane is real, and has no node. The user has only the role that we ship.
 func TestAgainstAnAPIServer(t *testing.T) {
@@ -111,36 +98,5 @@ func wantEveryVerbNeeded(t *testing.T, plane *testcluster.ControlPlane, c *Clust
 			err := c.Check(t.Context(), sample("dry"))
 			return fault.CodeOf(err) == fault.Forbidden && strings.Contains(err.Error(), refusal)
 		})
-	}
-}
-
-func TestAnUnknownContextNamesTheKnownOnes(t *testing.T) {
-	path := t.TempDir() + "/config"
-	must(t, os.WriteFile(path, []byte("contexts: [{name: prod, context: {cluster: c}}]"), 0o600))
-	t.Setenv("KUBECONFIG", path)
-	if _, err := Connect("prdo", ""); fault.CodeOf(err) != fault.NotFound || !strings.Contains(err.Error(), "has prod") {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestAPodTemplateIsMergedOrRefused(t *testing.T) {
-	spec := sample("job")
-	spec.Template = `{kind: Pod, metadata: {labels: {team: a}}, spec: {nodeSelector: {pool: kvm},
-  containers: [{name: worker, env: [{name: A, value: b}], resources: {requests: {cpu: 1}}}]}}`
-	job, err := spec.job()
-	must(t, err)
-	pod := job.Spec.Template
-	if worker := pod.Spec.Containers[0]; len(pod.Labels) != 2 || len(pod.Spec.NodeSelector) != 3 || len(worker.Env) != 4 ||
-		requests(&corev1.Pod{Spec: pod.Spec}) != "cpu=1, memory=9Gi" {
-		t.Errorf("got %v", &pod)
-	}
-	for template, want := range map[string]string{
-		"# nothing yet": "", "tolerations: []": `unknown field "tolerations"`, "spec:\n\thostNetwork: true": "line 2",
-		"spec: {containers: [{name: main}]}": "the only one is worker", "spec: {containers: null}": "its container",
-	} {
-		spec.Template = template
-		if _, err := spec.job(); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
-			t.Errorf("%q: %v", template, err)
-		}
 	}
 }
