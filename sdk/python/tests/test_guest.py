@@ -208,6 +208,8 @@ class Guest(Case):
 
     def test_ports_stop_and_start(self):
         self.fails("not_found", Sandbox.create, secrets=["ABSENT"])
+        with self.assertRaisesRegex(kosa8.Kosa8Error, "is no CPU baseline"):
+            Sandbox.create(cpu_baseline="v3")
         with self.assertRaisesRegex(kosa8.Kosa8Error, "lacks dockerd"):
             Sandbox.create(docker=True)
         with Sandbox.create(NAME + "-ports", ports=[8080]) as sb:

@@ -54,7 +54,7 @@ export class Sandbox {
 
   /** Creates a running sandbox. */
   static async create(options: CreateOptions = {}): Promise<Sandbox> {
-    const { name, image, cpus, memoryBytes, diskBytes, env, copy, exclude, ...others } = options;
+    const { name, image, cpus, cpuBaseline, memoryBytes, diskBytes, env, copy, exclude, ...others } = options;
     const { egress, egressAllow, hostPorts, ports, secrets, docker, ttlSeconds, signal, ...rest } = others;
     refuseUnknown(rest);
     if (ports !== undefined && !Array.isArray(ports as unknown)) throw invalid("ports must be an array");
@@ -63,6 +63,7 @@ export class Sandbox {
     const request = {
       name,
       cpus,
+      cpu_baseline: cpuBaseline,
       memory_bytes: memoryBytes,
       disk_bytes: diskBytes,
       env: environment(env),

@@ -18,6 +18,8 @@ export interface CreateOptions {
   ports?: readonly (number | Port)[];
   /** The names of the secrets that it may use. */
   secrets?: readonly string[];
+  /** x86-64-v2, -v3 or -v4, so that its snapshots run on other generations of CPU. */
+  cpuBaseline?: string;
   /** Starts the image's dockerd, and waits until it answers. */
   docker?: boolean;
   ttlSeconds?: number;

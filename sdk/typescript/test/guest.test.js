@@ -84,6 +84,7 @@ describe("a guest", () => {
   it("publishes at create, stops and starts", async () => {
     await assert.rejects(Sandbox.create({ secrets: ["ABSENT"] }), { code: "not_found" });
     await assert.rejects(Sandbox.create({ docker: true }), /lacks dockerd/);
+    await assert.rejects(Sandbox.create({ cpuBaseline: "v3" }), /is no CPU baseline/);
     const other = await Sandbox.create({ name: `${name}-ports`, ports: [8080] });
     assert.equal((await other.info()).ports[0].guest, 8080);
     await other.stop();

@@ -52,6 +52,7 @@ class Sandbox(Named):
         *,
         image: str | None = None,
         cpus: int | None = None,
+        cpu_baseline: str | None = None,
         memory_bytes: int | None = None,
         disk_bytes: int | None = None,
         env: Mapping[str, str] | None = None,
@@ -78,6 +79,7 @@ class Sandbox(Named):
         request: dict[str, Any] = {
             "name": name,
             "cpus": cpus,
+            "cpu_baseline": cpu_baseline,
             "memory_bytes": memory_bytes,
             "disk_bytes": disk_bytes,
             "env": _encode.environment(env),
