@@ -123,6 +123,7 @@ func devicePlugin(u user) {
 	}
 	u.Post(podsPath+"/"+pod.Name+"/eviction", "{apiVersion: policy/v1, kind: Eviction, metadata: {name: "+pod.Name+"}}")
 	_, outcomes := u.result(e.ends(0), 2)
+	u.expect(e.stderr.String(), "Eviction API")
 	if first, second := outcomes[0], outcomes[1]; first.Runs != 2 || second.Runs != 1 || *second.ExitCode != 3 {
 		u.t.Errorf("got %+v", outcomes)
 	}
@@ -205,7 +206,7 @@ func podsThatCannotRun(u user) {
 		{[]string{"--worker-image", u.Registry.Direct + "/none"}, []string{"cannot pull the worker's image", "not found"}},
 		{
 			[]string{"--pod-template", template("plain", "hostNetwork: true, "+small+", securityContext: {privileged: false}}]")},
-			[]string{"on node lab", "/dev/kvm does not exist"},
+			[]string{"on node lab", "/dev/kvm does not exist", "kvm module. A pod gets KVM"},
 		},
 		{
 			[]string{"--pod-template", template("apart", small+", args: [cluster-worker, 127.0.0.1:1/none, none, "+

@@ -54,7 +54,7 @@ func (p *Plan) Share(share int) (indexes []int) {
 type Origin []Stream
 
 // maxDifferences bounds the requests and the imports with which each pod starts.
-const maxDifferences = 8
+const maxDifferences = 32
 
 // Extensible reports whether one more difference would serve pods better than a whole snapshot.
 func (o Origin) Extensible() bool {

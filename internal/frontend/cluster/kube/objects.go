@@ -28,6 +28,8 @@ const (
 	afterEnd = 30
 	// killGrace is short, as a worker has nothing to save.
 	killGrace = 5
+
+	mib = 1 << 20
 )
 
 func labels() map[string]string { return map[string]string{"app.kubernetes.io/name": "kosa8"} }
@@ -92,7 +94,7 @@ func (s *Spec) pod() *corev1.Pod {
 		},
 		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
 			corev1.ResourceCPU:    *resource.NewQuantity(int64(s.CPUs), resource.DecimalSI),
-			corev1.ResourceMemory: *resource.NewQuantity(s.Memory, resource.BinarySI),
+			corev1.ResourceMemory: *resource.NewQuantity((s.Memory+mib-1)/mib*mib, resource.BinarySI),
 		}},
 		VolumeMounts: []corev1.VolumeMount{
 			{Name: "home", MountPath: homeDir}, {Name: "private", MountPath: privateDir, ReadOnly: true},

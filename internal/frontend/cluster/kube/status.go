@@ -105,6 +105,11 @@ func judge(job *batchv1.Job, pods []corev1.Pod) (s Status, starting string) {
 
 func failure(pod *corev1.Pod) (text string, status int32) {
 	why := strings.TrimSpace(pod.Status.Reason + " " + pod.Status.Message)
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue {
+			why = cmp.Or(why, condition.Message)
+		}
+	}
 	for _, container := range pod.Status.ContainerStatuses {
 		if end := container.State.Terminated; end != nil && container.Name == containerName {
 			said := strings.Join(strings.Fields(strings.TrimPrefix(end.Message, "kosa8: ")), " ")

@@ -103,7 +103,7 @@ func (r *run) renew(ctx context.Context) {
 // watch returns nil once every branch has an outcome, or no more are wanted.
 func (r *run) watch(ctx, wanted context.Context, c *collector) error {
 	var stuck, unreachable patience
-	told := map[string]bool{"": true}
+	told, wasStuck := map[string]bool{}, false
 	for {
 		// The Job is asked first: if it has ended, the progress that is read next is final.
 		status, unseen := r.cluster.Status(ctx, r.name())
@@ -123,7 +123,11 @@ func (r *run) watch(ctx, wanted context.Context, c *collector) error {
 		if err = cmp.Or(err, unseen); err != nil {
 			status.Failed = append(status.Failed, err.Error())
 		}
-		for _, trouble := range append(status.Failed, status.Stuck) {
+		if status.Stuck != "" && !wasStuck { // its wording changes at each of the cluster's tries
+			status.Failed = append(status.Failed, status.Stuck)
+		}
+		wasStuck = status.Stuck != ""
+		for _, trouble := range status.Failed {
 			if !told[trouble] {
 				told[trouble] = true
 				r.notice(trouble)

@@ -9,9 +9,11 @@ import (
 	"net/url"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/delegate"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
+	"github.com/kosa8-vmm/kosa8/internal/base/remedy"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/exchange"
 	"github.com/kosa8-vmm/kosa8/internal/network/secret"
 	"github.com/kosa8-vmm/kosa8/sandbox"
@@ -36,7 +38,8 @@ func (u Unfit) Unwrap() error { return u.error }
 // Run returns once every variant of the share has an outcome, or one has passed and that is enough.
 func Run(ctx context.Context, c Config) error {
 	if err := vmm.Check(); err != nil {
-		return Unfit{err}
+		return Unfit{fault.New(fault.CodeOf(err), "%sA pod gets KVM from its node, by privilege or --kvm-resource, "+
+			"and --pod-template can choose the nodes", strings.TrimSuffix(err.Error(), remedy.TryLab()))}
 	}
 	repository, err := exchange.Open(ctx, c.Repository, &c.Private.Login)
 	if err != nil {
