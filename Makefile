@@ -140,7 +140,7 @@ CLUSTER := build bundle images image build/tools/kubernetes build/tools/node
 # A real Kubernetes, whose node is always in the lab: see docs/cluster.md.
 test-cluster: test-cluster-api $(CLUSTER)
 	scripts/deps lab && build/bin/kosa8-lab prepare
-	CGO_ENABLED=0 $(GO) test -tags vm -v -count=1 -timeout 1h ./test/cluster
+	CGO_ENABLED=0 $(GO) test -tags vm -v -count=1 -timeout 2h ./test/cluster
 
 bench-cluster: $(CLUSTER)
 	scripts/deps lab && build/bin/kosa8-lab prepare

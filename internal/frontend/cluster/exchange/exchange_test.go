@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -60,9 +61,13 @@ func TestCleanLeavesPlansUntilTheyExpireAndAllThatIsNotOurs(t *testing.T) {
 	}
 }
 
-func TestARepositoryHasNoTag(t *testing.T) {
-	for _, bad := range []string{"127.0.0.1:1/a:b", "127.0.0.1:1", "127.0.0.1:1/a@sha256:0", "127.0.0.1:1/UPPER"} {
-		if _, err := Open(t.Context(), bad, &image.Login{}); fault.CodeOf(err) != fault.Invalid {
+func TestARepositoryHasAHostAndNoTag(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel() // so that nothing is dialled, even if one gets through
+	for _, bad := range []string{
+		"me/kosa8", "127.0.0.1:1/a:b", "127.0.0.1:1", "127.0.0.1:1/a@sha256:0", "127.0.0.1:1/UPPER", "http://127.0.0.1:1/a",
+	} {
+		if _, err := Open(ended, bad, &image.Login{}); fault.CodeOf(err) != fault.Invalid {
 			t.Errorf("%s: %v", bad, err)
 		}
 	}

@@ -47,8 +47,10 @@ func (s Stream) Size() int64 { return parts.Size(s.Parts) }
 
 // Open checks that a login may write to a repository. A nil login is the user's own.
 func Open(ctx context.Context, repository string, login *image.Login) (*Repository, error) {
-	if strings.ContainsAny(repository[strings.LastIndexByte(repository, '/')+1:], ":@") {
-		return nil, fault.New(fault.Invalid, "the registry must be given as HOST/NAME, with no tag, digest or login")
+	// Without a host, a snapshot would go to Docker Hub, where a new repository is public.
+	host, path, _ := strings.Cut(repository, "/")
+	if !strings.ContainsAny(host, ".:") && host != "localhost" || path == "" || strings.ContainsAny(path, ":@") {
+		return nil, fault.New(fault.Invalid, "give a repository as HOST/NAME, with no scheme, tag or digest")
 	}
 	registry, err := image.Connect(context.WithoutCancel(ctx), repository, login, false)
 	if err != nil {
