@@ -37,7 +37,8 @@ func (h delegator) Started(ctx context.Context, job string, started delegate.Sta
 }
 
 func (h delegator) Report(ctx context.Context, job string, report delegate.Report, logs delegate.Logs) error {
-	return only(transfer(ctx, h.c, wire.ReportBranch, job, report, streams{inputs: []producer{logs[0], logs[1], logs[2]}}))
+	input := streams{inputs: []producer{logs[0], logs[1], logs[2]}}
+	return only(transfer(ctx, h.c, wire.ReportBranch, job, report, input))
 }
 
 func (h delegator) Settle(ctx context.Context, job string, ending delegate.Ending) ([]int, error) {

@@ -38,7 +38,8 @@ func (t cpuid) limitedTo(board hv.Board) (cpuid, error) {
 		missing = append(missing, word.names(word.mask(needed)&^word.of(t))...)
 	}
 	if missing != nil {
-		return nil, fault.New(fault.Incompatible, "this host's CPU is not %s, since it lacks %s; choose a lower baseline",
+		return nil, fault.New(fault.Incompatible,
+			"this host's CPU is not %s, since it lacks %s; choose a lower baseline",
 			board.Baseline, strings.Join(missing, ", "))
 	}
 	states := xsaveStates.mask(offered)

@@ -32,7 +32,8 @@ var featureWords = []featureWord{
 		"tsxldtrk - - - - - - avx512_fp16 - - spec_ctrl intel_stibp flush_l1d arch_capabilities - spec_ctrl_ssbd"},
 	{7, 1, eax, "sha512 sm3 sm4 - avx_vnni avx512_bf16 - cmpccxadd - - fzrm fsrs fsrc - - - " +
 		"- - - - - amx_fp16 - avx_ifma - - lam"},
-	{7, 1, edx, "- - - - avx_vnni_int8 avx_ne_convert - - amx_complex - avx_vnni_int16 - - - prefetchiti - - - - avx10"},
+	{7, 1, edx, "- - - - avx_vnni_int8 avx_ne_convert - - amx_complex - avx_vnni_int16 - - - " +
+		"prefetchiti - - - - avx10"},
 	xsaveStates,
 	{0xd, 1, eax, "xsaveopt xsavec xgetbv1 xsaves xfd"},
 	{0x40000001, 0, eax, "- kvm_nop_io_delay - kvmclock - kvm_steal_time kvm_pv_eoi kvm_pv_unhalt - " +

@@ -35,7 +35,8 @@ type heritage struct {
 const heritageName = "heritage.json"
 
 // storeOrigin fills in what begun says of the origin, and returns any warning about it.
-func (s *sandbox) storeOrigin(ctx context.Context, job *jobs.Job, begun *delegate.Delegation) (warning string, _ error) {
+func (s *sandbox) storeOrigin(ctx context.Context, job *jobs.Job,
+	begun *delegate.Delegation) (warning string, _ error) {
 	m, lineage := s.m, s.record().Fork(s.id, time.Now())
 	for _, stored := range slices.Backward(m.chunks.List(snapshot.Jobs)) {
 		if line, id, _ := strings.Cut(stored.Name, "."); line == lineage.Line {

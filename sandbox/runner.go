@@ -94,15 +94,15 @@ func (r *runner) Try(ctx context.Context, name string, c Candidate,
 		defer img.unpin()
 		host, tried := r.parent.exploreHost(img), triedBranch{origin: r.origin}
 		host.Lines = r.lines
-		host.Fork = func(ctx context.Context, job string, labels []string, _ int, _ time.Duration) (*ForkResult, error) {
-			forked, err := r.parent.fork(ctx, forkPlan{names: registry.Exactly(name), awake: 1, job: job, labels: labels})
-			if err != nil {
+		host.Fork = func(ctx context.Context, job string, labels []string, _ int,
+			_ time.Duration) (forked *ForkResult, err error) {
+			plan := forkPlan{names: registry.Exactly(name), awake: 1, job: job, labels: labels}
+			if forked, err = r.parent.fork(ctx, plan); err != nil {
 				return nil, err
 			}
 			// This home's gateway may have another authority than the guest knows.
 			tried.sandbox = inner(forked.Sandboxes[0].Sandbox)
-			record, inst := tried.view()
-			if inst != nil {
+			if record, inst := tried.view(); inst != nil {
 				err = inst.trustGateway(ctx, &record)
 			}
 			return forked, err

@@ -26,7 +26,7 @@ func TestCluster(t *testing.T) {
 	u.StartDaemon()
 	u.write("shop/stock.txt", "apples\n")
 	// A file system in memory stands for a warm server here, and is far quicker to send than one.
-	u.Run("sandbox", "create", "small", "--memory", "256M", "--cpus", "1", "--cpu-baseline", "x86-64-v2", "--copy", "shop")
+	u.create("small", "256M", "--cpu-baseline", "x86-64-v2", "--copy", "shop")
 	u.shell("small", "echo warm >/dev/shm/state")
 
 	u.step("TheWholeJobWithAPodKilled", theWholeJob)
@@ -44,7 +44,7 @@ func TestCluster(t *testing.T) {
 }
 
 func theWholeJob(u user) {
-	u.Run("sandbox", "create", "shop", "--image", testimage.Dev(u.t), "--memory", "512M", "--cpus", "1", "--copy", "shop")
+	u.create("shop", "512M", "--image", testimage.Dev(u.t), "--copy", "shop")
 	defer u.Run("sandbox", "rm", "shop")
 	u.shell("shop", `cd /; redis-server --daemonize yes --save ''
 		until redis-cli ping; do sleep 0.1; done; redis-cli set apples 10`)
@@ -52,13 +52,15 @@ func theWholeJob(u user) {
 	var variants []string
 	for i, sold := range []int{1, 2, 7, 3, 11, 4} {
 		wait := map[int]int{2: 8}[i]
-		variants = append(variants, fmt.Sprintf(`sleep %d; [ $(redis-cli get apples) = 10 ] && echo sold %d >>stock.txt && `+
-			`redis-cli set sold %[2]d && [ $(redis-cli decrby apples %[2]d) -ge 0 ]`, wait, sold))
+		variants = append(variants, fmt.Sprintf(`sleep %d; [ $(redis-cli get apples) = 10 ] && `+
+			`echo sold %d >>stock.txt && redis-cli set sold %[2]d && [ $(redis-cli decrby apples %[2]d) -ge 0 ]`,
+			wait, sold))
 	}
 	e := u.explore("shop", variants, "--pods", "2", "--max-concurrency", "1", "--score", "redis-cli get sold",
 		"--log-dir", "logs", "--json")
 	pod := u.runningPod(u.awaitBranches("finished", "", "running"), "0")
-	u.OnNode("ctr -n k8s.io tasks kill -s KILL " + strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://"))
+	container := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+	u.OnNode("ctr -n k8s.io tasks kill -s KILL " + container)
 	result, outcomes := u.result(e.ends(0), len(variants))
 	u.expect(e.stderr.String(), "every secret that the guest has seen", "pod "+pod.Name+" failed on node lab")
 	if spec, _ := json.Marshal(pod); strings.Contains(string(spec), u.Registry.Password) {
@@ -104,6 +106,13 @@ func secondExplore(u user) {
 	if pushed[1] > pushed[0]/4 || pushed[2] > pushed[0]/4 {
 		u.t.Errorf("the rounds pushed %d bytes", pushed)
 	}
+	repository, err := name.NewRepository(u.Registry.Direct + "/team/explores")
+	u.check(err)
+	tags, err := remote.List(repository)
+	lasting := func(tag string) bool { return strings.HasSuffix(tag, "-plan") || strings.Contains(tag, "worker") }
+	if u.check(err); len(slices.DeleteFunc(slices.Clone(tags), lasting)) > 0 {
+		u.t.Errorf("the tags are %q", tags)
+	}
 	if got := u.shell("small", "cat /dev/shm/state; hostname"); got != "warm\na\nb\nc\nsmall" {
 		u.t.Errorf("three rounds left %q", got)
 	}
@@ -136,7 +145,8 @@ func firstSuccess(u user) {
 	// Of 64 shares, the second starts with variants 2 and 66.
 	variants := slices.Repeat([]string{"sleep 1000 # " + strings.Repeat("x", 200)}, delegate.MaxVariants)
 	variants[1], variants[65] = "false", "true"
-	e := u.explore("small", variants, "--pods", "2", "--max-concurrency", "1", "--first-success", "--timeout", "1h", "--json")
+	e := u.explore("small", variants, "--pods", "2", "--max-concurrency", "1",
+		"--first-success", "--timeout", "1h", "--json")
 	result, outcomes := u.result(e.ends(0), len(variants))
 	if *result.Winner != outcomes[65].Name || !strings.Contains(outcomes[0].Error, "another branch passed first") {
 		u.t.Errorf("%s won, and the first is %+v", *result.Winner, outcomes[0])
@@ -146,7 +156,8 @@ func firstSuccess(u user) {
 }
 
 func detached(u user) {
-	id := u.explore("small", []string{"echo quick; false", "sleep 5; echo mine >>/dev/shm/state"}, "--pods", "1", "-d").ends(0)
+	variants := []string{"echo quick; false", "sleep 5; echo mine >>/dev/shm/state"}
+	id := u.explore("small", variants, "--pods", "1", "-d").ends(0)
 	u.awaitBranches("finished")
 	u.Run("daemon", "stop")
 	u.StartDaemon()
@@ -183,7 +194,8 @@ func interrupted(u user) {
 }
 
 func vanished(u user) {
-	e := u.explore("small", []string{"sleep 1000", "sleep 1000"}, "--pods", "1", "--timeout", "1h", "--cluster-ttl", "10s")
+	e := u.explore("small", []string{"sleep 1000", "sleep 1000"}, "--pods", "1", "--timeout", "1h",
+		"--cluster-ttl", "10s")
 	job := u.awaitBranches("running") // which takes longer than the TTL, so that has been renewed
 	u.check(e.Process.Signal(syscall.SIGKILL))
 	e.ends(-1)
@@ -194,24 +206,21 @@ func vanished(u user) {
 
 func podsThatCannotRun(u user) {
 	u.AddNamespace("strict", map[string]string{"pod-security.kubernetes.io/enforce": "baseline"})
-	template := func(name, worker string) string {
-		return u.write(name, "spec: {"+worker+"}")
+	worker := func(name, fields string) []string {
+		return []string{"--pod-template", u.write(name, `spec: {hostNetwork: true, containers: [{name: worker,
+  resources: {requests: {cpu: 100m}}, `+fields+`}]}`)}
 	}
-	const small = "containers: [{name: worker, resources: {requests: {cpu: 100m}}"
+	const elsewhere = "args: [cluster-worker, 127.0.0.1:1/none, none, /run/kosa8/private.json]"
 	for _, c := range []struct{ flags, says []string }{
-		{[]string{"--pod-template", template("big", "")}, []string{"no node takes", "cpu=2", "Insufficient cpu"}},
+		{[]string{"--pod-template", u.write("big", "{}")}, []string{"no node takes", "cpu=2", "Insufficient cpu"}},
 		{[]string{"--kvm-resource", "example.com/other"}, []string{"Insufficient example.com/other"}},
 		{[]string{"--namespace", "strict"}, []string{"violates PodSecurity", "--kvm-resource"}},
 		{[]string{"--namespace", "default"}, []string{"forbidden", "rbac.yaml"}},
-		{[]string{"--worker-image", u.Registry.Direct + "/none"}, []string{"cannot pull the worker's image", "not found"}},
+		{[]string{"--worker-image", u.Registry.Direct + "/none"}, []string{"cannot pull the worker's", "not found"}},
+		{worker("apart", elsewhere), []string{"cannot pull the snapshot", "connection refused"}},
 		{
-			[]string{"--pod-template", template("plain", "hostNetwork: true, "+small+", securityContext: {privileged: false}}]")},
+			worker("plain", "securityContext: {privileged: false}"),
 			[]string{"on node lab", "/dev/kvm does not exist", "kvm module. A pod gets KVM"},
-		},
-		{
-			[]string{"--pod-template", template("apart", small+", args: [cluster-worker, 127.0.0.1:1/none, none, "+
-				"/run/kosa8/private.json]}], hostNetwork: true")},
-			[]string{"cannot pull the snapshot", "connection refused"},
 		},
 	} {
 		e := u.explore("small", []string{"true", "true"}, append(c.flags, "--pods", "1", "--schedule-timeout", "3s")...)

@@ -16,7 +16,7 @@ func TestANodeOfAnotherGeneration(t *testing.T) {
 	u.Output(u.Command("kosa8-lab", "up", "--slow-clock", "4"))
 	jobs := map[string]string{}
 	for name, flags := range map[string][]string{"own": nil, "v2": {"--cpu-baseline", "x86-64-v2"}} {
-		u.Run(append([]string{"sandbox", "create", name, "--memory", "256M", "--cpus", "1"}, flags...)...)
+		u.create(name, "256M", flags...)
 		u.shell(name, "echo warm >/dev/shm/state")
 		variants := []string{"false", "sleep 1; echo far >>/dev/shm/state"}
 		jobs[name] = u.explore(name, variants, "-d", "--pods", "1", "--schedule-timeout", "1h").ends(0)

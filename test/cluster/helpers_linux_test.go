@@ -58,6 +58,11 @@ func (u user) read(name string) string {
 	return string(data)
 }
 
+func (u user) create(name, memory string, flags ...string) {
+	u.t.Helper()
+	u.Run(append([]string{"sandbox", "create", name, "--cpus", "1", "--memory", memory}, flags...)...)
+}
+
 func (u user) shell(sandbox, script string) string {
 	u.t.Helper()
 	return u.Run("sandbox", "exec", sandbox, "sh", "-ec", script)
@@ -75,7 +80,7 @@ func (u user) explore(sandbox string, variants []string, flags ...string) *explo
 	args := slices.Concat([]string{"explore", sandbox, "--variants-file", file}, u.Flags, flags)
 	e := &explore{Cmd: u.Command("kosa8", args...), user: u}
 	e.Stdout, e.Stderr = &e.stdout, &e.stderr
-	u.check(e.Cmd.Start())
+	u.check(e.Start())
 	return e
 }
 
@@ -93,7 +98,8 @@ func (e *explore) ends(status int) string {
 func (u user) result(text string, variants int) (result client.ExploreResult, outcomes []client.Outcome) {
 	u.t.Helper()
 	u.check(json.Unmarshal([]byte(text), &result))
-	outcomes = slices.SortedFunc(slices.Values(result.Branches), func(a, b client.Outcome) int { return a.Index - b.Index })
+	outcomes = slices.Clone(result.Branches)
+	slices.SortFunc(outcomes, func(a, b client.Outcome) int { return a.Index - b.Index })
 	for i, o := range outcomes {
 		if o.Index != i+1 || len(outcomes) != variants {
 			u.t.Fatalf("%d variants have %d outcomes, and number %d is for %d", variants, len(outcomes), i+1, o.Index)

@@ -54,7 +54,7 @@ require("http").createServer(async (_, w) => w.end(await (await ask()).text())).
 func (a api) grantedSecrets(u user) {
 	u.Env = append(u.Env, "KEY="+a.key)
 	u.Run("secret", "set", "KEY", "--host", "api.example.com")
-	u.Run("sandbox", "create", "agent", "--image", testimage.Node(u.t), "--memory", "512M", "--cpus", "1", "--secret", "KEY")
+	u.create("agent", "512M", "--image", testimage.Node(u.t), "--secret", "KEY")
 	defer u.Run("sandbox", "rm", "agent")
 	u.Run("sandbox", "exec", "-d", "agent", "node", "-e", askingServer)
 	u.shell("agent", "until grep -q ':0050 ' /proc/net/tcp6 /proc/net/tcp; do sleep 0.1; done")

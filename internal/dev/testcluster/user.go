@@ -70,8 +70,10 @@ func NewUser(t testing.TB) *User {
 	cache, err := os.UserCacheDir() // has the lab's kernel
 	must(t, err)
 	u.Env = []string{
-		"HOME=" + u.Home, "PATH=" + bin + ":" + root + "/build/tools/node:" + os.Getenv("PATH"), "XDG_CACHE_HOME=" + cache,
-		"KUBECONFIG=" + u.Kubeconfig, "DOCKER_CONFIG=" + u.dir, "KOSA8_LAB_SLOW_CLOCK=" + os.Getenv("KOSA8_LAB_SLOW_CLOCK"),
+		"HOME=" + u.Home, "PATH=" + bin + ":" + root + "/build/tools/node:" + os.Getenv("PATH"),
+		"XDG_CACHE_HOME=" + cache,
+		"KUBECONFIG=" + u.Kubeconfig, "DOCKER_CONFIG=" + u.dir,
+		"KOSA8_LAB_SLOW_CLOCK=" + os.Getenv("KOSA8_LAB_SLOW_CLOCK"),
 		"KOSA8_TOKEN=" + rand.Text(),
 	}
 	u.Flags = []string{

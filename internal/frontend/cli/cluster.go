@@ -22,9 +22,12 @@ import (
 const clusterProgram = "kosa8-cluster"
 
 func clusterFlags(flags *pflag.FlagSet, o *cluster.Options) {
-	valueFlag(flags, &o.Context, "cluster", "", "run the branches on Kubernetes, in your kubeconfig's `CONTEXT`", parseText)
-	valueFlag(flags, &o.Registry, "registry", "", "with --cluster, send snapshots and outcomes through `REPO`", parseText)
-	valueFlag(flags, &o.Namespace, "namespace", "", "with --cluster, use namespace `N` (default the context's)", parseText)
+	valueFlag(flags, &o.Context, "cluster", "",
+		"run the branches on Kubernetes, in your kubeconfig's `CONTEXT`", parseText)
+	valueFlag(flags, &o.Registry, "registry", "",
+		"with --cluster, send snapshots and outcomes through `REPO`", parseText)
+	valueFlag(flags, &o.Namespace, "namespace", "",
+		"with --cluster, use namespace `N` (default the context's)", parseText)
 	valueFlag(flags, &o.Pods, "pods", "",
 		fmt.Sprintf("with --cluster, run `N` pods at once (default %d)", cluster.DefaultPods), parseCount)
 	valueFlag(flags, &o.KVMResource, "kvm-resource", "",
@@ -79,8 +82,8 @@ func (c *exploreCommand) runOnCluster(ctx context.Context, daemon *client.Client
 			}
 		},
 	}
-	for _, candidate := range candidates {
-		request.Candidates = append(request.Candidates, types.Candidate{Label: candidate.Label, Command: candidate.Command})
+	for _, v := range candidates {
+		request.Candidates = append(request.Candidates, types.Candidate{Label: v.Label, Command: v.Command})
 	}
 	job, err := c.explorer(ctx, daemon, request)
 	if bars.close(); err != nil {

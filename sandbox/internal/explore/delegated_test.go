@@ -71,7 +71,8 @@ func TestADelegatedJobWantsOnlyWhatStays(t *testing.T) {
 			t.Fatal(err)
 		}
 		job := d.Job().Describe()
-		if r := job.Result; job.State != types.JobLost || *r.Winner != "b2" || r.Promoted || r.Branches[2].Cause != Lost {
+		r := job.Result
+		if job.State != types.JobLost || *r.Winner != "b2" || r.Promoted || r.Branches[2].Cause != Lost {
 			t.Errorf("%+v: got %+v and %+v", c.options, job, r)
 		}
 		if err := d.Start(3, "late"); fault.CodeOf(err) != fault.WrongState {
@@ -97,7 +98,8 @@ func TestDelegatedLimits(t *testing.T) {
 		t.Fatal(err)
 	}
 	job := d.Job().Describe()
-	if job.State != types.JobDone || len(job.Result.Branches) != delegate.MaxVariants || *job.Result.Winner != "b16384" {
+	if job.State != types.JobDone || len(job.Result.Branches) != delegate.MaxVariants ||
+		*job.Result.Winner != "b16384" {
 		t.Errorf("the job is %s, with the winner %s", job.State, *job.Result.Winner)
 	}
 }

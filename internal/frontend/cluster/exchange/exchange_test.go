@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kosa8-vmm/kosa8/internal/api/delegate"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/dev/testimage"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image"
@@ -39,7 +40,8 @@ func TestCleanLeavesPlansUntilTheyExpireAndAllThatIsNotOurs(t *testing.T) {
 	ctx, now := t.Context(), time.Now()
 	r, err := Open(ctx, testimage.StartRegistry(t)+"/shared", &image.Login{})
 	must(t, err)
-	snapshot, err := r.Upload(ctx, "origin-0", func(w io.Writer) error { _, err := fmt.Fprint(w, "pages"); return err }, nil)
+	write := func(w io.Writer) error { _, err := fmt.Fprint(w, "pages"); return err }
+	snapshot, err := r.Upload(ctx, "origin-0", write, nil)
 	must(t, err)
 	old, running := NewPrefix("aaaaaaaaaaaa", now.Add(-Life-time.Minute)), NewPrefix("bbbbbbbbbbbb", now)
 	ended := NewPrefix("cccccccccccc", now)
@@ -65,7 +67,8 @@ func TestARepositoryHasAHostAndNoTag(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel() // so that nothing is dialled, even if one gets through
 	for _, bad := range []string{
-		"me/kosa8", "127.0.0.1:1/a:b", "127.0.0.1:1", "127.0.0.1:1/a@sha256:0", "127.0.0.1:1/UPPER", "http://127.0.0.1:1/a",
+		"me/kosa8", "127.0.0.1:1/a:b", "127.0.0.1:1", "127.0.0.1:1/a@sha256:0", "127.0.0.1:1/UPPER",
+		"http://127.0.0.1:1/a",
 	} {
 		if _, err := Open(ended, bad, &image.Login{}); fault.CodeOf(err) != fault.Invalid {
 			t.Errorf("%s: %v", bad, err)
@@ -76,7 +79,7 @@ func TestARepositoryHasAHostAndNoTag(t *testing.T) {
 func FuzzWhatPodsSend(f *testing.F) {
 	var reports bytes.Buffer
 	nothing := func(io.Writer) error { return nil }
-	if err := WriteReports(&reports, []Result{{Logs: [3]func(io.Writer) error{nothing, nothing, nothing}}}); err != nil {
+	if err := WriteReports(&reports, []Result{{Logs: delegate.Logs{nothing, nothing, nothing}}}); err != nil {
 		f.Fatal(err)
 	}
 	f.Add(reports.Bytes())

@@ -69,7 +69,8 @@ func (r *Repository) Clean(ctx context.Context, ended Prefix, now time.Time) err
 	group.SetLimit(Requests)
 	options := append(slices.Clip(r.registry.Options), remote.WithContext(ctx))
 	for _, tag := range tags {
-		if m := ourTag.FindStringSubmatch(tag); m != nil && (Prefix(m[1]) == ended && m[4] != "plan" || expired(m, now)) {
+		m := ourTag.FindStringSubmatch(tag)
+		if m != nil && (Prefix(m[1]) == ended && m[4] != "plan" || expired(m, now)) {
 			group.Go(func() error {
 				digest, err := r.head(ctx, tag)
 				if digest == "" {

@@ -57,7 +57,7 @@ func TestAgainstAnAPIServer(t *testing.T) {
 	must(t, c.Extend(ctx, "job", time.Second))
 	await(c, "job", "longer than --cluster-ttl")
 	must(t, c.Delete(ctx, "job"))
-	testcluster.Until(t, "the pods and the Secret have gone with the Job", func() bool { return plane.Left("plain") == 0 })
+	testcluster.Until(t, "the pods and the Secret have gone too", func() bool { return plane.Left("plain") == 0 })
 
 	c = in("baseline", map[string]string{"pod-security.kubernetes.io/enforce": "baseline"})
 	plugin := sample("plugin")

@@ -44,8 +44,9 @@ func Connect(context, namespace string) (*Cluster, error) {
 	raw, err := loader.RawConfig()
 	if err == nil && raw.Contexts[context] == nil {
 		known := strings.Join(slices.Sorted(maps.Keys(raw.Contexts)), ", ")
-		return nil, fault.New(fault.NotFound, "your kubeconfig ($KUBECONFIG, or ~/.kube/config) has no context %.100q; "+
-			"it has %.300s", context, cmp.Or(known, "none"))
+		return nil, fault.New(fault.NotFound,
+			"your kubeconfig ($KUBECONFIG, or ~/.kube/config) has no context %.100q; it has %.300s",
+			context, cmp.Or(known, "none"))
 	}
 	c := &Cluster{Context: context}
 	config, unusable := loader.ClientConfig()
@@ -106,7 +107,8 @@ func (c *Cluster) Check(ctx context.Context, spec *Spec) error {
 	_, unseen := c.job(ctx, spec.Name)
 	_, noPods := c.pods(ctx, spec.Name)
 	_, noEvents := c.warnings(ctx, spec.Name)
-	for _, err := range []error{unseen, noPods, noEvents, c.Extend(ctx, spec.Name, spec.TTL), c.Delete(ctx, spec.Name)} {
+	unpatched, undeleted := c.Extend(ctx, spec.Name, spec.TTL), c.Delete(ctx, spec.Name)
+	for _, err := range []error{unseen, noPods, noEvents, unpatched, undeleted} {
 		if err != nil && fault.CodeOf(err) != fault.NotFound {
 			return err
 		}

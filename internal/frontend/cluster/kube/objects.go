@@ -112,11 +112,12 @@ func (s *Spec) pod() *corev1.Pod {
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		}
 	}
+	private := &corev1.SecretVolumeSource{SecretName: s.Name}
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: labels()}, Spec: corev1.PodSpec{
 		Containers: []corev1.Container{worker},
 		Volumes: []corev1.Volume{
 			{Name: "home", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
-			{Name: "private", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: s.Name}}},
+			{Name: "private", VolumeSource: corev1.VolumeSource{Secret: private}},
 		},
 		ImagePullSecrets: []corev1.LocalObjectReference{{Name: s.Name}},
 		NodeSelector:     map[string]string{corev1.LabelOSStable: "linux", corev1.LabelArchStable: s.Arch},

@@ -32,7 +32,8 @@ func TestAnUnknownContextNamesTheKnownOnes(t *testing.T) {
 	path := t.TempDir() + "/config"
 	must(t, os.WriteFile(path, []byte("contexts: [{name: prod, context: {cluster: c}}]"), 0o600))
 	t.Setenv("KUBECONFIG", path)
-	if _, err := Connect("prdo", ""); fault.CodeOf(err) != fault.NotFound || !strings.Contains(err.Error(), "has prod") {
+	_, err := Connect("typo", "")
+	if fault.CodeOf(err) != fault.NotFound || !strings.Contains(err.Error(), "has prod") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -44,7 +45,7 @@ func TestAPodTemplateIsMergedOrRefused(t *testing.T) {
 	job, err := spec.job()
 	must(t, err)
 	pod := job.Spec.Template
-	if worker := pod.Spec.Containers[0]; len(pod.Labels) != 2 || len(pod.Spec.NodeSelector) != 3 || len(worker.Env) != 4 ||
+	if len(pod.Labels) != 2 || len(pod.Spec.NodeSelector) != 3 || len(pod.Spec.Containers[0].Env) != 4 ||
 		requests(&corev1.Pod{Spec: pod.Spec}) != "cpu=1, memory=9Gi" {
 		t.Errorf("got %v", &pod)
 	}

@@ -63,14 +63,17 @@ func (c *Cluster) Status(ctx context.Context, name string) (s Status, _ error) {
 // judge also names a pod that has a node, and shows neither progress nor trouble.
 func judge(job *batchv1.Job, pods []corev1.Pod) (s Status, starting string) {
 	var unfit string
-	slices.SortStableFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	slices.SortStableFunc(pods, func(a, b corev1.Pod) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
 	for i := range pods {
 		switch pod := &pods[i]; pod.Status.Phase {
 		case corev1.PodRunning:
 			if pod.DeletionTimestamp == nil || time.Since(pod.DeletionTimestamp.Time) < lateEnd {
 				s.Working = true
 			} else {
-				s.Stuck = fmt.Sprintf("node %s has not stopped pod %s, so nothing takes its place", pod.Spec.NodeName, pod.Name)
+				s.Stuck = fmt.Sprintf("node %s has not stopped pod %s, so nothing takes its place",
+					pod.Spec.NodeName, pod.Name)
 			}
 		case corev1.PodFailed:
 			text, status := failure(pod)
@@ -116,7 +119,8 @@ func failure(pod *corev1.Pod) (text string, status int32) {
 			why, status = cmp.Or(why, said, fmt.Sprintf("%s, with status %d", end.Reason, end.ExitCode)), end.ExitCode
 		}
 	}
-	return fmt.Sprintf("pod %s failed on node %s: %s", pod.Name, pod.Spec.NodeName, cmp.Or(why, "it was deleted")), status
+	why = cmp.Or(why, "it was deleted")
+	return fmt.Sprintf("pod %s failed on node %s: %s", pod.Name, pod.Spec.NodeName, why), status
 }
 
 // obstacle says why a pending pod does not start, if its status tells.
@@ -124,7 +128,8 @@ func obstacle(pod *corev1.Pod) string {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
 			return fmt.Sprintf("no node takes a pod that asks for %s: %s A lower --max-concurrency asks for less, "+
-				"and --schedule-timeout waits for an autoscaler", requests(pod), cmp.Or(condition.Message, condition.Reason))
+				"and --schedule-timeout waits for an autoscaler",
+				requests(pod), cmp.Or(condition.Message, condition.Reason))
 		}
 	}
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -133,7 +138,8 @@ func obstacle(pod *corev1.Pod) string {
 		case strings.Contains(waiting.Reason, "Image"):
 			return fmt.Sprintf("node %s cannot pull the worker's image: %s", pod.Spec.NodeName, waiting.Message)
 		default:
-			return fmt.Sprintf("node %s cannot start the worker: %s: %s", pod.Spec.NodeName, waiting.Reason, waiting.Message)
+			return fmt.Sprintf("node %s cannot start the worker: %s: %s",
+				pod.Spec.NodeName, waiting.Reason, waiting.Message)
 		}
 	}
 	return ""

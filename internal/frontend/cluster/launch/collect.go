@@ -14,8 +14,8 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/exchange"
 )
 
-// A collector hands the daemon what is new in each share's progress. The first outcome of a variant is its only one, even if
-// two pods both think that a share is theirs.
+// A collector hands the daemon what is new in each share's progress. The first outcome of a variant is its only one,
+// even if two pods both think that a share is theirs.
 type collector struct {
 	*run
 	seen []string // the digest of each share's progress, once all of it has been handed over
@@ -117,7 +117,8 @@ func (c *collector) takeReports(ctx context.Context, share int, progress *exchan
 	}
 	for _, result := range results {
 		if !slices.Contains(c.Plan.Share(share), result.Outcome.Index) {
-			return fault.New(fault.Corrupt, "share %d reports variant %d, which is not its own", share, result.Outcome.Index)
+			return fault.New(fault.Corrupt, "share %d reports variant %d, which is not its own",
+				share, result.Outcome.Index)
 		}
 		if err := c.take(ctx, share, progress, result); err != nil {
 			return err
@@ -139,7 +140,8 @@ func (c *collector) take(ctx context.Context, share int, progress *exchange.Prog
 	if stream, sent := progress.Branch(index); sent {
 		c.branches[index] = stream
 	}
-	if err := c.patiently(ctx, func() error { return c.home.Report(ctx, c.Job, result.Report, result.Logs) }); err != nil {
+	report := func() error { return c.home.Report(ctx, c.Job, result.Report, result.Logs) }
+	if err := c.patiently(ctx, report); err != nil {
 		return err
 	}
 	c.finished[index] = result.Outcome.OK

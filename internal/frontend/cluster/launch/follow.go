@@ -110,7 +110,7 @@ func (r *run) watch(ctx, wanted context.Context, c *collector) error {
 		err := c.collect(ctx)
 		switch {
 		case c.complete() || wanted.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // the end of wanted is no failure
 		case err != nil && fault.CodeOf(err) != fault.Unavailable && fault.CodeOf(err) != fault.Timeout:
 			return err
 		case unreachable.lasts(err != nil || unseen != nil, r.Options.TTL):

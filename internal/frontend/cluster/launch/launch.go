@@ -15,7 +15,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/base/textfile"
-	"github.com/kosa8-vmm/kosa8/internal/base/units"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/exchange"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/kube"
@@ -76,7 +75,8 @@ func (r *run) bar(name, stage string) parts.Progress {
 func Explore(ctx context.Context, daemon *client.Client, request cluster.Request) (types.Job, error) {
 	r := &run{
 		state:  state{Options: request.Options, Detached: request.Detach},
-		notice: request.Notice, tally: request.Tally, progress: request.Explore.Registry.Progress, log: request.Explore.Log,
+		notice: request.Notice, tally: request.Tally,
+		progress: request.Explore.Registry.Progress, log: request.Explore.Log,
 	}
 	spec, guest, err := r.prepare(ctx, daemon, &request)
 	if err != nil {
@@ -161,63 +161,9 @@ func (r *run) complete(request *cluster.Request, begun *delegate.Delegation) {
 		ScoreCommand: o.ScoreCommand, RequireOK: o.RequireOK, AnyScore: o.AnyScore,
 	}
 	for i, c := range request.Candidates {
-		p.Variants = append(p.Variants, exchange.Variant{Name: begun.Job.Branches[i].Name, Label: c.Label, Command: c.Command})
+		name := begun.Job.Branches[i].Name
+		p.Variants = append(p.Variants, exchange.Variant{Name: name, Label: c.Label, Command: c.Command})
 	}
-}
-
-func (r *run) start(ctx context.Context, spec *kube.Spec, earlier []string) (err error) {
-	if r.Options.WorkerImage == "" {
-		if spec.Image, err = r.pushWorker(ctx, spec.Arch); err != nil {
-			return err
-		}
-	}
-	origin, err := r.pushOrigin(ctx, earlier)
-	if err == nil {
-		spec.Plan, err = r.repository.PushPlan(ctx, &r.Plan, origin)
-	}
-	if err != nil {
-		return fmt.Errorf("push the snapshot: %w", err)
-	}
-	what := "the snapshot"
-	if len(origin) > 1 {
-		what = "what has changed since the last snapshot"
-	}
-	r.notice(fmt.Sprintf("pushed %s: %s", what, units.FormatSize(origin[len(origin)-1].Size())))
-	r.Created = time.Now().Round(0) // the cluster's clock goes on while this machine sleeps
-	if err := r.cluster.Create(ctx, spec); err != nil {
-		return err
-	}
-	r.notice(fmt.Sprintf("started Job %s in namespace %s", spec.Name, r.cluster.Namespace))
-	return nil
-}
-
-// pushOrigin sends only a difference, if the repository has an origin that the daemon has too.
-func (r *run) pushOrigin(ctx context.Context, earlier []string) (origin exchange.Origin, err error) {
-	since := ""
-	if len(earlier) > 0 {
-		if since, origin, err = r.findOrigin(ctx, earlier); err != nil {
-			r.notice(fmt.Sprintf("warning: the whole snapshot is pushed, since the last cannot be found: %v", err))
-		}
-	}
-	export := func(w io.Writer) error { return r.home.ExportOrigin(ctx, r.Job, since, w) }
-	stream, err := r.repository.Upload(ctx, origin.Next(), export, r.bar("snapshot", "uploading"))
-	return append(origin, stream), err
-}
-
-func (r *run) findOrigin(ctx context.Context, earlier []string) (job string, _ exchange.Origin, _ error) {
-	tags, err := r.repository.List(ctx)
-	job, prefix := tags.Find(earlier, time.Now())
-	if job == "" {
-		if fault.CodeOf(err) == fault.NotFound { // a new repository
-			err = nil
-		}
-		return "", nil, err
-	}
-	origin, err := r.repository.OriginOf(ctx, prefix)
-	if err != nil || !origin.Extensible() {
-		return "", nil, err
-	}
-	return job, origin, nil
 }
 
 // abandon deletes the Job, and has the daemon keep nothing. It returns why, with any failure to do so.
@@ -239,6 +185,7 @@ func (r *run) clean(ctx context.Context) {
 	defer cancel()
 	err := r.repository.Clean(ctx, r.Plan.Prefix, time.Now())
 	if err != nil && fault.CodeOf(err) != fault.NotFound && !errors.Is(err, context.Canceled) {
-		r.notice(fmt.Sprintf("warning: the tags %s-* stay in the registry, which did not delete them: %v", r.Plan.Prefix, err))
+		r.notice(fmt.Sprintf("warning: the tags %s-* stay in the registry, which did not delete them: %v",
+			r.Plan.Prefix, err))
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"github.com/kosa8-vmm/kosa8/internal/base/fault"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/exchange"
 	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/kube"
-	"github.com/kosa8-vmm/kosa8/internal/frontend/cluster/workerimage"
 	"github.com/kosa8-vmm/kosa8/internal/network/secret"
 	"github.com/kosa8-vmm/kosa8/internal/storage/image/source"
 )
@@ -61,25 +59,4 @@ func (r *run) packSecrets(ctx context.Context, daemon client.Status, granted []s
 		p.Secrets = append(p.Secrets, secret.Packed{Name: s.Name, Value: value, Hosts: s.Hosts})
 	}
 	return p, err
-}
-
-// pushWorker sends the kosa8 that is installed beside this program, so that pods are of the same release.
-func (r *run) pushWorker(ctx context.Context, arch string) (string, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return "", err
-	}
-	program := filepath.Join(filepath.Dir(self), "kosa8-full")
-	if _, err := os.Stat(program); err != nil { // go install makes one kosa8 with everything
-		program = filepath.Join(filepath.Dir(self), "kosa8")
-	}
-	image, err := workerimage.Build(program, arch)
-	if err != nil {
-		return "", fmt.Errorf("%w; push what `make image ARCH=%s` builds, and name it with --worker-image", err, arch)
-	}
-	ref, err := r.repository.PushImage(ctx, image)
-	if err != nil {
-		return "", fmt.Errorf("push the worker's image: %w", err)
-	}
-	return ref, nil
 }

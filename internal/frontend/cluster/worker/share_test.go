@@ -80,7 +80,8 @@ func TestAShareSurvivesTheEndOfItsPodAtAnyRequest(t *testing.T) {
 			KeepBest: true, Options: types.ExploreOptions{MaxConcurrency: 2},
 		}
 		for i, score := range []string{"1", "3", "2", "5", "4"} {
-			plan.Variants = append(plan.Variants, exchange.Variant{Name: fmt.Sprint(requests, "-", i+1), Command: score})
+			name := fmt.Sprint(requests, "-", i+1)
+			plan.Variants = append(plan.Variants, exchange.Variant{Name: name, Command: score})
 		}
 		runner := &fakeRunner{tries: map[string]int{}}
 		pod := func(ctx context.Context) error {
