@@ -13,7 +13,7 @@ import (
 )
 
 // Jobs describes every job without its result, oldest first. Of those that have ended, the last 100 attached explores,
-// detached explores and commands each are kept.
+// detached explores and commands each are kept, and fewer of those on a cluster.
 func (m *Manager) Jobs() []Job {
 	list := []Job{}
 	for _, job := range m.jobs.All() {

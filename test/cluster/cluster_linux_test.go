@@ -5,10 +5,8 @@ package cluster
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -37,6 +35,7 @@ func TestCluster(t *testing.T) {
 	u.step("Detached", detached)
 	u.step("Canceled", canceled)
 	u.step("CtrlC", interrupted)
+	u.step("AnOutageAndADeletedJob", outageAndLoss)
 	u.step("AClientThatVanishes", vanished)
 	u.step("PodsThatCannotRun", podsThatCannotRun)
 	u.step("MoreVariantsThanOnePodTakes", manyVariants)
@@ -166,68 +165,6 @@ func detached(u user) {
 	u.expect(u.read("later/"+result.Branches[1].Name+".stdout"), "quick")
 	u.expect(u.shell(*result.Winner, "cat /dev/shm/state"), "warm", "mine")
 	u.Run("sandbox", "rm", *result.Winner)
-}
-
-func canceled(u user) {
-	id := u.explore("small", []string{"true", "sleep 1000"}, "--pods", "1", "-d", "--timeout", "1h").ends(0)
-	u.awaitBranches("finished", "running")
-	said, _ := u.Command("kosa8", "job", "cancel", id, "2").CombinedOutput()
-	u.expect(string(said), "only as a whole")
-	u.expect(u.Run("job", "cancel", id), "canceled "+id)
-	result, outcomes := u.result(u.Run("job", "result", id, "--json"), 2)
-	if outcomes[1].Cause != "canceled" {
-		u.t.Errorf("got %+v", outcomes[1])
-	}
-	u.Run("sandbox", "rm", *result.Winner)
-	u.awaitEmptyNamespace()
-}
-
-func interrupted(u user) {
-	e := u.explore("small", []string{"true", "sleep 1000"}, "--pods", "1", "--timeout", "1h")
-	job := u.awaitBranches("finished", "running")
-	u.check(e.Process.Signal(os.Interrupt))
-	e.ends(130)
-	if u.Get("/apis/batch/v1/namespaces/work/jobs/kosa8-"+job.ID, new(any)) {
-		u.t.Error("the Job is still there")
-	}
-	u.awaitEmptyNamespace()
-}
-
-func vanished(u user) {
-	e := u.explore("small", []string{"sleep 1000", "sleep 1000"}, "--pods", "1", "--timeout", "1h",
-		"--cluster-ttl", "10s")
-	job := u.awaitBranches("running") // which takes longer than the TTL, so that has been renewed
-	u.check(e.Process.Signal(syscall.SIGKILL))
-	e.ends(-1)
-	u.awaitEmptyNamespace()
-	said, _ := u.Command("kosa8", "job", "wait", job.ID).CombinedOutput()
-	u.expect(string(said), "was lost", "has gone")
-}
-
-func podsThatCannotRun(u user) {
-	u.AddNamespace("strict", map[string]string{"pod-security.kubernetes.io/enforce": "baseline"})
-	worker := func(name, fields string) []string {
-		return []string{"--pod-template", u.write(name, `spec: {hostNetwork: true, containers: [{name: worker,
-  resources: {requests: {cpu: 100m}}, `+fields+`}]}`)}
-	}
-	const elsewhere = "args: [cluster-worker, 127.0.0.1:1/none, none, /run/kosa8/private.json]"
-	for _, c := range []struct{ flags, says []string }{
-		{[]string{"--pod-template", u.write("big", "{}")}, []string{"no node takes", "cpu=2", "Insufficient cpu"}},
-		{[]string{"--kvm-resource", "example.com/other"}, []string{"Insufficient example.com/other"}},
-		{[]string{"--namespace", "strict"}, []string{"violates PodSecurity", "--kvm-resource"}},
-		{[]string{"--namespace", "default"}, []string{"forbidden", "rbac.yaml"}},
-		{[]string{"--worker-image", u.Registry.Direct + "/none"}, []string{"cannot pull the worker's", "not found"}},
-		{worker("apart", elsewhere), []string{"cannot pull the snapshot", "connection refused"}},
-		{
-			worker("plain", "securityContext: {privileged: false}"),
-			[]string{"on node lab", "/dev/kvm does not exist", "kvm module. A pod gets KVM"},
-		},
-	} {
-		e := u.explore("small", []string{"true", "true"}, append(c.flags, "--pods", "1", "--schedule-timeout", "3s")...)
-		e.ends(1)
-		u.expect(e.stderr.String()[strings.LastIndex(e.stderr.String(), "\nkosa8: ")+1:], c.says...)
-	}
-	u.awaitEmptyNamespace()
 }
 
 // The second pod runs only once the first has ended.

@@ -75,10 +75,13 @@ type explore struct {
 	stdout, stderr strings.Builder
 }
 
-func (u user) explore(sandbox string, variants []string, flags ...string) *explore {
+func (u user) command(sandbox string, variants []string, flags ...string) *exec.Cmd {
 	file := u.write("variants.txt", strings.Join(variants, "\n"))
-	args := slices.Concat([]string{"explore", sandbox, "--variants-file", file}, u.Flags, flags)
-	e := &explore{Cmd: u.Command("kosa8", args...), user: u}
+	return u.Command("kosa8", slices.Concat([]string{"explore", sandbox, "--variants-file", file}, u.Flags, flags)...)
+}
+
+func (u user) explore(sandbox string, variants []string, flags ...string) *explore {
+	e := &explore{Cmd: u.command(sandbox, variants, flags...), user: u}
 	e.Stdout, e.Stderr = &e.stdout, &e.stderr
 	u.check(e.Start())
 	return e

@@ -2,7 +2,6 @@ package types
 
 import (
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -74,21 +73,22 @@ func (j Job) Branch(key string) (JobBranch, error) {
 	if j.Kind != ExploreJob {
 		return JobBranch{}, fault.New(fault.Invalid, "job %s is a command, and has no branches", j.ID)
 	}
-	var names []string
-	for _, b := range j.Branches {
-		names = append(names, b.Name)
-	}
 	if key == "" && len(j.Branches) == 1 {
 		return j.Branches[0], nil
 	} else if key == "" {
-		return JobBranch{}, fault.New(fault.Invalid, "job %s has %d branches; name one", j.ID, len(names))
+		return JobBranch{}, fault.New(fault.Invalid, "job %s has %d branches; name one", j.ID, len(j.Branches))
 	}
 	for _, keyOf := range []func(JobBranch) string{
 		func(b JobBranch) string { return b.Name },
 		func(b JobBranch) string { return b.Label },
 		func(b JobBranch) string { return strconv.Itoa(b.Index) },
 	} {
-		matches := slices.DeleteFunc(slices.Clone(j.Branches), func(b JobBranch) bool { return keyOf(b) != key })
+		var matches []JobBranch
+		for _, b := range j.Branches {
+			if keyOf(b) == key {
+				matches = append(matches, b)
+			}
+		}
 		if len(matches) > 1 {
 			return JobBranch{}, fault.New(fault.Invalid,
 				"%d branches have the label %q; give a name or an index", len(matches), key)
@@ -96,13 +96,13 @@ func (j Job) Branch(key string) (JobBranch, error) {
 			return matches[0], nil
 		}
 	}
-	return JobBranch{}, fault.New(
-		fault.NotFound,
+	var names []string
+	for _, b := range j.Branches {
+		names = append(names, b.Name)
+	}
+	return JobBranch{}, fault.New(fault.NotFound,
 		"job %s has no branch with the name, label or index %.100q; it has %.300s",
-		j.ID,
-		key,
-		strings.Join(names, ", "),
-	)
+		j.ID, key, strings.Join(names, ", "))
 }
 
 // JobLogOptions say which output of a job to send, and where.

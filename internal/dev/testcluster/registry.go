@@ -22,6 +22,7 @@ type Registry struct {
 	Password       string // of the user "user"
 	Pushed, Pulled atomic.Int64
 	Requests       atomic.Int64
+	Down           atomic.Bool
 }
 
 // StartRegistry lasts as long as the test.
@@ -34,7 +35,10 @@ func StartRegistry(t testing.TB) *Registry {
 		return nil
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		r.Requests.Add(1)
+		if r.Requests.Add(1); r.Down.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
 		if _, password, _ := request.BasicAuth(); password != r.Password {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			w.WriteHeader(http.StatusUnauthorized)

@@ -47,7 +47,13 @@ func Unpack(dir string, parcel Parcel) error {
 	if err != nil {
 		return err
 	}
-	err = s.update(func(c *contents) error { c.Authority = parcel.Authority; return nil })
+	err = s.update(func(c *contents) (err error) {
+		// A guest whose secrets have all been withdrawn is still given an authority to trust.
+		if c.Authority = parcel.Authority; c.Authority == "" {
+			c.Authority, err = newAuthority()
+		}
+		return err
+	})
 	for _, secret := range parcel.Secrets {
 		_, failed := s.Set(secret.Name, secret.Value, secret.Hosts)
 		err = errors.Join(err, failed)

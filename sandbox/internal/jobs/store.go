@@ -26,6 +26,9 @@ import (
 // maxEnded is how many ended jobs of each sort stay. Many quick ones of one sort then never displace another's.
 const maxEnded = 100
 
+// maxDelegated takes its place for jobs that may have thousands of branches.
+const maxDelegated = 10
+
 // A Store is the jobs of a home.
 type Store struct {
 	dir  string
@@ -117,19 +120,23 @@ func (s *Store) drop(j *Job) error {
 // Trim deletes the jobs that ended longest ago, of each sort that has too many.
 func (s *Store) Trim() (err error) {
 	type sort struct {
-		kind     string
-		detached bool
+		kind                string
+		detached, delegated bool
 	}
 	sorts := map[sort][]*Job{}
 	for _, j := range s.All() {
 		if j.Ended() {
-			key := sort{j.record.Kind, j.record.Detached}
+			key := sort{j.record.Kind, j.record.Detached, j.record.Delegated}
 			sorts[key] = append(sorts[key], j)
 		}
 	}
-	for _, ended := range sorts {
+	for key, ended := range sorts {
+		keep := maxEnded
+		if key.delegated {
+			keep = maxDelegated
+		}
 		slices.SortStableFunc(ended, func(a, b *Job) int { return a.record.Finished.Compare(b.record.Finished) })
-		for _, j := range ended[:max(0, len(ended)-maxEnded)] {
+		for _, j := range ended[:max(0, len(ended)-keep)] {
 			err = errors.Join(err, s.drop(j))
 		}
 	}

@@ -54,6 +54,18 @@ func TestManyJobsOfOneSortDisplaceOnlyTheirOwn(t *testing.T) {
 	}
 }
 
+func TestFewerDelegatedJobsAreKept(t *testing.T) {
+	s := open(t, t.TempDir())
+	for i := range 2 * (maxDelegated + 3) {
+		j := s.New(types.Job{ID: fmt.Sprint(i), Kind: types.ExploreJob, Delegated: i%2 == 0}, "")
+		check(t, j.Begin())
+		check(t, j.End(types.JobDone, nil, nil))
+	}
+	if check(t, s.Trim()); len(s.All()) != 2*maxDelegated+3 {
+		t.Errorf("%d jobs are left", len(s.All()))
+	}
+}
+
 func TestOutputGoesOnAfterASuspensionAndAGapIsNoted(t *testing.T) {
 	s := open(t, t.TempDir())
 	j := begin(t, s, "a", types.CommandJob)

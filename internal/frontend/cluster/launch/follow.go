@@ -25,11 +25,19 @@ var errEnough = fault.New(fault.Canceled, "the job was canceled")
 // attend returns a context that ends once no more branches are wanted. If the daemon's job ends, it calls leave.
 func (r *run) attend(ctx context.Context, leave context.CancelCauseFunc) context.Context {
 	wanted, stop := context.WithCancelCause(ctx)
+	wait := func(toEnd bool) error {
+		for { // over hours, a connection can break any number of times
+			err := r.patiently(ctx, func() error { return r.home.Attend(ctx, r.Job, toEnd) })
+			if !r.Detached || fault.CodeOf(err) != fault.Unavailable || pause(ctx, time.Second) != nil {
+				return err
+			}
+		}
+	}
 	go func() {
-		err := r.patiently(ctx, func() error { return r.home.Attend(ctx, r.Job, false) })
+		err := wait(false)
 		if err == nil {
 			stop(errEnough)
-			err = r.patiently(ctx, func() error { return r.home.Attend(ctx, r.Job, true) })
+			err = wait(true)
 		}
 		if err != nil && fault.CodeOf(err) != fault.WrongState { // else the next call on it says how it ended
 			leave(err)

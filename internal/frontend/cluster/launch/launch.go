@@ -5,9 +5,11 @@ package launch
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/kosa8-vmm/kosa8/client"
@@ -125,7 +127,8 @@ func (r *run) prepare(ctx context.Context, daemon *client.Client,
 	concurrency := cmp.Or(max(request.Explore.MaxConcurrency, 0), cluster.DefaultConcurrency)
 	r.Plan.Options.MaxConcurrency = min(concurrency, (variants+r.Plan.Shares-1)/r.Plan.Shares)
 	spec := &kube.Spec{
-		Name: "kosa8-check", Image: cmp.Or(o.WorkerImage, "kosa8"), Repository: o.Registry,
+		Name:  "kosa8-check-" + strings.ToLower(rand.Text()), // which nothing has, as the check would delete it
+		Image: cmp.Or(o.WorkerImage, "kosa8"), Repository: o.Registry,
 		Shares: r.Plan.Shares, Pods: o.Pods, KVMResource: o.KVMResource, TTL: o.TTL,
 	}
 	if o.PodTemplate != "" {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/kosa8-vmm/kosa8/internal/api/delegate"
 	"github.com/kosa8-vmm/kosa8/internal/api/types"
@@ -63,7 +65,7 @@ func (s *share) run(ctx context.Context, todo []int) error {
 			s.progress.Runs[index]++
 		}
 		s.progress.Node = s.Node
-		if err := s.repository.Commit(ctx, s.Share, s.progress); err != nil {
+		if err := persist(ctx, func() error { return s.repository.Commit(ctx, s.Share, s.progress) }); err != nil {
 			return err
 		}
 		for _, index := range starting {
@@ -115,7 +117,7 @@ func (s *share) record(ctx context.Context, batch []*trial) error {
 		best := p.Best != nil && p.Best.Index == o.Index
 		if slices.Contains(s.plan.Keep, o.Index) || s.plan.KeepBest && best {
 			export := func(w io.Writer) error { return t.branch.Export(ctx, w) }
-			switch stream, err := s.repository.Upload(ctx, exchange.BranchStream(o.Index), export, nil); {
+			switch stream, err := s.upload(ctx, exchange.BranchStream(o.Index), export); {
 			case err == nil:
 				p.Streams = append(p.Streams, stream)
 			case fault.CodeOf(err) == fault.WrongState && !best: // a kept one that has crashed
@@ -131,7 +133,33 @@ func (s *share) record(ctx context.Context, batch []*trial) error {
 		p.Streams = slices.DeleteFunc(p.Streams, func(s exchange.Stream) bool { return s.Name == beaten })
 	}
 	write := func(w io.Writer) error { return exchange.WriteReports(w, results) }
-	reports, err := s.repository.Upload(ctx, p.NextReports(), write, nil)
+	reports, err := s.upload(ctx, p.NextReports(), write)
 	p.Streams = append(p.Streams, reports)
 	return err
+}
+
+func (s *share) upload(ctx context.Context, name string, write func(io.Writer) error) (exchange.Stream, error) {
+	var stream exchange.Stream
+	err := persist(ctx, func() (err error) {
+		stream, err = s.repository.Upload(ctx, name, write, nil)
+		return err
+	})
+	return stream, err
+}
+
+// longestOutage is how long a pod holds on to its work, rather than fail and have that done again.
+const longestOutage = 10 * time.Minute
+
+// persist repeats a call while the registry is away or throttles it. The waits are random, since every pod is waiting.
+func persist(ctx context.Context, call func() error) error {
+	for start, wait := time.Now(), time.Second; ; wait = min(2*wait, time.Minute) {
+		if err := call(); fault.CodeOf(err) != fault.Unavailable || time.Since(start) > longestOutage {
+			return err
+		}
+		select {
+		case <-time.After(rand.N(wait)):
+		case <-ctx.Done():
+			return fault.Cause(ctx)
+		}
+	}
 }

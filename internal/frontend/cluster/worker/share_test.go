@@ -103,6 +103,34 @@ func TestAShareSurvivesTheEndOfItsPodAtAnyRequest(t *testing.T) {
 	}
 }
 
+func TestAShareOutlastsThrottling(t *testing.T) {
+	var refusals atomic.Int64
+	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if refusals.Add(-1) < 0 {
+			store.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Retry-After", "60") // too long for a single request's retries
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
+	defer server.Close()
+	repository, err := exchange.Open(t.Context(), strings.TrimPrefix(server.URL, "http://")+"/test", &image.Login{})
+	must(t, err)
+	plan := &exchange.Plan{
+		Prefix: "kosa8", Shares: 1, Options: types.ExploreOptions{MaxConcurrency: 1},
+		Variants: []exchange.Variant{{Name: "only", Command: "1"}},
+	}
+	runner := &fakeRunner{tries: map[string]int{}}
+	s := &share{Config: Config{Home: t.TempDir()}, repository: repository, plan: plan, runner: runner}
+	todo, err := s.takeOver(t.Context())
+	refusals.Store(4)
+	must(t, errors.Join(err, s.run(t.Context(), todo)))
+	if refusals.Load() >= 0 || s.progress.Runs[1] != 1 || len(s.progress.Finished) != 1 {
+		t.Errorf("got %+v", s.progress)
+	}
+}
+
 func wantWholeProgress(t *testing.T, repository *exchange.Repository, plan *exchange.Plan, runner *fakeRunner) {
 	t.Helper()
 	fetch := func(s exchange.Stream) []byte {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -43,11 +44,11 @@ func Run(ctx context.Context, c Config) error {
 	}
 	repository, err := exchange.Open(ctx, c.Repository, &c.Private.Login)
 	if err != nil {
-		return unfitUnlessEnded(ctx, err)
+		return cannotPull(ctx, err)
 	}
 	plan, origin, err := repository.PullPlan(ctx, c.Plan)
 	if err != nil {
-		return unfitUnlessEnded(ctx, err)
+		return cannotPull(ctx, err)
 	}
 	s := &share{Config: c, repository: repository, plan: plan}
 	todo, err := s.takeOver(ctx)
@@ -68,11 +69,14 @@ func Run(ctx context.Context, c Config) error {
 	return errors.Join(err, s.runner.Close(), manager.Close())
 }
 
-func unfitUnlessEnded(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return fault.Cause(ctx)
+// cannotPull leaves it to Kubernetes to try again only if the registry was reached, and was busy.
+func cannotPull(ctx context.Context, err error) error {
+	_, unreachable := errors.AsType[*net.OpError](err)
+	err = fmt.Errorf("cannot pull the snapshot: %w", fault.Explain(ctx, err))
+	if ctx.Err() != nil || fault.CodeOf(err) == fault.Unavailable && !unreachable {
+		return err
 	}
-	return Unfit{fmt.Errorf("cannot pull the snapshot: %w", err)}
+	return Unfit{err}
 }
 
 func (s *share) restore(ctx context.Context, origin exchange.Origin) (err error) {
