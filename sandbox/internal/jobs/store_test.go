@@ -57,7 +57,8 @@ func TestManyJobsOfOneSortDisplaceOnlyTheirOwn(t *testing.T) {
 func TestFewerDelegatedJobsAreKept(t *testing.T) {
 	s := open(t, t.TempDir())
 	for i := range 2 * (maxDelegated + 3) {
-		j := s.New(types.Job{ID: fmt.Sprint(i), Kind: types.ExploreJob, Delegated: i%2 == 0}, "")
+		one := make([]types.JobBranch, 1)
+		j := s.New(types.Job{ID: fmt.Sprint(i), Kind: types.ExploreJob, Branches: one, Delegated: i%2 == 0}, "")
 		check(t, j.Begin())
 		check(t, j.End(types.JobDone, nil, nil))
 	}
