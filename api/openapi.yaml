@@ -1703,6 +1703,9 @@ components:
           type: boolean
         path:
           type: string
+      required:
+        - path
+        - change
       type: object
     Checkpoint:
       description: Checkpoint describes a point that a sandbox can be rewound to.
@@ -2838,6 +2841,26 @@ components:
         warning:
           description: why the branch may be worse than OK and Score say
           type: string
+      required:
+        - index
+        - name
+        - label
+        - variant
+        - ok
+        - score
+        - exit_code
+        - timed_out
+        - duration_ms
+        - value
+        - error
+        - output
+        - stdout_tail
+        - stderr_tail
+        - files_changed
+        - files_truncated
+        - lines_added
+        - lines_removed
+        - kept
       type: object
     PathRequest:
       description: PathRequest names a file or folder in the guest.

@@ -18,7 +18,7 @@ import (
 func (f *fixture) testDelegate(t *testing.T) {
 	ctx, home := t.Context(), delegate.HomeOfClient(f.Client)
 	sh(t, f.web, "echo warm >/dev/shm/state")
-	candidates := []types.Candidate{{Command: "echo mine >>/dev/shm/state; echo new >app.txt"}, {Command: "never"}}
+	candidates := []types.Candidate{{Command: "echo mine >>/dev/shm/state; echo far >app.txt"}, {Command: "never"}}
 	options := types.ExploreOptions{FirstSuccess: true}
 	job := get(home.Begin(ctx, "web", candidates, options, false))(t).Job
 	attended := make(chan error, 2)
@@ -56,7 +56,7 @@ func (f *fixture) testDelegate(t *testing.T) {
 	must(t, <-attended)
 
 	winner := f.Sandbox(*result.Winner)
-	expect(t, winner, "cat /dev/shm/state app.txt; echo $WHERE; hostname", "warm\nmine\nnew\nguest\nweb")
+	expect(t, winner, "cat /dev/shm/state app.txt; echo $WHERE; hostname", "warm\nmine\nfar\nguest\nweb")
 	var log strings.Builder
 	must(t, f.JobLogs(ctx, job.ID, client.JobLogOptions{Branch: "1", Stdout: &log}))
 	details := get(winner.Inspect(ctx))(t)

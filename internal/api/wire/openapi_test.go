@@ -204,6 +204,8 @@ func (d *describer) schema(of reflect.Type, input bool) object {
 		return object{"type": "integer", "minimum": 0}
 	case reflect.TypeFor[time.Duration]():
 		d.t.Fatal("a time.Duration would travel as nanoseconds; use Millis")
+	case reflect.TypeFor[types.Outcome](): // a client only passes on a whole one
+		input = false
 	}
 	switch kind := of.Kind(); {
 	case kind == reflect.Bool:
