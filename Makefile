@@ -125,7 +125,7 @@ test-compose: build bundle hypervisor images build/tools/docker-compose
 	scripts/test-vm TestVMLongCompose
 
 test-long: build bundle hypervisor images build/tools/docker-compose
-	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 30m -run '^TestLong' ./test/job
+	CGO_ENABLED=0 $(GO) test -tags vm -count=1 -timeout 1h -run '^TestLong' ./test/job
 	TIMEOUT=1h scripts/test-vm TestVMLong
 
 build/tools/kubernetes build/tools/node:

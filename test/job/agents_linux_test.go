@@ -62,8 +62,8 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// TestThreeAgents is the guide's recipe.
-func TestThreeAgents(t *testing.T) {
+// TestLongThreeAgents is the guide's recipe.
+func TestLongThreeAgents(t *testing.T) {
 	u, first, second := newUser(t), "sk-"+rand.Text(), "sk-"+rand.Text()
 	m := &model{key: first, released: make(chan struct{})}
 	server := testcert.Serve(t, m, "host.kosa8.internal")
