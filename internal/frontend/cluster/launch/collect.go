@@ -26,6 +26,7 @@ type collector struct {
 	started  map[int]int  // the runs of each variant
 	finished map[int]bool // whether each that has an outcome was ok
 	branches map[int]exchange.Stream
+	decided  bool
 	warnings []string
 }
 
@@ -44,7 +45,8 @@ func (c *collector) warn(format string, args ...any) {
 	c.warnings = append(c.warnings, fmt.Sprintf(format, args...))
 }
 
-func (c *collector) complete() bool { return len(c.finished) == len(c.Plan.Variants) }
+// complete does not wait for the daemon to say that one success is enough, since the Job may have ended by then.
+func (c *collector) complete() bool { return c.decided || len(c.finished) == len(c.Plan.Variants) }
 
 func (c *collector) String() string {
 	ok := 0
@@ -145,6 +147,7 @@ func (c *collector) take(ctx context.Context, share int, progress *exchange.Prog
 		return err
 	}
 	c.finished[index] = result.Outcome.OK
+	c.decided = c.decided || c.Plan.Options.FirstSuccess && result.Standing(&c.Plan.Options).Passed
 	c.left[share]--
 	if c.log != nil {
 		for i, stream := range delegate.Streams {

@@ -193,7 +193,11 @@ func (r *run) conclude(ctx context.Context, c *collector, failure error) (job ty
 }
 
 func (r *run) deliver(ctx context.Context, index int, name string, stream exchange.Stream) error {
+	var away patience
 	file, err := r.repository.Fetch(ctx, stream, r.bar(name, "downloading"))
+	for fault.CodeOf(err) == fault.Unavailable && !away.lasts(true, r.Options.TTL) && pause(ctx, time.Second) == nil {
+		file, err = r.repository.Fetch(ctx, stream, r.bar(name, "downloading"))
+	}
 	if err != nil {
 		return err
 	}
