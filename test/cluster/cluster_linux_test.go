@@ -29,6 +29,7 @@ func TestCluster(t *testing.T) {
 
 	u.step("TheWholeJobWithAPodKilled", theWholeJob)
 	u.step("TheSecondExploreSendsOnlyChanges", secondExplore)
+	u.step("APodAsShipped", asShipped)
 	u.step("ADevicePluginAndAnEviction", devicePlugin)
 	u.step("GrantedSecrets", api.grantedSecrets)
 	u.step("FirstSuccessOfTheMostVariants", firstSuccess)
@@ -115,6 +116,26 @@ func secondExplore(u user) {
 	if got := u.shell("small", "cat /dev/shm/state; hostname"); got != "warm\na\nb\nc\nsmall" {
 		u.t.Errorf("three rounds left %q", got)
 	}
+}
+
+// With no template, a pod has a network of its own and requests the node's only CPU.
+func asShipped(u user) {
+	u.awaitEmptyNamespace()
+	u.Flags = slices.DeleteFunc(slices.Clone(u.Flags), func(flag string) bool {
+		return strings.HasPrefix(flag, "--pod-template=")
+	})
+	e := u.explore("small", []string{"sleep 3", "echo loser >>/dev/shm/state; false"},
+		"--pods", "1", "--max-concurrency", "1", "--keep", "2", "--json")
+	spec := u.runningPod(u.awaitBranches("running"), "0").Spec
+	if spec.HostNetwork || spec.Containers[0].Resources.Requests.Cpu().String() != "1" {
+		u.t.Errorf("the pod has %+v", spec)
+	}
+	result, outcomes := u.result(e.ends(0), 2)
+	if *result.Winner != outcomes[0].Name || outcomes[0].Kept || !outcomes[1].Kept {
+		u.t.Errorf("got %+v", result)
+	}
+	u.expect(u.shell(outcomes[1].Name, "cat /dev/shm/state"), "warm", "loser")
+	u.Run("sandbox", "rm", outcomes[1].Name)
 }
 
 // This one also takes its image from make image, and runs its variants in a container.

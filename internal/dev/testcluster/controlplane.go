@@ -18,6 +18,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -34,7 +35,9 @@ const Context, Namespace = "test", "work"
 
 // A ControlPlane lasts as long as its test.
 type ControlPlane struct {
-	Kubeconfig string // the user's
+	Kubeconfig       string // the user's
+	RestartAPIServer func()
+
 	t          testing.TB
 	dir, admin string
 	port       string
@@ -62,23 +65,12 @@ func Start(t testing.TB) *ControlPlane {
 	store, peers := "http://127.0.0.1:"+freePort(t), "http://127.0.0.1:"+freePort(t)
 	c.serve("etcd", "--data-dir="+c.dir+"/etcd", "--listen-client-urls="+store, "--advertise-client-urls="+store,
 		"--listen-peer-urls="+peers, "--initial-advertise-peer-urls="+peers, "--initial-cluster=default="+peers)
-	c.serve("kube-apiserver", "--etcd-servers="+store, "--cert-dir="+c.dir, "--secure-port="+c.port,
+	c.serveAPI("--etcd-servers="+store, "--cert-dir="+c.dir, "--secure-port="+c.port,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
 		"--token-auth-file="+c.write("tokens.csv", admin+",admin,1,system:masters\n"+user+",user,2\n"),
 		"--authorization-mode=RBAC", "--allow-privileged", "--service-cluster-ip-range=10.0.0.0/24",
 		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement", "--service-account-issuer=test",
 		"--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile)
-	Until(t, "the API server is ready", func() bool {
-		config, err := clientcmd.BuildConfigFromFlags("", c.admin)
-		if err == nil {
-			c.client, err = rest.HTTPClientFor(config)
-		}
-		if err != nil { // it has yet to write its certificate
-			return false
-		}
-		status, _ := c.request("GET", "/readyz", nil)
-		return status == http.StatusOK
-	})
 	common := []string{"--kubeconfig=" + c.admin, "--leader-elect=false", "--secure-port=0"}
 	// The lab's clock is slow, and so are its node's heartbeats.
 	c.serve("kube-controller-manager", append(common, "--node-monitor-grace-period=1h")...)
@@ -87,25 +79,49 @@ func Start(t testing.TB) *ControlPlane {
 	return c
 }
 
+func (c *ControlPlane) serveAPI(args ...string) {
+	stop := func() {}
+	c.RestartAPIServer = func() {
+		stop()
+		stop = c.serve("kube-apiserver", args...)
+		Until(c.t, "the API server is ready", c.ready)
+	}
+	c.RestartAPIServer()
+}
+
+func (c *ControlPlane) ready() bool {
+	config, err := clientcmd.BuildConfigFromFlags("", c.admin)
+	if err == nil {
+		c.client, err = rest.HTTPClientFor(config)
+	}
+	if err != nil { // it has yet to write its certificate
+		return false
+	}
+	status, _ := c.request("GET", "/readyz", nil)
+	return status == http.StatusOK
+}
+
 func (c *ControlPlane) write(name, text string) string {
 	path := filepath.Join(c.dir, name)
 	must(c.t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
-func (c *ControlPlane) serve(program string, args ...string) {
+func (c *ControlPlane) serve(program string, args ...string) (stop func()) {
 	server := exec.Command(filepath.Join(vmtest.Checkout(c.t), "build/tools/kubernetes", program), args...)
 	var log bytes.Buffer
 	server.Stdout, server.Stderr = &log, &log
 	if err := server.Start(); err != nil {
 		c.t.Fatalf("%v: run make build/tools/kubernetes", err)
 	}
-	c.t.Cleanup(func() {
+	stop = sync.OnceFunc(func() {
 		_ = server.Process.Kill()
 		if _ = server.Wait(); server.ProcessState.Exited() {
 			c.t.Errorf("%s ended by itself:\n%s", program, log.Bytes()[max(0, log.Len()-2000):])
 		}
 	})
+	c.t.Cleanup(stop)
+	return stop
 }
 
 // AddNamespace makes one, and gives the user the shipped role there.

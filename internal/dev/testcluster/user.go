@@ -26,7 +26,7 @@ import (
 // The node's name, and the resource of its device plugin.
 const NodeName, KVMResource = "lab", "example.com/kvm"
 
-// The node has one CPU, and only its own loopback leads to the registry.
+// The node has one CPU, and a pod's own network leads only to the registry, through a relay that costs time.
 const podTemplate = `spec:
   hostNetwork: true
   containers:
@@ -75,10 +75,11 @@ func NewUser(t testing.TB) *User {
 		"KUBECONFIG=" + u.Kubeconfig, "DOCKER_CONFIG=" + u.dir,
 		"KOSA8_LAB_SLOW_CLOCK=" + os.Getenv("KOSA8_LAB_SLOW_CLOCK"),
 		"KOSA8_TOKEN=" + rand.Text(),
+		"NODE_REGISTRY=" + u.Registry.Host,
 	}
 	u.Flags = []string{
 		"--cluster", Context, "--registry", u.Registry.Host + "/team/explores",
-		"--pod-template", u.write("pod.yaml", podTemplate),
+		"--pod-template=" + u.write("pod.yaml", podTemplate),
 	}
 	return u
 }

@@ -18,7 +18,7 @@ const containerdConfig = `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = %q
 disable_apparmor = true
-cni = {bin_dir = %q}
+cni = {bin_dir = "/etc/cni/bin"}
 `
 
 // The lab's root cannot hold an overlay, and it has no iptables. Its slow clock would stretch every interval.
@@ -28,6 +28,15 @@ const kubeletConfig = `{"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "
 "evictionHard": {"memory.available": "100Mi"}, "nodeStatusUpdateFrequency": "3s", "failSwapOn": false}`
 
 func main() {
+	switch filepath.Base(os.Args[0]) {
+	case relayName:
+		log.Fatal(relay())
+	case pluginName:
+		if err := attachPod(); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	if len(os.Args) == 1 {
 		stop := make(chan os.Signal, 1)
 		signal.Notify(stop, syscall.SIGINT, syscall.SIGTERM)
@@ -50,17 +59,20 @@ func main() {
 	}
 }
 
-func start(kubeconfig, pause, name string) error {
-	plugin, err := exec.LookPath("loopback")
+func start(kubeconfig, pause, name string) (err error) {
 	for _, dir := range []string{"/var/lib/kubelet", "/var/lib/containerd", "/var/log", "/run", "/etc/cni"} {
 		err = errors.Join(err, os.MkdirAll(dir, 0o755), syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=90%"))
 	}
 	for path, text := range map[string]string{
-		"/run/containerd.toml":       fmt.Sprintf(containerdConfig, pause, filepath.Dir(plugin)),
-		"/run/kubelet.json":          kubeletConfig,
-		"/etc/cni/net.d/lo.conflist": `{"cniVersion": "0.3.1", "name": "lo", "plugins": [{"type": "loopback"}]}`,
+		"/run/containerd.toml":    fmt.Sprintf(containerdConfig, pause),
+		"/run/kubelet.json":       kubeletConfig,
+		"/etc/cni/net.d/pod.conf": fmt.Sprintf(`{"cniVersion": "0.3.1", "name": "pod", "type": %q}`, pluginName),
 	} {
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644))
+	}
+	for plugin, program := range map[string]string{"loopback": "loopback", pluginName: os.Args[0]} {
+		path, missing := exec.LookPath(program)
+		err = errors.Join(err, missing, os.MkdirAll("/etc/cni/bin", 0o755), os.Symlink(path, "/etc/cni/bin/"+plugin))
 	}
 	if err != nil {
 		return err
