@@ -54,14 +54,17 @@ func outageAndLoss(u user) {
 	e := u.explore("small", []string{"echo mine >>/dev/shm/state", "sleep 1000"}, "--pods", "1", "--timeout", "1h",
 		"--promote", "--json")
 	job := u.awaitBranches("finished", "running")
+	awaitRound := func() {
+		before := u.Registry.Requests.Load()
+		testcluster.Until(u.t, "a whole round is over", func() bool { return u.Registry.Requests.Load() > before+15 })
+	}
 	u.Registry.Down.Store(true)
-	before := u.Registry.Requests.Load()
-	testcluster.Until(u.t, "a whole round has failed", func() bool { return u.Registry.Requests.Load() > before+15 })
+	awaitRound()
 	u.Registry.Down.Store(false)
-	u.RestartAPIServer()
+	u.WithoutAPIServer(awaitRound)
 	u.Send("DELETE", "/apis/batch/v1/namespaces/work/jobs/kosa8-"+job.ID, "propagationPolicy: Background")
 	result, outcomes := u.result(e.ends(1), 2)
-	u.expect(e.stderr.String(), "answered 503", "cluster test: ", "was lost: the Job was deleted", "was not promoted")
+	u.expect(e.stderr.String(), "answered 503", "connection refused", "was lost: the Job was deleted", "was not promoted")
 	if result.Promoted || outcomes[1].Cause != "lost" {
 		u.t.Errorf("got %+v", result)
 	}

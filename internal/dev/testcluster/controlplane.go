@@ -36,7 +36,7 @@ const Context, Namespace = "test", "work"
 // A ControlPlane lasts as long as its test.
 type ControlPlane struct {
 	Kubeconfig       string // the user's
-	RestartAPIServer func()
+	WithoutAPIServer func(meanwhile func())
 
 	t          testing.TB
 	dir, admin string
@@ -81,12 +81,13 @@ func Start(t testing.TB) *ControlPlane {
 
 func (c *ControlPlane) serveAPI(args ...string) {
 	stop := func() {}
-	c.RestartAPIServer = func() {
+	c.WithoutAPIServer = func(meanwhile func()) {
 		stop()
+		meanwhile()
 		stop = c.serve("kube-apiserver", args...)
 		Until(c.t, "the API server is ready", c.ready)
 	}
-	c.RestartAPIServer()
+	c.WithoutAPIServer(func() {}) // ends by starting one
 }
 
 func (c *ControlPlane) ready() bool {
