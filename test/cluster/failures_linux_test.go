@@ -64,7 +64,8 @@ func outageAndLoss(u user) {
 	u.WithoutAPIServer(awaitRound)
 	u.Send("DELETE", "/apis/batch/v1/namespaces/work/jobs/kosa8-"+job.ID, "propagationPolicy: Background")
 	result, outcomes := u.result(e.ends(1), 2)
-	u.expect(e.stderr.String(), "answered 503", "connection refused", "was lost: the Job was deleted", "was not promoted")
+	u.expect(e.stderr.String(), "answered 503", "connection refused")
+	u.expect(e.stderr.String(), "was lost: the Job was deleted", "was not promoted")
 	if result.Promoted || outcomes[1].Cause != "lost" {
 		u.t.Errorf("got %+v", result)
 	}
